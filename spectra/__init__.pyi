@@ -1,0 +1,32 @@
+from . import datasets as datasets
+from . import metrics as metrics
+from . import optics as optics
+from . import plot as plot
+from .camera import Camera as Camera
+from .colorimetry import to_srgb as to_srgb
+from .cubes import as_cube as as_cube
+from .cubes import resample as resample
+from .evaluation.conditions import Condition as Condition
+from .evaluation.conditions import default_conditions as default_conditions
+from .evaluation.run import audit as audit
+from .evaluation.run import evaluate as evaluate
+from .evaluation.summary import summarise as summarise
+from .imaging import blur as blur
+from .imaging import project as project
+from .imaging import shot_noise as shot_noise
+from .io.cubes import open_cube as open_cube
+from .io.psfs import open_psf as open_psf
+from .io.responses import open_response as open_response
+from .io.scenes import open_scenes as open_scenes
+from .light import illuminate as illuminate
+from .metamers import clipping_error as clipping_error
+from .metamers import decompose as decompose
+from .metamers import metamer as metamer
+from .metamers import random_metamer as random_metamer
+from .models.consistency import consistent as consistent
+from .models.fitting import fit as fit
+from .models.storage import open_model as open_model
+from .report.html import write_report as write_report
+from .scoring import score as score
+
+__version__: str

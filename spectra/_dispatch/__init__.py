@@ -1,0 +1,1 @@
+"""How work reaches an array: labels, Dask blocks, threads and compiled loops. No science lives here."""

@@ -1,0 +1,132 @@
+"""What differs between array libraries: float types, devices, gradients and the way to the host."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+from array_api_compat import array_namespace, is_dask_array, is_torch_array
+
+Array: TypeAlias = Any
+"""A bare NumPy, CuPy, Dask, torch or other array-API array."""
+
+Namespace: TypeAlias = Any
+"""The module of array functions that a formula is written against."""
+
+
+def as_float(values: Any, name: str) -> Array:
+    """Return `values` as a float array of its own library: float32 for small integers, else float64."""
+    if isinstance(values, np.ma.MaskedArray):
+        return as_float(values.data, name) + np.where(values.mask, np.float32("nan"), np.float32(0))
+    if isinstance(values, np.generic) or not compat.is_array_api_obj(values):
+        values = np.asarray(values)
+    if isinstance(values, np.ndarray) and not values.dtype.isnative:
+        values = values.astype(values.dtype.newbyteorder("="))
+    xp = array_namespace(values)
+    if xp.isdtype(values.dtype, "real floating"):
+        return values
+    if not xp.isdtype(values.dtype, ("integral", "bool")):
+        raise TypeError(f"{name} holds {values.dtype} values; pass an array of real numbers")
+    small = values.dtype == xp.bool or xp.iinfo(values.dtype).bits <= 16
+    return xp.astype(values, xp.float32 if small else xp.float64)
+
+
+def widened(array: Array) -> Array:
+    """Return half-precision arrays as float32, in which sums are safe, and others unchanged."""
+    xp = array_namespace(array)
+    return array if array.dtype in (xp.float32, xp.float64) else xp.astype(array, xp.float32)
+
+
+def cast(array: Array, dtype: Any) -> Array:
+    """Return `array` in `dtype`, without a copy if it already is."""
+    return array if array.dtype == dtype else array_namespace(array).astype(array, dtype)
+
+
+def beside(values: Any, array: Array, dtype: Any = None) -> Array:
+    """Return `values` in the library and on the device of `array`, and by default in its type."""
+    xp = array_namespace(array)
+    dtype = array.dtype if dtype is None else dtype
+    if is_torch_array(values) and is_torch_array(array):
+        return values.to(device=array.device, dtype=dtype)
+    if is_dask_array(array):
+        return cast(values if is_dask_array(values) else xp.asarray(beside(values, array._meta)), dtype)
+    if is_dask_array(values):
+        values = values.compute()
+    if is_torch_array(values) or (compat.is_cupy_array(values) and isinstance(array, np.ndarray)):
+        values = to_host(values)
+    if isinstance(values, np.ndarray) and not isinstance(array, np.ndarray):
+        values = values.copy()  # torch takes neither read-only memory nor negative strides
+    return xp.asarray(values, dtype=dtype, device=compat.device(array))
+
+
+def to_host(values: Any) -> np.ndarray:
+    """Return `values` as a NumPy array, with no gradient."""
+    if is_torch_array(values):
+        return widened(values).numpy(force=True) if values.is_floating_point() else values.numpy(force=True)
+    if is_dask_array(values):
+        return to_host(values.compute())
+    return values.get() if compat.is_cupy_array(values) else np.asarray(values)
+
+
+def host_constant(values: Any, name: str) -> np.ndarray:
+    """Return a small, finite array as float64 in NumPy, for work through which no gradient can pass."""
+    if needs_gradient(values):
+        raise ValueError(f"no gradient can reach {name} here; pass {name}.detach()")
+    array = np.array(to_host(as_float(values, name)), np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds {array[~np.isfinite(array)][0]}; replace such values with finite ones")
+    return array
+
+
+def needs_gradient(values: Any) -> bool:
+    """Tell whether autograd follows `values`."""
+    return getattr(values, "requires_grad", False)
+
+
+def detached(values: Array) -> Array:
+    """Return the same values, hidden from autograd."""
+    return values.detach() if needs_gradient(values) else values
+
+
+def with_gradient_of(smooth: Array, values: Array) -> Array:
+    """Return `values`, with the gradient that `smooth` has."""
+    return detached(values) + (smooth - smooth.detach()) if needs_gradient(smooth) else values
+
+
+def safe_sqrt(values: Array) -> Array:
+    """Return the square root, with a gradient of zero and not NaN at zero."""
+    xp = array_namespace(values)
+    if not needs_gradient(values):
+        return xp.sqrt(values)
+    return xp.where(values == 0, 0.0, xp.sqrt(xp.where(values == 0, 1.0, values)))
+
+
+def _in_host_memory(value: Any) -> bool:
+    if is_torch_array(value):
+        return value.device.type == "cpu" and not value.requires_grad
+    return isinstance(value, np.ndarray | np.generic) or not compat.is_array_api_obj(value)
+
+
+def accelerated(loop: Callable[..., Array]) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+    """Send calls to `loop` when every argument lies in host memory and needs no gradient.
+
+    The decorated array form serves all other calls, and stays at hand as ``__wrapped__``.
+    """
+
+    def decorate(array_form: Callable[..., Array]) -> Callable[..., Array]:
+        @functools.wraps(array_form)
+        def dispatch(first: Array, *others: Any, **options: Any) -> Array:
+            if not all(map(_in_host_memory, (first, *others, *options.values()))):
+                return array_form(first, *others, **options)
+            arguments = (value.numpy() if is_torch_array(value) else value for value in (first, *others))
+            options = {key: value.numpy() if is_torch_array(value) else value for key, value in options.items()}
+            result = loop(*arguments, **options)
+            if not is_torch_array(first):
+                return result
+            wrap = array_namespace(first).from_numpy
+            return (wrap(result[0]), *result[1:]) if isinstance(result, tuple) else wrap(result)
+
+        return dispatch
+
+    return decorate

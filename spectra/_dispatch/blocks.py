@@ -1,0 +1,152 @@
+"""Running an eager kernel over the blocks of a Dask array, or at once on any other array.
+
+Arrays are (..., y, x, bands). Nothing here computes a Dask array.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_dask_array
+
+from .arrays import Array, beside
+from .threads import single_threaded
+
+Kernel = Callable[..., Array]
+
+Halo = tuple[tuple[int, int], tuple[int, int]]
+"""How many rows (above, below) and columns (left, right) of a block are only its neighbours' pixels."""
+
+
+def constant_for(values: np.ndarray, data: Array) -> Array:
+    """Return small host `values` in the library, device and type in which kernels will meet `data`."""
+    return beside(values, data._meta if is_dask_array(data) else data)
+
+
+def in_one_library(first: Array, second: Array) -> tuple[Array, Array]:
+    """Return two arrays of one shape with a NumPy one moved to the other's library, and an eager one made lazy."""
+    if is_dask_array(first) != is_dask_array(second):
+        import dask.array as da
+
+        chunks = (first if is_dask_array(first) else second).chunks
+        first, second = (
+            array if is_dask_array(array) else da.from_array(array, chunks, name=False) for array in (first, second)
+        )
+    elif isinstance(first, np.ndarray) and not isinstance(second, np.ndarray):
+        first = beside(first, second)
+    elif isinstance(second, np.ndarray) and not isinstance(first, np.ndarray):
+        second = beside(second, first)
+    return first, second
+
+
+def _run_block(kernel: Kernel, context: Callable[[Any], dict[str, Any]], *blocks: Array, block_id: Any = None) -> Array:
+    with single_threaded():
+        return kernel(*blocks, **context(block_id))
+
+
+def _nothing(_block_id: tuple[int, ...]) -> dict[str, Any]:
+    return {}
+
+
+def _origin(starts: list[list[int]], block_id: tuple[int, ...]) -> dict[str, Any]:
+    return {"origin": tuple(axis[index] for axis, index in zip(starts, block_id, strict=True))}
+
+
+def _halo(depths: Sequence[int], counts: Sequence[int], periodic: bool, block_id: tuple[int, ...]) -> dict[str, Any]:
+    sides = zip(depths, counts, block_id[-3:-1], strict=True)
+    return {"halo": tuple((d * (periodic or i > 0), d * (periodic or i < count - 1)) for d, count, i in sides)}
+
+
+def _map_blocks(kernel: Kernel, context: Any, arrays: Sequence[Array], chunks: Any, dtype: Any = None) -> Array:
+    import dask.array as da
+
+    meta = arrays[0]._meta if dtype is None else arrays[0]._meta.astype(dtype)
+    token = getattr(kernel, "func", kernel).__name__.strip("_")
+    return da.map_blocks(functools.partial(_run_block, kernel, context), *arrays, chunks=chunks, meta=meta, token=token)
+
+
+def _chunked_alike(data: Array, others: Sequence[Array]) -> list[Array]:
+    """Put all bands in one chunk, and give arrays that broadcast to `data` its chunks."""
+    import dask.array as da
+
+    data = data.rechunk({-1: -1})
+
+    def alike(other: Array) -> Array:
+        chunks = [mine if size == sum(mine) else -1 for size, mine in zip(other.shape, data.chunks, strict=True)]
+        return da.asarray(other).rechunk(chunks)
+
+    return [data, *map(alike, others)]
+
+
+def map_pixels(kernel: Kernel, data: Array, *others: Array, bands: int | None = None, placed: bool = False) -> Array:
+    """Return ``kernel(data, *others)``, for a kernel that treats each pixel alone.
+
+    The result has `bands` bands, by default as many as `data`. A `placed` kernel is also told its block's `origin`.
+    """
+    if not is_dask_array(data):
+        return kernel(data, *others, origin=(0,) * data.ndim) if placed else kernel(data, *others)
+    arrays = _chunked_alike(data, others)
+    chunks = arrays[0].chunks
+    context = (
+        functools.partial(_origin, [[0, *itertools.accumulate(sizes)] for sizes in chunks]) if placed else _nothing
+    )
+    return _map_blocks(kernel, context, arrays, (*chunks[:-1], (bands or data.shape[-1],)))
+
+
+def _keeping_pixel_axes(kernel: Kernel, *blocks: Array) -> Array:
+    return kernel(*blocks)[..., None, None, :]
+
+
+def sum_images(kernel: Kernel, data: Array, *others: Array, totals: int) -> Array:
+    """Return ``kernel(data, *others)``, for a kernel that returns float64 sums (..., totals) over y and x."""
+    if not is_dask_array(data):
+        return kernel(data, *others)
+    arrays = _chunked_alike(data, others)
+    *batch, rows, columns, _ = arrays[0].chunks
+    chunks = (*batch, (1,) * len(rows), (1,) * len(columns), (totals,))
+    parts = _map_blocks(functools.partial(_keeping_pixel_axes, kernel), _nothing, arrays, chunks, np.float64)
+    return parts.sum(axis=(-3, -2))
+
+
+def _merged(chunks: Sequence[int], least: int, multiple: int) -> tuple[int, ...]:
+    """Return chunks of at least `least`, cut at multiples of `multiple`, and as near to `chunks` as may be."""
+    cuts, size = [0], sum(chunks)
+    for cut in itertools.accumulate(chunks):
+        cut -= cut % multiple
+        if min(cut - cuts[-1], size - cut) >= max(least, 1):
+            cuts.append(cut)
+    return tuple(after - before for before, after in itertools.pairwise([*cuts, size]))
+
+
+def map_neighbourhoods(
+    kernel: Kernel,
+    data: Array,
+    reach: tuple[int, int],
+    *,
+    bands: int,
+    periodic: bool = False,
+    multiple: int = 1,
+) -> Array:
+    """Return ``kernel(data, halo=...)``, for a kernel that looks `reach` pixels along y and x.
+
+    The kernel returns its block without the halo, and itself pads the sides that have none. Blocks begin at
+    multiples of `multiple`.
+    """
+    if not is_dask_array(data):
+        return kernel(data, halo=((0, 0), (0, 0)))
+    from dask.array.overlap import overlap
+
+    sides = [_merged(chunks, depth, multiple) for chunks, depth in zip(data.chunks[-3:-1], reach, strict=True)]
+    data = data.rechunk((*data.chunks[:-3], *sides, -1))
+    depths = [depth if len(chunks) > 1 else 0 for chunks, depth in zip(sides, reach, strict=True)]
+    wide = overlap(data, (*[0] * (data.ndim - 3), *depths, 0), "periodic" if periodic else "none", allow_rechunk=False)
+    context = functools.partial(_halo, depths, [len(chunks) for chunks in sides], periodic)
+    return _map_blocks(kernel, context, [wide], (*data.chunks[:-1], (bands,)))
+
+
+def without_halo(block: Array, halo: Halo) -> Array:
+    """Return the pixels of a block that are its own."""
+    (above, below), (left, right) = halo
+    return block[..., above : block.shape[-3] - below, left : block.shape[-2] - right, :]

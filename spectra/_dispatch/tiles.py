@@ -1,0 +1,263 @@
+"""The CPU driver's compiled side: moving tiles between stacks and registers.
+
+A loaded tile is a list of lanes, one for each band, whatever the layout of the stack that it came from.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    make_attribute_wrapper,
+    models,
+    register_model,
+    type_callable,
+)
+
+from .compiled import helper
+from .lanes import WIDTH, Lanes, converted, shuffled
+
+RUN = 8
+"""Tiles that are moved together. One at a time, bands that lie a power of two apart would thrash the cache."""
+
+Place = tuple[Any, Any, Any]
+
+_ALIGNMENT = WIDTH * 8
+
+
+class Tile(types.Type):
+    """Numba's type for a list of lanes of fixed length."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Tile({dtype})")
+
+
+@register_model(Tile)
+class _TileModel(models.StructModel):
+    def __init__(self, manager: Any, kind: Tile) -> None:
+        members = {"owner": types.MemInfoPointer(types.byte), "numbers": types.CPointer(kind.dtype)}
+        super().__init__(manager, kind, [*members.items(), ("length", types.intp)])
+
+
+make_attribute_wrapper(Tile, "numbers", "numbers")
+make_attribute_wrapper(Tile, "length", "length")
+
+
+@intrinsic
+def new_tile(_typing: Any, length: Any, dtype: Any) -> Any:
+    """Return a tile of `length` lanes of zeros, the first of a run."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        tile = cgutils.create_struct_proxy(signature.return_type)(context, builder)
+        size = builder.mul(values[0], values[0].type(RUN * WIDTH * dtype.dtype.bitwidth // 8))
+        tile.owner = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)
+        memory = context.nrt.meminfo_data(builder, tile.owner)
+        cgutils.memset(builder, memory, size, 0)
+        tile.numbers = builder.bitcast(memory, tile.numbers.type)
+        tile.length = values[0]
+        return tile._getvalue()
+
+    return Tile(dtype.dtype)(types.intp, dtype), emit
+
+
+@intrinsic
+def nth(_typing: Any, run: Any, index: Any) -> Any:
+    """Return one tile of a run, as a view that must not outlive it."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        tile = cgutils.create_struct_proxy(run)(context, builder, value=values[0])
+        tile.owner = tile.owner.type(None)
+        tile.numbers = builder.gep(
+            tile.numbers, [builder.mul(builder.mul(values[1], tile.length), values[1].type(WIDTH))]
+        )
+        return tile._getvalue()
+
+    return run(run, types.intp), emit
+
+
+@type_callable(operator.getitem)
+def _type_getitem(_context: Any) -> Any:
+    return lambda tile, index: Lanes(tile.dtype) if isinstance(tile, Tile) else None
+
+
+@type_callable(operator.setitem)
+def _type_setitem(_context: Any) -> Any:
+    return lambda tile, index, value: types.void if isinstance(tile, Tile) else None
+
+
+def _slot(context: Any, builder: Any, kind: Tile, tile: Any, index: Any) -> Any:
+    vector = context.get_value_type(Lanes(kind.dtype))
+    return builder.gep(builder.bitcast(builder.extract_value(tile, 1), vector.as_pointer()), [index])
+
+
+@lower_builtin(operator.getitem, Tile, types.Integer)
+def _getitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.load(_slot(context, builder, signature.args[0], *values))
+
+
+@lower_builtin(operator.setitem, Tile, types.Integer, types.Any)
+def _setitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kind, _, value_kind = signature.args
+    lanes = converted(context, builder, values[2], value_kind, kind.dtype)
+    builder.store(lanes, _slot(context, builder, kind, *values[:2]))
+    return context.get_dummy_value()
+
+
+def _at(context: Any, builder: Any, array: Any, address: Any) -> Any:
+    return builder.inttoptr(address, context.get_value_type(Lanes(array.dtype)).as_pointer())
+
+
+@intrinsic
+def read(_typing: Any, array: Any, address: Any) -> Any:
+    """Return the lanes that lie at an address inside `array`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.load(_at(context, builder, array, values[1]), align=1)
+
+    return Lanes(array.dtype)(array, types.intp), emit
+
+
+@intrinsic
+def write(_typing: Any, array: Any, address: Any, lanes: Any) -> Any:
+    """Put `lanes` at an address inside `array`."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        numbers = converted(context, builder, values[2], lanes, array.dtype)
+        builder.store(numbers, _at(context, builder, array, values[1]), align=1)
+
+    return types.void(array, types.intp, lanes), emit
+
+
+@intrinsic
+def _padding(_typing: Any, array: Any) -> Any:
+    value = np.nan if isinstance(array.dtype, types.Float) else 0
+    return array.dtype(array), lambda context, *_: context.get_constant(array.dtype, value)
+
+
+@intrinsic
+def _address(_typing: Any, tile: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(builder.extract_value(values[0], 1), cgutils.intp_t)
+
+    return types.intp(tile), emit
+
+
+@intrinsic
+def prefetch_line(_typing: Any, address: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        as_data_for_reading_into_l2 = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(function, [builder.inttoptr(values[0], cgutils.voidptr_t), *as_data_for_reading_into_l2])
+
+    return types.void(types.intp), emit
+
+
+@intrinsic
+def _transpose(_typing: Any, array: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
+    """Transpose a square of numbers from one address to another, in registers."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        def line(address: Any, step: Any, index: int) -> Any:
+            return _at(context, builder, array, builder.add(address, builder.mul(step, step.type(index))))
+
+        half = WIDTH // 2
+        interleaved = [[first + lane // 2 + WIDTH * (lane % 2) for lane in range(WIDTH)] for first in (0, half)]
+        lines = [builder.load(line(values[1], values[2], index), align=1) for index in range(WIDTH)]
+        for _ in range(half.bit_length()):
+            lines = [shuffled(builder, lines[i], lines[i + half], order) for i in range(half) for order in interleaved]
+        for index, numbers in enumerate(lines):
+            builder.store(numbers, line(values[3], values[4], index), align=1)
+
+    return types.void(array, *[types.intp] * 4), emit
+
+
+@helper
+def locate(stack: np.ndarray, index: int) -> Place:
+    """Return the image, row and first column of a run."""
+    parts, rows = np.uintp((stack.shape[2] + RUN * WIDTH - 1) // (RUN * WIDTH)), np.uintp(stack.shape[1])
+    line = np.uintp(index) // parts
+    image = line // rows
+    return np.intp(image), np.intp(line - image * rows), RUN * WIDTH * np.intp(np.uintp(index) - line * parts)
+
+
+@helper
+def _start(stack: np.ndarray, place: Place) -> Any:
+    steps = stack.strides
+    return np.intp(stack.ctypes.data) + place[0] * steps[0] + place[1] * steps[1] + place[2] * steps[2]
+
+
+def _move(stack: np.ndarray, place: Place, run: Any, loading: np.bool_) -> int:
+    image, row, column = place
+    pixels, bands, size = min(RUN * WIDTH, stack.shape[2] - column), stack.shape[3], stack.itemsize
+    start, pixel_step, band_step = _start(stack, place), stack.strides[2], stack.strides[3]
+    whole, tiles = pixels // WIDTH, (pixels + WIDTH - 1) // WIDTH
+    if pixel_step == size:
+        for band in range(bands):
+            for index in range(whole):
+                address = start + band * band_step + index * WIDTH * size
+                if loading:
+                    nth(run, index)[band] = read(stack, address)
+                else:
+                    write(stack, address, nth(run, index)[band])
+    elif band_step == size and bands >= WIDTH:
+        for index in range(whole):
+            for first in range(0, bands, WIDTH):
+                band = min(first, bands - WIDTH)  # the last square overlaps its neighbour
+                outside = start + index * WIDTH * pixel_step + band * size, pixel_step
+                inside = _address(nth(run, index)) + band * WIDTH * size, WIDTH * size
+                source, target = (outside, inside) if loading else (inside, outside)
+                _transpose(stack, source[0], source[1], target[0], target[1])
+    elif pixel_step == 0 and loading:
+        for index in range(whole):
+            for band in range(bands):
+                nth(run, index)[band] = stack[image, row, column, band]
+    else:
+        whole = 0
+    for index in range(whole, tiles):
+        tile, left = nth(run, index), column + index * WIDTH
+        for band in range(bands):
+            if loading:
+                tile[band] = _padding(stack)
+            for pixel in range(min(WIDTH, pixels - index * WIDTH)):
+                if loading:
+                    tile.numbers[band * WIDTH + pixel] = stack[image, row, left + pixel, band]
+                else:
+                    stack[image, row, left + pixel, band] = tile.numbers[band * WIDTH + pixel]
+    return tiles
+
+
+_move = helper(_move, inline=False)
+
+
+@helper
+def load(stack: np.ndarray, place: Place, run: Any) -> int:
+    """Fill a run from a stack of its type, and return how many tiles it has. Lanes past the row's end get NaN."""
+    return _move(stack, place, run, np.bool_(True))
+
+
+@helper
+def store(run: Any, stack: np.ndarray, place: Place) -> None:
+    """Write a run to a stack of its type."""
+    _move(stack, place, run, np.bool_(False))
+
+
+@helper
+def look_ahead(stack: np.ndarray, place: Place, tile: int) -> tuple[int, int, int, int]:
+    """Return the share of the next run that `prefetch` asks for while one tile of this run is worked on."""
+    pixel_step, band_step, line = stack.strides[2], stack.strides[3], WIDTH * stack.itemsize
+    next_run = _start(stack, place) + RUN * WIDTH * pixel_step
+    return next_run, band_step if pixel_step == stack.itemsize else RUN * line, line, tile * stack.shape[3]
+
+
+@helper
+def prefetch(ahead: tuple[int, int, int, int], band: int) -> None:
+    """Start reading one more cache line. Call it between sums, so that memory and arithmetic overlap."""
+    next_run, step, line, first = ahead
+    prefetch_line(next_run + (first + band) // RUN * step + (first + band) % RUN * line)

@@ -1,0 +1,83 @@
+"""From exposed light to stored numbers: exposure, clipping, quantisation, JPEG and sRGB's curve."""
+
+import io
+
+import numpy as np
+from array_api_compat import array_namespace
+from PIL import Image
+
+from .._dispatch.arrays import Array, beside, detached, to_host, with_gradient_of
+from .._dispatch.blocks import Halo, without_halo
+
+JPEG_BLOCK = 16
+"""The side of the squares that JPEG codes together, when chroma is at half resolution."""
+
+
+def brightness_sums(image: Array) -> Array:
+    """Return the sum and the number of each image's samples that are not masked, as (..., 2)."""
+    xp = array_namespace(image)
+    known, axes = xp.isfinite(image), (-3, -2, -1)
+    total = xp.sum(xp.where(known, image, 0.0), axis=axes, dtype=xp.float64)
+    return xp.stack([total, xp.astype(xp.count_nonzero(known, axis=axes), xp.float64)], axis=-1)
+
+
+def exposed(image: Array, sums: Array, *, level: float) -> Array:
+    """Return images with their mean brought to `level`. A black image stays as it is."""
+    xp = array_namespace(image)
+    total, count = sums[..., :1], sums[..., 1:]
+    return image * xp.astype(xp.where(total > 0, level * count / xp.where(total > 0, total, 1.0), 1.0), image.dtype)
+
+
+def _levels(image: Array, bits: int) -> Array:
+    # A few units of round-off must not cost a whole level: white is 255, not 254.
+    xp = array_namespace(image)
+    return xp.floor(image * ((2**bits - 1) * (1 + 4 * float(xp.finfo(image.dtype).eps))))
+
+
+def digitised(image: Array, *, bits: int | None) -> Array:
+    """Clip to [0, 1] and round down to `bits` bits. Gradients pass the rounding unchanged."""
+    xp = array_namespace(image)
+    image = image.clip(0, 1) if isinstance(image, np.ndarray) else xp.clip(image, 0.0, 1.0)
+    return image if bits is None else with_gradient_of(image, _levels(detached(image), bits) / (2**bits - 1))
+
+
+def _through_jpeg(pixels: np.ndarray, quality: int) -> np.ndarray:
+    if pixels.ndim == 3 and pixels.shape[2] != 3:
+        return np.stack([_through_jpeg(plane, quality) for plane in np.moveaxis(pixels, 2, 0)], axis=2)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=quality, subsampling="4:2:0")
+    return np.asarray(Image.open(file, formats=["JPEG"]))
+
+
+def _with_holes_filled(image: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """Give masked pixels the mean of their JPEG block, so that no false edge rings around them."""
+    rows, columns = (np.arange(size) for size in image.shape[:2])
+
+    def by_block(values: np.ndarray) -> np.ndarray:
+        sums = np.add.reduceat(np.add.reduceat(values, rows[::JPEG_BLOCK], 0), columns[::JPEG_BLOCK], 1)
+        return sums[rows // JPEG_BLOCK][:, columns // JPEG_BLOCK]
+
+    return np.where(missing, by_block(np.where(missing, 0, image)) / by_block(1.0 - missing).clip(1), image)
+
+
+def jpeg_block(image: Array, *, quality: int, halo: Halo) -> Array:
+    """Return images in [0, 1] after a round trip through an 8-bit JPEG file. Gradients pass unchanged.
+
+    Three channels are coded as colour with 4:2:0 chroma, any other number as separate grey images.
+    """
+    levels = _levels(to_host(image), 8)
+    decoded = np.empty_like(levels)
+    for index in np.ndindex(levels.shape[:-3]):
+        missing = np.isnan(levels[index])
+        pixels = _with_holes_filled(levels[index], missing) if missing.any() else levels[index]
+        np.divide(_through_jpeg(pixels.astype(np.uint8), quality), 255, out=decoded[index], dtype=decoded.dtype)
+        decoded[index][missing] = np.nan
+    return without_halo(with_gradient_of(image, beside(decoded, image)), halo)
+
+
+def srgb_encoded(linear: Array) -> Array:
+    """Clip to [0, 1] and apply the transfer curve of IEC 61966-2-1."""
+    xp = array_namespace(linear)
+    linear = digitised(linear, bits=None)
+    dark = linear <= 0.0031308
+    return xp.where(dark, 12.92 * linear, 1.055 * xp.where(dark, 1.0, linear) ** (1 / 2.4) - 0.055)

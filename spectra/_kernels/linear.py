@@ -1,0 +1,82 @@
+"""Multiplying every spectrum by one matrix."""
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from .._dispatch import lanes
+from .._dispatch.arrays import Array, accelerated, beside
+from .._dispatch.compiled import helper, loop
+from .._dispatch.stacks import tiled
+from .._dispatch.tiles import load, locate, look_ahead, new_tile, nth, prefetch, store
+
+
+@helper
+def mix_tile(matrix: np.ndarray, source: Any, target: Any) -> None:
+    """Set ``target = matrix @ source``."""
+    rows, bands = matrix.shape
+    # Three rows at once share their loads and keep the multipliers busy.
+    for row in range(0, rows, 3):
+        next_row, last_row = min(row + 1, rows - 1), min(row + 2, rows - 1)
+        first = second = third = lanes.zeros_like(source[0])
+        for band in range(bands):
+            first += matrix[row, band] * source[band]
+            second += matrix[next_row, band] * source[band]
+            third += matrix[last_row, band] * source[band]
+        target[row], target[next_row], target[last_row] = first, second, third
+
+
+@loop
+def mix_runs(first: int, last: int, spectra: np.ndarray, out: np.ndarray, matrix: np.ndarray, lowest: float) -> None:
+    """Set ``out = maximum(spectra, lowest) @ matrix.T``. An empty matrix stands for the identity."""
+    sources, targets = new_tile(spectra.shape[3], out.dtype), new_tile(out.shape[3], out.dtype)
+    for index in range(first, last):
+        place = locate(spectra, index)
+        for tile in range(load(spectra, place, sources)):
+            source, ahead = nth(sources, tile), look_ahead(spectra, place, tile)
+            for band in range(source.length):
+                prefetch(ahead, band)
+                source[band] = lanes.where(source[band] < lowest, lowest, source[band])
+            mix_tile(matrix, source, nth(targets, tile))
+        store(targets if matrix.size else sources, out, place)
+
+
+def copy_spectra(source: np.ndarray, target: np.ndarray, *, non_negative: bool = False) -> None:
+    """Copy one (y, x, bands) array to another; several times faster than NumPy if their layouts differ."""
+    identity = np.empty((0, 0), source.dtype)
+    tiled([source, target], copy=False).run(mix_runs, identity, 0.0 if non_negative else -np.inf)
+
+
+def _mix_on_cpu(spectra: np.ndarray, matrix: np.ndarray, *, non_negative: bool = False) -> np.ndarray:
+    tiling = tiled([spectra])
+    out = tiling.empty(matrix.shape[1])
+    tiling.run(mix_runs, out, np.array(matrix.T, spectra.dtype, order="C"), 0.0 if non_negative else -np.inf)
+    return tiling.unfold(out)
+
+
+def without_negatives(values: Array) -> Array:
+    """Return `values` with negative numbers raised to zero. NaN stays."""
+    return array_namespace(values).where(values < 0, 0.0, values)
+
+
+@accelerated(_mix_on_cpu)
+def mix(spectra: Array, matrix: Array, *, non_negative: bool = False) -> Array:
+    """Return ``spectra @ matrix``; with `non_negative`, negative samples count as zero."""
+    return (without_negatives(spectra) if non_negative else spectra) @ beside(matrix, spectra)
+
+
+def mix_known(spectra: Array, *, matrix: np.ndarray) -> Array:
+    """Return ``spectra @ matrix``, where a NaN sample reaches only the outputs that draw on it."""
+    xp = array_namespace(spectra)
+    result = mix(spectra, matrix)
+    if not xp.any(xp.isnan(result[..., 0])):
+        return result
+    missing = xp.isnan(spectra)
+    spoiled = mix(xp.astype(missing, spectra.dtype), (matrix != 0).astype(float)) > 0
+    return xp.where(spoiled, xp.nan, mix(xp.where(missing, 0.0, spectra), matrix))
+
+
+def scale(data: Array, factors: Array) -> Array:
+    """Return `data` times `factors`, in the type of `data`."""
+    return data * beside(factors, data)

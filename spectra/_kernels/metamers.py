@@ -1,0 +1,158 @@
+"""Metamers of every pixel: clipped to bounds, or moved within them at no change of the camera values."""
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from .._dispatch import lanes
+from .._dispatch.arrays import Array, accelerated, beside, cast, detached, needs_gradient, with_gradient_of
+from .._dispatch.compiled import helper, loop
+from .._dispatch.stacks import tiled
+from .._dispatch.tiles import load, locate, look_ahead, new_tile, nth, prefetch, store
+from .linear import mix_tile, without_negatives
+from .nearest import nearest, nearest_tile, new_workspace, newton_step, outer_products, tile_dot
+from .subspace import Subspace
+
+_IN_REGISTERS = 3  # all that an RGB camera needs
+
+
+@helper
+def _find_amounts(spectrum: Any, alpha: Any, analysis: np.ndarray, has_black: bool, amounts: Any) -> None:
+    """Find how much of each column of [Q, black] the candidate adds to α·S: (1 − α)·QᵀS, then ‖S‖."""
+    mix_tile(analysis, spectrum, amounts)
+    for k in range(len(analysis)):
+        amounts[k] *= 1 - alpha
+    if has_black:
+        amounts[len(analysis)] = lanes.sqrt(tile_dot(spectrum, spectrum))
+
+
+@helper
+def _candidate(sample: Any, alpha: Any, shapes: np.ndarray, band: int, leading: Any, amounts: Any) -> Any:
+    value = alpha * sample + shapes[band, 0] * leading[0] + shapes[band, 1] * leading[1] + shapes[band, 2] * leading[2]
+    for k in range(_IN_REGISTERS, shapes.shape[1]):
+        value += shapes[band, k] * amounts[k]
+    return value
+
+
+@loop
+def _metamer_runs(
+    first: int,
+    last: int,
+    spectra: np.ndarray,
+    alphas: np.ndarray,
+    uppers: np.ndarray,
+    out: np.ndarray,
+    lowest: float,
+    exact: bool,
+    has_black: bool,
+    analysis: np.ndarray,
+    shapes: np.ndarray,
+    wide_shapes: np.ndarray,
+    space: Subspace,
+    products: np.ndarray,
+) -> int:
+    """Fill `out` and return how many pixels did not converge. Only the solver works in float64 throughout."""
+    (channels, rank), (bands, terms), real = space.to_channels.shape, shapes.shape, spectra.dtype
+    sources, results, amounts = new_tile(bands, real), new_tile(bands, real), new_tile(terms, real)
+    alpha_run, upper_run = new_tile(1, real), new_tile(1, real)
+    wide, wide_amounts = new_tile(bands, np.float64), new_tile(terms, np.float64)
+    work, unconverged = new_workspace(bands, rank, channels), 0.0
+    for index in range(first, last):
+        place = locate(spectra, index)
+        load(alphas, place, alpha_run)
+        load(uppers, place, upper_run)
+        for tile in range(load(spectra, place, sources)):
+            spectrum, result = nth(sources, tile), nth(results, tile)
+            alpha, upper = nth(alpha_run, tile)[0], nth(upper_run, tile)[0]
+            reading, writing = look_ahead(spectra, place, tile), look_ahead(out, place, tile)
+            if exact:
+                for band in range(bands):
+                    spectrum[band] = lanes.where(spectrum[band] < 0, 0, spectrum[band])
+            _find_amounts(spectrum, alpha, analysis, has_black, amounts)
+            leading, outside = (amounts[0], amounts[1], amounts[2]), lanes.zeros_like(alpha < 0)
+            for band in range(bands):
+                prefetch(reading, band)
+                prefetch(writing, band)
+                value = _candidate(spectrum[band], alpha, shapes, band, leading, amounts)
+                outside |= (value < lowest) | (value > upper)
+                result[band] = lanes.clip(value, lowest, upper)
+            if exact and lanes.any(outside):
+                for band in range(bands):
+                    wide[band], result[band] = (
+                        spectrum[band],
+                        lanes.where(outside, spectrum[band], result[band]),
+                    )
+                wide_alpha = lanes.astype(alpha, np.float64)
+                _find_amounts(wide, wide_alpha, space.analysis, has_black, wide_amounts)
+                wide_leading = wide_amounts[0], wide_amounts[1], wide_amounts[2]
+                for band in range(bands):
+                    work.candidates[band] = _candidate(
+                        wide[band], wide_alpha, wide_shapes, band, wide_leading, wide_amounts
+                    )
+                mix_tile(space.analysis, wide, work.targets)
+                unconverged += lanes.sum(nearest_tile(work, outside, upper, space, products, result))
+        store(results, out, place)
+    return int(unconverged)
+
+
+def _metamers_on_cpu(
+    spectra: np.ndarray,
+    alpha: np.ndarray,
+    upper: np.ndarray,
+    *,
+    space: Subspace,
+    negatives: str,
+    black: np.ndarray | None = None,
+) -> tuple[np.ndarray, int]:
+    tiling = tiled([spectra, alpha, upper])
+    out = tiling.empty(spectra.shape[-1])
+    lowest, exact = -np.inf if negatives == "keep" else 0.0, negatives == "project"
+    columns = space.basis if black is None else np.column_stack([space.basis, black])
+    shapes = np.zeros((len(columns), max(columns.shape[1], _IN_REGISTERS)))
+    shapes[:, : columns.shape[1]] = columns
+    matrices = space.analysis.astype(spectra.dtype), shapes.astype(spectra.dtype), shapes
+    products = outer_products(space.basis)
+    counts = tiling.run(_metamer_runs, out, lowest, exact, black is not None, *matrices, space, products)
+    return tiling.unfold(out), sum(counts)
+
+
+@accelerated(_metamers_on_cpu)
+def metamers(
+    spectra: Array,
+    alpha: Array,
+    upper: Array,
+    *,
+    space: Subspace,
+    negatives: str,
+    black: np.ndarray | None = None,
+) -> tuple[Array, int]:
+    """Return the metamers of (..., bands) spectra, and how many pixels stayed unchanged for want of a solution.
+
+    `alpha` and `upper` broadcast to (..., 1). `black` is added in proportion to each pixel's norm.
+    """
+    xp = array_namespace(spectra)
+    dtype = spectra.dtype
+    if negatives == "project":
+        spectra, alpha, upper = (cast(array, xp.float64) for array in (without_negatives(spectra), alpha, upper))
+    basis = beside(space.basis, spectra)
+    candidates = alpha * spectra + ((1 - alpha) * (spectra @ basis)) @ basis.T
+    if black is not None:
+        candidates = candidates + xp.linalg.vector_norm(spectra, axis=-1, keepdims=True) * beside(black, spectra)
+    if negatives == "keep":
+        return candidates, 0
+    if negatives == "clip":
+        return xp.minimum(without_negatives(candidates), upper), 0
+
+    outside = xp.any((candidates < 0) | (candidates > upper), axis=-1)
+    upper = xp.broadcast_to(upper, (*spectra.shape[:-1], 1))
+    results, failed = xp.asarray(detached(candidates), copy=True), xp.zeros_like(outside)
+    originals, starts, bounds = (detached(array)[outside] for array in (spectra, candidates, upper))
+    results[outside], failed[outside] = nearest(originals, starts, bounds, space)
+    if needs_gradient(candidates) or needs_gradient(upper):
+        # With the same bands at their bounds the solution is linear, and one Newton step from anywhere finds it.
+        free = ((results > 0) & (results < upper)) | ~outside[..., None]
+        start = xp.where(free, candidates, xp.where(results > 0, upper, 0.0))
+        solution = start + xp.where(free, newton_step(free, (start - spectra) @ basis, basis) @ basis.T, 0.0)
+        results = with_gradient_of(xp.where(failed[..., None], spectra, solution), results)
+    return cast(results, dtype), int(xp.count_nonzero(failed))

@@ -1,0 +1,201 @@
+"""The spectrum within [0, upper] that is nearest to a candidate and has given camera values.
+
+It is clip(candidate + Qλ, 0, upper), for the λ that minimises the convex dual
+
+    D(λ) = Σ x·(z − x/2) − λ·Qᵀs,   where z = candidate + Qλ and x = clip(z, 0, upper).
+
+The gradient is Qᵀ(x − s) and the Hessian Qᵀ diag(x = z) Q. Newton's method finds λ in float64, halving each step
+until D falls. Both forms below take the same steps; one drops pixels as they finish, the other masks them.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from .._dispatch import lanes
+from .._dispatch.arrays import Array, Namespace, beside
+from .._dispatch.compiled import helper
+from .._dispatch.tiles import new_tile
+from .linear import mix_tile
+from .subspace import Subspace
+
+_TOLERANCE = 1e-9  # of the camera values' norm
+_PATIENCE, _LATE_TOLERANCE = 30, 1e-6  # spectra at a corner of the feasible set approach it only slowly
+_DAMPING = 1e-12
+_MOST_STEPS = 400
+_SHORTEST_STEP = 2.0**-70
+
+
+def _allowed(xp: Namespace) -> Callable[..., Any]:
+    """Return the formula for the squared miss that counts as solved, from the camera values' squared norm."""
+
+    def allowed(energy: Any, steps: Any) -> Any:
+        return xp.where(steps < _PATIENCE, _TOLERANCE**2 * energy, _LATE_TOLERANCE**2 * energy)
+
+    return allowed
+
+
+_lanes_allowed = helper(_allowed(lanes))
+
+
+def outer_products(basis: np.ndarray) -> np.ndarray:
+    """Return each band's share of the Hessian, as (entries of the lower triangle by rows, bands)."""
+    rows, columns = _lower_triangle(basis.shape[1])
+    return np.array((basis[:, rows] * basis[:, columns]).T, order="C")
+
+
+_lower_triangle = functools.cache(np.tril_indices)
+
+
+def newton_step(free: Array, gradient: Array, basis: Array) -> Array:
+    """Return −H⁻¹g for float64 arrays, where `free` marks the bands that are not at a bound."""
+    xp = array_namespace(gradient)
+    bands, rank = basis.shape
+    products = xp.reshape(basis[:, :, None] * basis[:, None, :], (bands, rank * rank))
+    hessian = xp.reshape(xp.astype(free, xp.float64) @ products, (*free.shape[:-1], rank, rank))
+    return -xp.linalg.solve(hessian + beside(_DAMPING * np.eye(rank), gradient), gradient[..., None])[..., 0]
+
+
+def nearest(spectra: Array, candidates: Array, upper: Array, space: Subspace) -> tuple[Array, Array]:
+    """Solve for (pixels, bands) float64 arrays. Return the results and which of them did not converge."""
+    xp = array_namespace(spectra)
+    basis, to_channels = beside(space.basis, spectra), beside(space.to_channels.T, spectra)
+
+    def dot(left: Array, right: Array) -> Array:
+        return xp.sum(left * right, axis=-1, keepdims=True)
+
+    targets = spectra @ basis
+    energy = dot(targets @ to_channels, targets @ to_channels)
+    multipliers, direction, zeros = xp.zeros_like(targets), xp.zeros_like(targets), xp.zeros_like(energy)
+    dual, length, steps = zeros + xp.inf, zeros + 1, zeros
+    results, failed = xp.asarray(spectra, copy=True), zeros[:, 0] == 0
+    active = xp.ones_like(failed)
+    while targets.shape[0]:
+        trial = multipliers + length * direction
+        shifted = candidates + trial @ basis.T
+        clipped = xp.where(shifted < 0, 0.0, xp.minimum(shifted, upper))
+        gradient = clipped @ basis - targets
+        value = dot(clipped, shifted - clipped / 2) - dot(trial, targets)
+        solved = (dot(gradient @ to_channels, gradient @ to_channels) <= _allowed(xp)(energy, steps))[:, 0]
+        # A slope that is still downhill proves a fall which round-off may hide.
+        fell = (value < dual) | (dot(gradient, direction) < 0)
+        multipliers, dual = xp.where(fell, trial, multipliers), xp.where(fell, value, dual)
+        direction = xp.where(fell, newton_step(clipped == shifted, gradient, basis), direction)
+        length, steps = xp.where(fell, 1.0, length / 2), xp.where(fell, steps + 1, steps)
+
+        finished = xp.zeros_like(active)
+        finished[active] = solved
+        results[finished], failed = clipped[solved], failed & ~finished
+        going = ~solved & ((steps <= _MOST_STEPS) & (length >= _SHORTEST_STEP))[:, 0]
+        active[xp.asarray(active, copy=True)] = going
+        state = candidates, upper, targets, energy, multipliers, direction, dual, length, steps
+        candidates, upper, targets, energy, multipliers, direction, dual, length, steps = (a[going] for a in state)
+    return results, failed
+
+
+class Workspace(NamedTuple):
+    """The float64 tiles of the compiled solver. Its caller fills `targets` and `candidates`."""
+
+    candidates: Any
+    clipped: Any
+    free: Any
+    targets: Any
+    multipliers: Any
+    direction: Any
+    trial: Any
+    gradient: Any
+    channels: Any
+    hessian: Any
+
+
+@functools.partial(helper, allocates=True)
+def new_workspace(bands: int, rank: int, channels: int) -> Workspace:
+    """Allocate the solver's tiles."""
+    real = np.float64
+    by_band = new_tile(bands, real), new_tile(bands, real), new_tile(bands, real)
+    by_rank = new_tile(rank, real), new_tile(rank, real), new_tile(rank, real), new_tile(rank, real)
+    return Workspace(
+        *by_band,
+        *by_rank,
+        new_tile(rank, real),
+        new_tile(channels, real),
+        new_tile(rank * (rank + 1) // 2, real),
+    )
+
+
+@helper
+def tile_dot(left: Any, right: Any) -> Any:
+    """Return the dot product of two tiles, for each pixel."""
+    total = lanes.zeros_like(left[0])
+    for index in range(left.length):
+        total += left[index] * right[index]
+    return total
+
+
+@helper
+def _solve_in_place(matrix: Any, vector: Any) -> None:
+    """Solve (matrix + damping) x = vector by Cholesky's method. The factor's diagonal is kept inverted."""
+    for row in range(vector.length):
+        here = row * (row + 1) // 2
+        pivot, forward = matrix[here + row] + _DAMPING, vector[row]
+        for column in range(row):
+            above = column * (column + 1) // 2
+            entry = matrix[here + column]
+            for k in range(column):
+                entry -= matrix[here + k] * matrix[above + k]
+            entry *= matrix[above + column]
+            matrix[here + column] = entry
+            pivot -= entry * entry
+            forward -= entry * vector[column]
+        matrix[here + row] = 1 / lanes.sqrt(lanes.where(pivot > _DAMPING, pivot, _DAMPING))
+        vector[row] = forward * matrix[here + row]
+    for row in range(vector.length - 1, -1, -1):
+        here = row * (row + 1) // 2
+        vector[row] *= matrix[here + row]
+        for column in range(row):
+            vector[column] -= matrix[here + column] * vector[row]
+
+
+@helper
+def nearest_tile(work: Workspace, active: Any, upper: Any, space: Subspace, products: np.ndarray, out: Any) -> Any:
+    """Solve the `active` pixels of a tile into `out`. Return which of them did not converge."""
+    candidates, clipped, free, targets, multipliers, direction, trial, gradient, channels, hessian = work
+    mix_tile(space.to_channels, targets, channels)
+    energy = tile_dot(channels, channels)
+    zeros = lanes.zeros_like(energy)
+    dual, length, steps, failed = zeros + np.inf, zeros + 1, zeros, active
+    for k in range(targets.length):
+        multipliers[k] = direction[k] = 0
+    while True:
+        for k in range(targets.length):
+            trial[k] = multipliers[k] + length * direction[k]
+        mix_tile(space.basis, trial, clipped)
+        value = 0 - tile_dot(trial, targets)
+        for band in range(clipped.length):
+            shifted = candidates[band] + clipped[band]
+            inside = lanes.clip(shifted, 0, upper)
+            clipped[band], free[band] = inside, lanes.where(inside == shifted, 1.0, 0.0)
+            value += inside * (shifted - 0.5 * inside)
+        mix_tile(space.analysis, clipped, gradient)
+        for k in range(targets.length):
+            gradient[k] -= targets[k]
+        mix_tile(space.to_channels, gradient, channels)
+        solved = active & (tile_dot(channels, channels) <= _lanes_allowed(energy, steps))
+        if lanes.any(solved):
+            for band in range(clipped.length):
+                out[band] = lanes.where(solved, clipped[band], out[band])
+        fell = (value < dual) | (tile_dot(gradient, direction) < 0)
+        dual, length = lanes.where(fell, value, dual), lanes.where(fell, 1.0, 0.5 * length)
+        steps, failed = steps + fell, failed ^ solved
+        active = (active ^ solved) & (steps <= _MOST_STEPS) & (length >= _SHORTEST_STEP)
+        if not lanes.any(active):
+            return failed
+        if lanes.any(active & fell):
+            mix_tile(products, free, hessian)
+            _solve_in_place(hessian, gradient)
+            for k in range(targets.length):
+                multipliers[k] = lanes.where(fell, trial[k], multipliers[k])
+                direction[k] = lanes.where(fell, 0 - gradient[k], direction[k])

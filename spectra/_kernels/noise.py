@@ -1,0 +1,185 @@
+"""Shot and read noise that depend only on a seed and on each sample's position.
+
+A position is hashed to one uniform number, and the count is the Poisson quantile of that number. So chunking,
+threads and back end change nothing, and a slightly different mean almost always gives the same count.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from .._dispatch import lanes
+from .._dispatch.arrays import Array, Namespace, accelerated, beside, cast
+from .._dispatch.compiled import helper, loop
+from .._dispatch.stacks import tiled
+from .._dispatch.tiles import load, locate, new_tile, nth, store
+
+# SplitMix64 (Steele, Lea and Flood 2014), in signed integers because torch has no others.
+_STEP, _FIRST_FACTOR, _SECOND_FACTOR = (
+    constant - (1 << 64) for constant in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+
+# Acklam's rational approximations to the normal quantile, good to 1.2e-9; highest power first.
+_CENTRE_ABOVE = (
+    -39.69683028665376,
+    220.9460984245205,
+    -275.9285104469687,
+    138.357751867269,
+    -30.66479806614716,
+    2.506628277459239,
+)
+_CENTRE_BELOW = (
+    -54.47609879822406,
+    161.5858368580409,
+    -155.6989798598866,
+    66.80131188771972,
+    -13.28068155288572,
+    1.0,
+)
+_TAIL_ABOVE = (
+    -0.007784894002430293,
+    -0.3223964580411365,
+    -2.400758277161838,
+    -2.549732539343734,
+    4.374664141464968,
+    2.938163982698783,
+)
+_TAIL_BELOW = (0.0, 0.007784695709041462, 0.3224671290700398, 2.445134137142996, 3.754408661907416, 1.0)
+_TAIL = 0.02425
+
+_SMALL_MEAN = 24.0  # below it the distribution is summed term by term
+_MOST_TERMS = 80
+
+
+def scrambled(state: Any) -> Any:
+    """Return SplitMix64's output for int64 states. The masks make the shifts unsigned."""
+    state = (state ^ ((state >> 30) & ((1 << 34) - 1))) * _FIRST_FACTOR
+    state = (state ^ ((state >> 27) & ((1 << 37) - 1))) * _SECOND_FACTOR
+    return state ^ ((state >> 31) & ((1 << 33) - 1))
+
+
+def stream_positions(key: int, shape: tuple[int, ...], origin: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Return two small arrays whose sum is the generator's state at each sample of a (..., y, x, channel) block.
+
+    Every row of every channel is a stream of its own, and x counts along it. `origin` is the block's position.
+    """
+    indices = [index + start for index, start in zip(np.indices(shape, np.int64, sparse=True), origin, strict=True)]
+    columns = indices.pop(-2)
+    spacings = scrambled(np.arange(1, len(shape), dtype=np.int64) * _STEP) | 1
+    rows = sum(index * spacing for index, spacing in zip(reversed(indices), spacings, strict=True))
+    return scrambled(rows + np.int64(key)), 2 * columns * _STEP
+
+
+def quantile_formulas(xp: Namespace, define: Callable[..., Any] = lambda function: function) -> tuple[Any, Any]:
+    """Return the normal and the Poisson quantile functions, for float64. `define` compiles them."""
+
+    @define
+    def quintic(coefficients: tuple[float, ...], x: Any) -> Any:
+        a, b, c, d, e, f = coefficients
+        return ((((a * x + b) * x + c) * x + d) * x + e) * x + f
+
+    @define
+    def normal(uniform: Any) -> Any:
+        centred = uniform - 0.5
+        tail = xp.where(centred < 0, uniform, 1 - uniform)
+        square, root = centred * centred, xp.sqrt(-2 * xp.log(tail))
+        outer = xp.where(centred < 0, 1.0, -1.0 + xp.zeros_like(root)) * quintic(_TAIL_ABOVE, root)
+        above = xp.where(tail < _TAIL, outer, centred * quintic(_CENTRE_ABOVE, square))
+        return above / xp.where(tail < _TAIL, quintic(_TAIL_BELOW, root), quintic(_CENTRE_BELOW, square))
+
+    @define
+    def poisson(uniform: Any, mean: Any) -> Any:
+        small = mean < _SMALL_MEAN
+        # The inverse of the incomplete gamma function, in powers of 1/√mean about the normal quantile.
+        w, spread = normal(uniform), xp.sqrt(xp.where(small, _SMALL_MEAN, mean))
+        v, inverse = w * w, 1 / spread
+        series = ((19 / 34020 * v + 5 / 3024) * v - 5189 / 408240) * v - 16 / 25515
+        series = series * inverse + w * ((-23 / 17280 * v - 137 / 38880) * v + 671 / 38880)
+        series = series * inverse + (1 / 270 * v + 7 / 810) * v - 8 / 405
+        series = series * inverse - w * (1 / 72 * v + 1 / 36)
+        count = xp.floor(mean + spread * w + (1 / 6 * v + 1 / 3) + series * inverse)
+        count = xp.where(small | (count < 0), 0.0, count)
+        if xp.any(small):
+            rate = xp.where(small, mean, 0.0)
+            term = xp.exp(0 - rate)
+            left = uniform - term
+            for k in range(1, _MOST_TERMS):
+                if not xp.any(left > 0):
+                    break
+                count = xp.where(left > 0, count + 1, count)
+                term = term * (rate * (1 / k))
+                left = left - term
+        return count
+
+    return normal, poisson
+
+
+def noise_formula(xp: Namespace, define: Callable[..., Any] = lambda function: function) -> Callable[..., Any]:
+    """Return the formula from a sample and its generator state to the noisy sample, in float64."""
+    normal, poisson = quantile_formulas(xp, define)
+    scramble = define(scrambled)
+
+    @define
+    def uniform(state: Any) -> Any:
+        return (xp.astype(scramble(state) & ((1 << 52) - 1), xp.float64) + 0.5) * 2.0**-52
+
+    @define
+    def noisy(sample: Any, state: Any, npe: float, read_noise: float) -> Any:
+        mean = xp.astype(xp.where(sample < 0, 0.0, sample), xp.float64) * npe
+        electrons = poisson(uniform(state), mean)
+        if read_noise > 0:
+            electrons = electrons + read_noise * normal(uniform(state + _STEP))
+        return electrons / npe
+
+    return noisy
+
+
+_noisy = noise_formula(lanes, helper)
+
+
+@loop
+def _noise_runs(
+    first: int,
+    last: int,
+    image: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    out: np.ndarray,
+    npe: float,
+    read_noise: float,
+) -> None:
+    channels = image.shape[3]
+    samples, row_run, column_run = (
+        new_tile(channels, image.dtype),
+        new_tile(channels, np.int64),
+        new_tile(1, np.int64),
+    )
+    for index in range(first, last):
+        place = locate(image, index)
+        load(rows, place, row_run)
+        load(columns, place, column_run)
+        for tile in range(load(image, place, samples)):
+            pixels = nth(samples, tile)
+            for channel in range(channels):
+                state = nth(row_run, tile)[channel] + nth(column_run, tile)[0]
+                pixels[channel] = _noisy(pixels[channel], state, npe, read_noise)
+        store(samples, out, place)
+
+
+def _add_noise_on_cpu(
+    image: np.ndarray, *, key: int, origin: tuple[int, ...], npe: float, read_noise: float
+) -> np.ndarray:
+    tiling = tiled([image, *stream_positions(key, image.shape, origin)])
+    out = tiling.empty(image.shape[-1])
+    tiling.run(_noise_runs, out, npe, read_noise, effort=8)
+    return tiling.unfold(out)
+
+
+@accelerated(_add_noise_on_cpu)
+def add_noise(image: Array, *, key: int, origin: tuple[int, ...], npe: float, read_noise: float) -> Array:
+    """Return (Poisson(npe · image) + read noise) / npe for a (..., y, x, channel) block at `origin`."""
+    xp = array_namespace(image)
+    rows, columns = (beside(part, image, xp.int64) for part in stream_positions(key, tuple(image.shape), origin))
+    return cast(noise_formula(xp)(image, rows + columns, npe, read_noise), image.dtype)

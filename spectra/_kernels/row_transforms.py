@@ -1,0 +1,164 @@
+"""Convolution on the CPU: Fourier transforms along x, and direct sums along y.
+
+Beside a two-dimensional transform this halves the FFTs, needs no transfer functions the size of the image,
+and lets a band pay only for those rows of its own kernel that are not zero.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from .._dispatch import lanes
+from .._dispatch.compiled import helper, loop
+from .._dispatch.lanes import WIDTH
+from .._dispatch.threads import in_spans
+from .._dispatch.tiles import prefetch_line, read, write
+from .linear import copy_spectra
+
+_ROWS_AT_ONCE = 4
+_SAMPLES_PER_STRIP = 1 << 18
+
+
+@helper
+def _add_to(out: np.ndarray, address: int, weight: float, values: Any) -> None:
+    write(out, address, read(out, address) + weight * values)
+
+
+@loop
+def _convolve_columns(
+    spectra: np.ndarray,
+    rows: np.ndarray,
+    taps: np.ndarray,
+    extents: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Convolve transformed rows along y and add each band, weighted, to the channels in `out`.
+
+    `spectra` is (band, row, frequency), `taps` (tap, frequency) and `out` (channel, row, frequency), with complex
+    numbers as pairs of reals. `rows` holds the byte offset of each padded row in a band, and `extents` each band's
+    first padded row and number of taps. An empty `weights` keeps the bands apart.
+    """
+    line, step, band_taps = WIDTH * spectra.itemsize, taps.strides[0], np.intp(taps.ctypes.data)
+    for band in range(len(spectra)):
+        top, count = extents[band, 0], extents[band, 1]
+        for offset in range(0, step, line):
+            column = np.intp(spectra.ctypes.data) + band * spectra.strides[0] + offset
+            for y in range(0, out.shape[1], _ROWS_AT_ONCE):
+                # Four rows of output slide over the input together, so each tap needs one new row.
+                x0, x1 = read(spectra, column + rows[y + top]), read(spectra, column + rows[y + top + 1])
+                x2 = read(spectra, column + rows[y + top + 2])
+                a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = lanes.zeros_like(x0)
+                for tap in range(count):
+                    address = column + rows[np.uintp(y + top + 3 + tap)]
+                    prefetch_line(address + 2 * line)
+                    x3, factor = read(spectra, address), read(taps, band_taps + tap * step + offset)
+                    real, imaginary = lanes.real_parts(factor), lanes.imaginary_parts(factor)
+                    a0, a1, a2, a3 = a0 + real * x0, a1 + real * x1, a2 + real * x2, a3 + real * x3
+                    b0, b1, b2, b3 = (
+                        b0 + imaginary * x0,
+                        b1 + imaginary * x1,
+                        b2 + imaginary * x2,
+                        b3 + imaginary * x3,
+                    )
+                    x0, x1, x2 = x1, x2, x3
+                sums = (
+                    a0 + lanes.times_i(b0),
+                    a1 + lanes.times_i(b1),
+                    a2 + lanes.times_i(b2),
+                    a3 + lanes.times_i(b3),
+                )
+                for channel in range(len(out)) if weights.size else range(band, band + 1):
+                    weight = weights[band, channel] if weights.size else out.dtype.type(1)
+                    corner = np.intp(out.ctypes.data) + channel * out.strides[0] + y * step + offset
+                    for row in range(_ROWS_AT_ONCE):
+                        _add_to(out, corner + row * step, weight, sums[row])
+        band_taps += count * step
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def _stored_width(length: int) -> int:
+    """Return the reals in a transformed row: an odd number of lanes, which spreads a column over the cache."""
+    return (-(-(length + 2) // WIDTH) | 1) * WIDTH
+
+
+def _transform_into(out: np.ndarray, rows: np.ndarray, length: int) -> None:
+    out[..., : length // 2 * 2 + 2] = scipy.fft.rfft(rows, length).view(out.dtype)
+    out[..., length // 2 * 2 + 2 :] = 0
+
+
+def _taps(psf: np.ndarray, length: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Transform each kernel's rows, last to first, without the empty ones at its ends."""
+    used = np.count_nonzero(psf[:, ::-1], axis=2) > 0
+    inside = np.maximum.accumulate(used, axis=1) & np.maximum.accumulate(used[:, ::-1], axis=1)[:, ::-1]
+    rows = psf[:, ::-1][inside].astype(dtype)
+    taps = _aligned((len(rows), _stored_width(length)), dtype)
+    in_spans(
+        lambda i, j: _transform_into(taps[i:j], rows[i:j], length),
+        len(rows),
+        -(-_SAMPLES_PER_STRIP // length),
+    )
+    return taps, np.stack([inside.argmax(axis=1), inside.sum(axis=1)], axis=1)
+
+
+def _transform_rows(
+    image: np.ndarray, columns: np.ndarray, margin: int, length: int, non_negative: bool, spectra: np.ndarray
+) -> None:
+    """Pad each row of a (y, x, band) image and transform it into `spectra`."""
+    height, width, bands = image.shape
+    border = np.r_[:margin, margin + width : len(columns)]
+    border = border[columns[border] >= 0]
+
+    def transform(first: int, last: int) -> None:
+        padded = np.zeros((bands, last - first, length), image.dtype)
+        inside = padded[..., margin : margin + width].transpose(1, 2, 0)
+        copy_spectra(image[first:last], inside, non_negative=non_negative)
+        padded[..., border] = padded[..., margin + columns[border]]
+        _transform_into(spectra[:, first:last], padded, length)
+
+    in_spans(transform, height, -(-_SAMPLES_PER_STRIP // (bands * length)))
+
+
+def convolve_on_cpu(
+    cube: np.ndarray,
+    psf: np.ndarray,
+    matrix: np.ndarray | None,
+    *,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    margin: int,
+    non_negative: bool,
+) -> np.ndarray:
+    """Do what `convolution.convolve` does, for NumPy arrays."""
+    (height, _, bands), (_, kernel_height, kernel_width), real = cube.shape[-3:], psf.shape, cube.dtype
+    length = scipy.fft.next_fast_len(len(columns), real=True)
+    taps = _taps(psf, length, real)
+    weights = np.empty((0, 0), real) if matrix is None else np.array(matrix, real, order="C")
+    channels, stored = bands if matrix is None else matrix.shape[1], _stored_width(length)
+    size = len(rows) - kernel_height + 1, len(columns) - kernel_width + 1
+    out = np.empty_like(cube, shape=(*cube.shape[:-3], *size, channels))
+
+    spectra = _aligned((bands, height + 1, stored), real)
+    spectra[:, height] = 0
+    row_offsets = np.pad(rows % (height + 1), (0, _ROWS_AT_ONCE), mode="edge") * spectra.strides[1]
+
+    def finish(first: int, last: int) -> None:
+        sums = _aligned((channels, -(-(last - first) // _ROWS_AT_ONCE) * _ROWS_AT_ONCE, stored), real)
+        sums.fill(0)
+        _convolve_columns(spectra, row_offsets[first:], *taps, weights, sums)
+        transformed = sums[:, : last - first].view(np.result_type(real, np.complex64))
+        strip = scipy.fft.irfft(transformed, length)[..., kernel_width - 1 : len(columns)]
+        copy_spectra(strip.transpose(1, 2, 0), out[index][first:last])
+
+    strip_height = _ROWS_AT_ONCE * max(4, _SAMPLES_PER_STRIP // (3 * _ROWS_AT_ONCE * channels * length))
+    for index in np.ndindex(cube.shape[:-3]):
+        _transform_rows(cube[index], columns, margin, length, non_negative, spectra)
+        in_spans(finish, size[0], strip_height)
+    return out

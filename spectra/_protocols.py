@@ -1,0 +1,92 @@
+"""The published ways of scoring, and how each turns sums into scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from ._dispatch.arrays import Array, safe_sqrt
+from ._kernels import errors
+from ._kernels.errors import TOTALS, Rules
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The definitions of one published table."""
+
+    border: int = 0
+    """Pixels left out on each side."""
+    pooled: bool = False
+    """Whether PSNR comes from the error of all bands together."""
+    rules: Rules = Rules()  # noqa: RUF009 - a tuple
+    clipped: tuple[str, ...] = ()
+    """The metrics for which both cubes are clipped to [0, 1]."""
+
+    def rules_for(self, name: str) -> Rules:
+        """Return the rules of the pass over the cubes that gives one result."""
+        if name.removesuffix("_left_out") in self.clipped:
+            return self.rules._replace(clip=True)
+        return self.rules._replace(guard=0.0)
+
+
+PROTOCOLS = {
+    None: Protocol(),
+    "ntire2022": Protocol(border=128, pooled=True, rules=Rules(signed=True)),
+    "mst++": Protocol(border=128, pooled=True, rules=Rules(signed=True), clipped=("psnr",)),
+    "fu2024": Protocol(rules=Rules(signed=True, offset=1e-6, guard=1e-6), clipped=("psnr", "sam")),
+}
+
+
+def _mean(total: Array, count: Array) -> Array:
+    """Return NaN where there is nothing to average, without spoiling the gradients of other scores."""
+    xp = array_namespace(total)
+    return xp.where(count > 0, total / xp.where(count > 0, count, 1.0), xp.nan)
+
+
+def _psnr(squared: Array, samples: Array) -> Array:
+    """Return the mean over the bands that are not wholly masked."""
+    xp = array_namespace(squared)
+    known, perfect = samples > 0, squared == 0
+    decibels = -10 * xp.log10(xp.where(perfect, 1.0, squared) / xp.where(known, samples, 1.0))
+    total = xp.sum(xp.where(known & perfect, xp.inf, decibels), axis=-1)
+    return _mean(total, xp.sum(xp.astype(known, squared.dtype), axis=-1))
+
+
+@np.errstate(invalid="ignore")  # infinite estimates
+def from_sums(name: str, sums: Array, *, pixels: int, bands: int, pooled: bool) -> Array:
+    """Return one result from the sums of `error_sums`, or for ΔE00 those of `difference_sums`."""
+    xp = array_namespace(sums)
+
+    def by_band(part: int, *, pool: bool) -> Array:
+        values = sums[..., TOTALS + part * bands : TOTALS + (part + 1) * bands]
+        return xp.sum(values, axis=-1, keepdims=True) if pool else values
+
+    def samples() -> Array:
+        return by_band(1, pool=True)[..., 0]
+
+    match name:
+        case "mrae":
+            return _mean(sums[..., errors.RELATIVE], sums[..., errors.RELATIVE_COUNT])
+        case "rmse":
+            return safe_sqrt(_mean(by_band(0, pool=True)[..., 0], samples()))
+        case "psnr":
+            return _psnr(by_band(0, pool=pooled), by_band(1, pool=pooled))
+        case "sam":
+            return _mean(sums[..., errors.ANGLE], sums[..., errors.ANGLE_COUNT])
+        case "gfc":
+            return _mean(sums[..., errors.COSINE], sums[..., errors.ANGLE_COUNT])
+        case "si_rmse":
+            energy = sums[..., errors.ESTIMATE_ENERGY]
+            explained = sums[..., errors.OVERLAP] ** 2 / xp.where(energy == 0, 1.0, energy)
+            return safe_sqrt(_mean(xp.abs(sums[..., errors.TRUTH_ENERGY] - explained), samples()))
+        case "delta_e":
+            return _mean(sums[..., 0], sums[..., 1])
+        case "masked":
+            return 1 - samples() / (pixels * bands)
+        case "mrae_left_out":
+            return 1 - sums[..., errors.RELATIVE_COUNT] / (pixels * bands)
+        case "sam_left_out" | "gfc_left_out":
+            return 1 - sums[..., errors.ANGLE_COUNT] / pixels
+        case "delta_e_left_out":
+            return 1 - sums[..., 1] / pixels
+    raise KeyError(name)

@@ -1,0 +1,249 @@
+"""Spectra that differ from a scene's but give the same image."""
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from . import _checks
+from ._dispatch.arrays import Array, host_constant
+from ._dispatch.blocks import map_pixels
+from ._dispatch.labels import Bare, unlabel
+from ._kernels.linear import mix
+from ._kernels.metamers import metamers
+from ._kernels.subspace import Subspace, subspace
+from ._responses import band_weights, shared_grid
+from .camera import Camera
+from .imaging import random_generator
+
+_SAME_COLOUR = 1e-5  # of the pixel's largest channel
+_WAVES = 12
+
+
+def _weights(cube: Bare, response: Any, wavelengths: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    if isinstance(response, Camera):
+        grid = shared_grid(cube, response.response, wavelengths)
+        return response.weights(grid), grid
+    grid = shared_grid(cube, response, wavelengths)
+    weights = host_constant(band_weights(response, grid), "response")
+    if not weights.any():
+        raise ValueError("response is zero on all the cube's bands; use bands that it can see")
+    return weights, grid
+
+
+def _block(spectra: Array, alpha: Array, upper: Array, *, counts: list[int], **settings: Any) -> Array:
+    result, unconverged = metamers(spectra, alpha, upper, **settings)
+    counts.append(unconverged)
+    if unconverged:
+        message = f"{unconverged} pixels were left unchanged: no metamer was found for them within the bounds"
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
+    return result
+
+
+def _metamers(cube: Bare, space: Subspace, alpha: Any, upper: Any, **settings: Any) -> tuple[Array, list[int]]:
+    if np.isscalar(alpha) or alpha is None:
+        _checks.number(alpha, "alpha")
+    if np.isscalar(upper) and upper != np.inf:
+        _checks.number(upper, "upper", 0)
+    bounds = cube.per_pixel(alpha, "alpha"), cube.per_pixel(np.inf if upper is None else upper, "upper")
+    counts: list[int] = []
+    return map_pixels(functools.partial(_block, counts=counts, space=space, **settings), cube.data, *bounds), counts
+
+
+def _labelled(cube: Bare, data: Array, counts: list[int]) -> Any:
+    attrs = {key: value for key, value in cube.attrs.items() if key != "unconverged"}
+    return cube.restore(data, attrs=attrs | ({"unconverged": counts[0]} if counts else {}))
+
+
+def decompose(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1) -> tuple[Any, Any]:
+    """Split spectra into what a camera sees and what it cannot: ``PS`` and ``S − PS``.
+
+    ``P`` is the orthogonal projector onto the response's columns.
+
+    Parameters
+    ----------
+    cube : DataArray or array
+    response : DataArray, array or Camera
+        As for `project`. A camera stands for its response times its illuminant.
+    wavelengths : sequence of float or str, optional
+        The band centres of a bare cube in nm, if they are not the response's.
+    axis : int
+        The band axis of a bare cube.
+
+    Returns
+    -------
+    fundamental, black : DataArray or array
+        Both may have negative values.
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> spectra.decompose(np.array([1.0, 3.0]), np.array([[1], [1]]))
+    (array([2., 2.]), array([-1.,  1.]))
+    """
+    bare = unlabel(cube, axis)
+    fundamental, _ = _metamers(bare, subspace(_weights(bare, response, wavelengths)[0]), 0, None, negatives="keep")
+    return bare.restore(fundamental), bare.restore(bare.data - fundamental)
+
+
+def metamer(
+    cube: Any,
+    response: Any,
+    alpha: Any = 0.0,
+    *,
+    negatives: str = "project",
+    upper: Any = None,
+    wavelengths: Any = None,
+    axis: int = -1,
+) -> Any:
+    """Return a scene with other spectra and the same image, starting from ``PS + α (S − PS)``.
+
+    Parameters
+    ----------
+    cube : DataArray or array
+    response : DataArray, array or Camera
+        As for `project`. A camera stands for its response times its illuminant.
+    alpha : float or array
+        0 gives the fundamental metamer and 1 the scene. An array gives each pixel or image its own.
+    negatives : {"project", "clip", "keep"}
+        What to do where that candidate leaves [0, `upper`]. ``"project"`` takes the nearest spectrum inside
+        that has exactly the same camera values; as in a capture, negative input counts as zero. ``"clip"`` is the
+        method of Fu et al., and changes the colour: see `clipping_error`. ``"keep"`` ignores both bounds.
+    upper : float or array, optional
+        The highest value allowed, such as 1 for reflectances. An array gives each pixel its own.
+    wavelengths : sequence of float or str, optional
+        The band centres of a bare cube in nm, if they are not the response's.
+    axis : int
+        The band axis of a bare cube.
+
+    Returns
+    -------
+    DataArray or array
+        A pixel for which no metamer is found is returned unchanged. A RuntimeWarning counts these, and so does
+        ``attrs["unconverged"]`` unless the cube is lazy.
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> spectrum, response = np.array([0.0, 1.0, 5.0]), np.ones((3, 1))
+    >>> spectra.metamer(spectrum, response, -1, negatives="keep").round(6)
+    array([ 4.,  3., -1.])
+    >>> spectra.metamer(spectrum, response, -1).round(6)
+    array([3.5, 2.5, 0. ])
+    """
+    _checks.one_of(negatives, ("project", "clip", "keep"), "negatives")
+    bare = unlabel(cube, axis)
+    space = subspace(_weights(bare, response, wavelengths)[0])
+    return _labelled(bare, *_metamers(bare, space, alpha, None if negatives == "keep" else upper, negatives=negatives))
+
+
+def _smooth_black(space: Subspace, grid: np.ndarray | None, seed: Any) -> np.ndarray:
+    """Return a random sum of slow waves, less what the camera sees of it, with norm 1."""
+    bands = len(space.basis)
+    place = np.linspace(0, 1, bands) if grid is None else (grid - grid.min()) / (np.ptp(grid) or 1)
+    generator, orders = random_generator(seed), np.arange(_WAVES)
+    sizes, phases = (
+        generator.normal(size=_WAVES) * np.exp(-((orders / 6) ** 2)),
+        generator.uniform(0, 2 * np.pi, _WAVES),
+    )
+    black = np.cos(np.pi * place[:, None] * orders + phases) @ sizes
+    if len(space.analysis) == bands:  # the camera sees everything
+        return 0 * black
+    for _ in range(2):  # the second round removes the first one's round-off
+        black -= space.basis @ (space.analysis @ black)
+        black /= np.linalg.norm(black)
+    return black
+
+
+def random_metamer(
+    cube: Any,
+    response: Any,
+    *,
+    strength: float = 0.5,
+    upper: Any = None,
+    seed: Any = None,
+    wavelengths: Any = None,
+    axis: int = -1,
+) -> Any:
+    """Return a metamer in a random direction, starting from ``S + strength · ‖S‖ · b``.
+
+    ``b`` is one smooth random spectrum of norm 1 that the camera cannot see, the same for all pixels. The result is
+    brought within bounds as by `metamer`. A network trained only along α still fails on these.
+
+    Parameters
+    ----------
+    cube, response, upper, wavelengths, axis
+        As for `metamer`.
+    strength : float
+        The size of the change, as a share of each pixel's norm.
+    seed : int, optional
+        Without one, each call differs.
+
+    Returns
+    -------
+    DataArray or array
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> grey, response = np.full(31, 0.5), np.ones((31, 1))
+    >>> twin = spectra.random_metamer(grey, response, strength=0.1, seed=0)
+    >>> round(float(twin.mean()), 6), round(float(twin.std()), 6)
+    (0.5, 0.05)
+    """
+    _checks.number(strength, "strength", 0)
+    bare = unlabel(cube, axis)
+    weights, grid = _weights(bare, response, wavelengths)
+    space = subspace(weights)
+    black = strength * _smooth_black(space, grid, seed)
+    return _labelled(bare, *_metamers(bare, space, 1, upper, negatives="project", black=black))
+
+
+def clipping_error(cube: Any, response: Any, alpha: Any = 0.0, *, wavelengths: Any = None, axis: int = -1) -> Any:
+    """Measure how far clipped metamers miss the scene's camera values, as in Appendix B of Fu et al.
+
+    A pixel's miss is ``max |ΔI| / max |I|`` over its channels. Black and masked pixels are left out.
+
+    Parameters
+    ----------
+    cube, response, alpha, wavelengths, axis
+        As for `metamer`.
+
+    Returns
+    -------
+    Dataset or dict
+        For each image: the ``mean`` and ``worst`` miss, the share of pixels that are ``exact`` (within 1e-5), and
+        the ``psnr`` in dB between the two images, with the camera's white for its peak.
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> miss = spectra.clipping_error(np.array([0.0, 1.0, 5.0]), np.ones((3, 1)), -1)
+    >>> round(float(miss["worst"]), 4)  # (4, 3, 0) sums to 7, not 6
+    0.1667
+    """
+    bare = unlabel(cube, axis)
+    weights, _ = _weights(bare, response, wavelengths)
+    clipped, _ = _metamers(bare, subspace(weights), alpha, None, negatives="clip")
+    photograph = functools.partial(mix, matrix=weights / np.abs(weights).sum(axis=0).max())
+    image, twin = (map_pixels(photograph, data, bands=weights.shape[1]) for data in (bare.data, clipped))
+    xp, pixels = array_namespace(image), (-2, -1)
+    largest = xp.max(xp.abs(image), axis=-1)
+    counted = largest > 0
+    count = xp.sum(xp.astype(counted, image.dtype), axis=pixels)
+
+    def mean(values: Array) -> Array:
+        return xp.sum(xp.where(counted, values, 0.0), axis=pixels) / xp.where(count > 0, count, xp.nan)
+
+    miss = xp.where(counted, xp.max(xp.abs(twin - image), axis=-1) / xp.where(counted, largest, 1.0), 0.0)
+    squared = mean(xp.mean((twin - image) ** 2, axis=-1))
+    return bare.restore_per_image(
+        {
+            "mean": mean(miss),
+            "worst": xp.max(miss, axis=pixels),
+            "exact": mean(xp.astype(miss <= _SAME_COLOUR, image.dtype)),
+            "psnr": xp.where(squared == 0, xp.inf, -10 * xp.log10(xp.where(squared == 0, 1.0, squared))),
+        }
+    )

@@ -1,0 +1,99 @@
+"""Each score by itself. `spectra.score` gives several from one pass over the cubes.
+
+Every function takes ``(truth, estimate)`` and the keywords of `spectra.score`, and returns one value for each
+image. In the equations ``t`` is the truth and ``e`` the estimate.
+"""
+
+from typing import Any
+
+from .scoring import score
+
+
+def mrae(truth: Any, estimate: Any, **options: Any) -> Any:
+    """Return the mean relative absolute error, ``mean(|e − t| / |t|)``, as a fraction.
+
+    Samples whose truth is zero are left out. Truths near zero can still dominate it.
+
+    Examples
+    --------
+    >>> round(float(mrae([0.5, 0.25], [0.4, 0.35])), 4)
+    0.3
+    """
+    return score(truth, estimate, metrics="mrae", **options)["mrae"]
+
+
+def rmse(truth: Any, estimate: Any, **options: Any) -> Any:
+    """Return the root mean square error, ``sqrt(mean((e − t)²))``, in the cubes' units.
+
+    Examples
+    --------
+    >>> round(float(rmse([0.5, 0.25], [0.4, 0.35])), 4)
+    0.1
+    """
+    return score(truth, estimate, metrics="rmse", **options)["rmse"]
+
+
+def psnr(truth: Any, estimate: Any, **options: Any) -> Any:
+    """Return the peak signal-to-noise ratio in dB: ``−10 log10(mean((e − t)²))`` for each band, averaged.
+
+    The peak is 1. A band without error gives infinity.
+
+    Examples
+    --------
+    >>> round(float(psnr([0.5, 0.5], [0.6, 0.51])), 4)
+    30.0
+    """
+    return score(truth, estimate, metrics="psnr", **options)["psnr"]
+
+
+def sam(truth: Any, estimate: Any, **options: Any) -> Any:
+    """Return the mean spectral angle, ``arccos(t·e / (‖t‖ ‖e‖))``, in radians.
+
+    Pixels whose truth is all zero are left out. An all-zero estimate of any other counts as 90°.
+
+    Examples
+    --------
+    >>> round(float(sam([1.0, 0.0], [2.0, 2.0])), 4)
+    0.7854
+    """
+    return score(truth, estimate, metrics="sam", **options)["sam"]
+
+
+def gfc(truth: Any, estimate: Any, **options: Any) -> Any:
+    """Return the goodness-of-fit coefficient, the mean of ``|t·e| / (‖t‖ ‖e‖)``; 1 is perfect.
+
+    Pixels whose truth is all zero are left out.
+
+    Examples
+    --------
+    >>> round(float(gfc([1.0, 0.0], [3.0, 4.0])), 4)
+    0.6
+    """
+    return score(truth, estimate, metrics="gfc", **options)["gfc"]
+
+
+def delta_e(truth: Any, estimate: Any, **options: Any) -> Any:
+    """Return the mean CIEDE2000 colour difference, for the CIE 1931 observer.
+
+    Reflectances are seen under D65, with the flat spectrum 1 for white. If the truth is a lit cube, neither is lit
+    again, and its illuminant is the white. Bare arrays need ``wavelengths=``.
+
+    Examples
+    --------
+    >>> round(float(delta_e([1.0] * 31, [0.0] * 31, wavelengths="400:10:700")), 4)
+    100.0
+    """
+    return score(truth, estimate, metrics="delta_e", **options)["delta_e"]
+
+
+def si_rmse(truth: Any, estimate: Any, **options: Any) -> Any:
+    """Return the scale-invariant RMSE: the least ``sqrt(mean((g e − t)²))`` over one gain ``g`` for each image.
+
+    It is the fair RMSE where automatic exposure has lost absolute brightness.
+
+    Examples
+    --------
+    >>> round(float(si_rmse([0.5, 0.25], [2.0, 1.0])), 4)
+    0.0
+    """
+    return score(truth, estimate, metrics="si_rmse", **options)["si_rmse"]

@@ -1,0 +1,36 @@
+"""The command line. Commands import the library only once they run, so that help comes at once."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import spectra
+
+from .audit import audit
+from .messages import in_flags
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(audit)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(spectra.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _spectra(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Simulate cameras, build metamers and audit spectral reconstruction methods."""
+
+
+def main() -> None:
+    """Run a command. Bad input ends it with one message and status 1."""
+    try:
+        app(prog_name="spectra")
+    except (ValueError, TypeError, OSError, MemoryError) as error:
+        print(f"error: {in_flags(str(error) or type(error).__name__)}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,16 @@
+"""Putting the library's advice in the command line's terms."""
+
+import re
+
+_KEYWORD = re.compile(r"(?<= )(wavelengths|variable|divisor|allow_other_camera)=(?:'([^']*)'|True)?")
+_ADVICE = {
+    "as with response / 100 or response / response.max()": "as with --response-peak 0.6, or use --npe 0",
+    "or protocol=None": "or leave out --protocol",
+}
+
+
+def in_flags(message: str) -> str:
+    """Return a message with flags in place of Python's keywords."""
+    for python, command_line in _ADVICE.items():
+        message = message.replace(python, command_line)
+    return _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')} {match[2] or ''}".rstrip(), message)

@@ -1,0 +1,1 @@
+"""Scenes, cameras and models put together: evaluations and audits."""

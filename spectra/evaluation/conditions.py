@@ -1,0 +1,136 @@
+"""The circumstances under which an audit tries a model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import xarray as xr
+
+from .. import _checks
+from ..camera import Camera
+from ..metamers import metamer, random_metamer
+from ..optics import chromatic_psf
+
+BASELINE = "baseline"
+
+_KINDS = {"psf": "lens", "jpeg": "jpeg", "npe": "noise", "read_noise": "noise"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Condition:
+    """One row of an audit: what differs from the baseline. Changes may be combined.
+
+    Parameters
+    ----------
+    camera : Mapping
+        Settings for `Camera.replace`. ``"psf"`` may also be a function from wavelengths to a PSF.
+    light : float
+        A factor on the scene's light. At fixed gain, the estimate is divided by it before scoring.
+    alpha : float, optional
+        Replace the scene by its `metamer` with this α.
+    negatives : {"project", "clip", "keep"}
+        For that metamer. Only ``"project"`` gives the same image, and so a bound.
+    strength : float, optional
+        Replace the scene by a `random_metamer` of this strength.
+    transform : callable, optional
+        A function from cube to cube, applied to the scene first.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> spectra.Condition(camera={"jpeg": 50}).kind, spectra.Condition(alpha=0.5).kind
+    ('jpeg', 'metamer')
+    """
+
+    camera: Mapping[str, Any] = field(default_factory=dict)
+    light: float = 1.0
+    alpha: float | None = None
+    negatives: str = "project"
+    strength: float | None = None
+    transform: Callable[[xr.DataArray], xr.DataArray] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.camera, Mapping):
+            raise TypeError(f"camera is a {type(self.camera).__name__}; pass only the changes, such as {{'npe': 100}}")
+        _checks.number(self.light, "light", 1e-9)
+        if self.alpha is not None and self.strength is not None:
+            raise ValueError(
+                f"alpha is {self.alpha} and strength is {self.strength}; a condition has one metamer, so drop one"
+            )
+
+    @property
+    def is_metamer(self) -> bool:
+        """Whether the scene is replaced by a metamer."""
+        return self.alpha is not None or self.strength is not None
+
+    @property
+    def is_exact_metamer(self) -> bool:
+        """Whether that metamer has exactly the scene's camera values."""
+        return self.strength is not None or (self.alpha is not None and self.negatives == "project")
+
+    @property
+    def kind(self) -> str:
+        """The one thing that changes: noise, jpeg, lens, light or metamer; else baseline or other."""
+        flags = {"metamer": self.is_metamer, "light": self.light != 1, "other": self.transform is not None}
+        kinds = {_KINDS.get(setting, "other") for setting in self.camera} | {kind for kind in flags if flags[kind]}
+        return BASELINE if not kinds else kinds.pop() if len(kinds) == 1 else "other"
+
+    def camera_from(self, camera: Camera, cube: xr.DataArray) -> Camera:
+        """Return the camera that photographs a scene under this condition."""
+        changes = {name: value(cube.wavelength) if callable(value) else value for name, value in self.camera.items()}
+        return camera.replace(**changes) if changes else camera
+
+    def metamer_of(self, cube: xr.DataArray, camera: Camera, seed: int) -> xr.DataArray:
+        """Return the scene's metamer. Reflectances stay below 1, or below the pixel's own peak if that is higher."""
+        is_reflectance = cube.attrs.get("quantity") == "reflectance" or camera.illuminant is not None
+        upper = cube.max("wavelength", skipna=False).clip(min=1) if is_reflectance else None
+        if self.strength is not None:
+            return random_metamer(cube, camera, strength=self.strength, upper=upper, seed=seed)
+        return metamer(
+            cube, camera, self.alpha, negatives=self.negatives, upper=upper if self.is_exact_metamer else None
+        )
+
+
+def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Condition]:
+    """Return the audit's usual conditions for a camera, to use as they are or to change.
+
+    Parameters
+    ----------
+    camera : Camera
+        Rows that would not differ from it are left out. So are half and double light under automatic exposure,
+        and noise for a response that is not scaled to a quantum efficiency.
+    psf : DataArray, optional
+        The chromatic lens; by default `optics.chromatic_psf`.
+
+    Returns
+    -------
+    dict of str to Condition
+
+    Examples
+    --------
+    >>> import spectra
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
+    >>> list(spectra.default_conditions(camera))[:6]
+    ['baseline', 'no noise', 'npe 10000', 'npe 100', 'JPEG 90', 'JPEG 70']
+    """
+    changes: dict[str, dict[str, Any]] = {BASELINE: {}}
+    if camera.npe:
+        changes["no noise"] = {"npe": 0}
+    if camera.has_efficiencies:
+        levels = (10 * camera.npe, camera.npe / 10) if camera.npe else (1000, 100)
+        changes |= {f"npe {level:.10g}": {"npe": level} for level in levels}
+    if camera.jpeg is not None:
+        changes["no JPEG"] = {"jpeg": None}
+    changes |= {f"JPEG {quality}": {"jpeg": quality} for quality in (90, 70) if quality != camera.jpeg}
+    conditions = {name: Condition(camera=settings) for name, settings in changes.items()}
+    if camera.exposure is None:
+        conditions |= {"half light": Condition(light=0.5), "double light": Condition(light=2.0)}
+    if camera.psf is not None:
+        conditions["no lens"] = Condition(camera={"psf": None})
+    return conditions | {
+        "chromatic lens": Condition(camera={"psf": chromatic_psf if psf is None else psf}),
+        "fundamental metamer": Condition(alpha=0.0),
+        "metamer alpha=-1": Condition(alpha=-1.0),
+        "metamer alpha=2": Condition(alpha=2.0),
+        "random metamer": Condition(strength=0.5),
+    }

@@ -1,0 +1,1 @@
+"""Classical reconstruction models, and what is asked of any model."""

@@ -1,0 +1,84 @@
+"""Calling a model, which is any function from an image to a cube."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from array_api_compat import is_array_api_obj
+
+from .. import _grids
+from .._dispatch.arrays import as_float, beside
+from .._dispatch.labels import Bare
+from .._responses import channel_labels
+from ..camera import Camera, require_camera
+
+Model = Callable[..., Any]
+
+
+def model_name(model: Model) -> str:
+    """Return what to call a model."""
+    return str(getattr(model, "name", None) or getattr(model, "__name__", type(model).__name__))
+
+
+def camera_for(model: Model, camera: Any) -> Camera:
+    """Return the camera that was given, or else the model's own."""
+    if not callable(model):
+        raise TypeError(
+            f"model is a {type(model).__name__}; pass a function from image to cube, or spectra.open_model(path)"
+        )
+    if camera is None and not isinstance(camera := getattr(model, "camera", None), Camera):
+        raise ValueError(f"the model {model_name(model)} records no camera; pass camera=spectra.Camera(response)")
+    return require_camera(camera)
+
+
+def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool = False) -> None:
+    """Refuse an image that says it comes from another camera than a model's."""
+    channels = camera.channels
+    if image.bands != channels:
+        remedy = "name the channel axis with axis=" if image.source is None else "use a model fitted to its camera"
+        raise ValueError(f"image has {image.bands} channels but the model takes {channels}; {remedy}")
+    if allow_other_camera:
+        return
+    difference = camera.difference_from(image.attrs)
+    ours, theirs = channel_labels(camera.response), channel_labels(image.source)
+    if (
+        difference is None
+        and ours is not None
+        and theirs is not None
+        and set(ours) == set(theirs)
+        and not ours.equals(theirs)
+    ):
+        difference = f"its channels are in the order {list(theirs)}, not {list(ours)}"
+    if difference is not None:
+        raise ValueError(
+            f"the model does not fit the camera of this image: {difference}; "
+            "fit a model to that camera, or pass allow_other_camera=True"
+        )
+
+
+def without_record(image: Any) -> Any:
+    """Return an image that no longer says which camera took it."""
+    return image.drop_attrs(deep=False) if isinstance(image, xr.DataArray) else image
+
+
+def reconstruct(model: Model, image: xr.DataArray, grid: np.ndarray) -> xr.DataArray:
+    """Return a model's cube for a (y, x, channel) image, labelled alike, once it is known to have the right shape."""
+    cube, dims, wanted = model(image), (*image.dims[:-1], "wavelength"), (*image.shape[:-1], grid.size)
+    own, attrs = getattr(model, "wavelengths", None), {}
+    if isinstance(cube, xr.DataArray):
+        if set(cube.dims) != set(dims):
+            raise ValueError(f"the model returned dimensions {cube.dims} of shape {cube.shape}; it must return {dims}")
+        own, attrs = _grids.labelled_grid(cube, "the model's result"), cube.attrs
+        cube = cube.variable.transpose(*dims).data
+    elif not is_array_api_obj(cube):
+        raise TypeError(
+            f"the model returned a {type(cube).__name__}; it must return an array of shape (y, x, bands) = {wanted}"
+        )
+    if own is not None:
+        _grids.require_same(_grids.as_grid(own), "the model's result", grid, "the scene")
+    if tuple(cube.shape) != wanted:
+        raise ValueError(f"the model returned shape {tuple(cube.shape)}; it must return (y, x, bands) = {wanted}")
+    return xr.DataArray(
+        beside(as_float(cube, "the model's result"), image.data), {"wavelength": grid}, dims, attrs=attrs
+    )

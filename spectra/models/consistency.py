@@ -1,0 +1,117 @@
+"""Correcting any model so that its spectra project back to the image."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from array_api_compat import array_namespace
+
+from .. import _grids
+from .._dispatch.arrays import Array, beside
+from .._dispatch.blocks import map_pixels, sum_images
+from .._dispatch.labels import unlabel
+from .._kernels.encoding import brightness_sums
+from .._kernels.linear import mix
+from .._responses import checked_response
+from ..camera import Camera
+from ..io.files import PathLike
+from .calling import Model, camera_for, model_name, reconstruct, require_own_camera, without_record
+
+
+def _corrected(cube: Array, image: Array, seen: Array, *, inverse: np.ndarray) -> Array:
+    return cube + mix(image - seen, inverse)
+
+
+def _at_level_of(image: Array, own_sums: Array, other_sums: Array) -> Array:
+    xp = array_namespace(image)
+    own, other = own_sums[..., :1], other_sums[..., :1]
+    return image * xp.astype(other / xp.where(own > 0, own, 1.0), image.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Consistent:
+    """A model whose cubes agree with their images. `spectra.consistent` makes one."""
+
+    model: Model
+    camera: Camera
+    wavelengths: np.ndarray
+
+    @property
+    def name(self) -> str:
+        """What reports call the model."""
+        return f"consistent {model_name(self.model)}"
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """What the inner model records of its training."""
+        return getattr(self.model, "training", {})
+
+    def __call__(self, image: Any, *, allow_other_camera: bool = False) -> Any:
+        """Return the cube for an image: labelled, or bare with its channels last."""
+        bare = unlabel(image, name="image", dim="channel")
+        require_own_camera(self.camera, bare, allow_other_camera=allow_other_camera)
+        given = without_record(image) if allow_other_camera else image
+        if isinstance(given, xr.DataArray):
+            cube = reconstruct(
+                self.model,
+                given.transpose(*(axis for axis in bare.axes if axis is not None)),
+                self.wavelengths,
+            )
+        else:
+            cube = self.model(given)
+        estimate = unlabel(cube, name="the model's result")
+        if estimate.data.shape != (wanted := (*bare.data.shape[:-1], self.wavelengths.size)):
+            raise ValueError(f"the model returned shape {tuple(cube.shape)}; it must return (y, x, bands) = {wanted}")
+        spectra, target, weights = (
+            beside(estimate.data, bare.data),
+            bare.data,
+            self.camera.weights(self.wavelengths),
+        )
+        seen = map_pixels(functools.partial(mix, matrix=weights), spectra, bands=bare.bands)
+        if self.camera.exposure is not None:
+            sums = (sum_images(brightness_sums, data, totals=2)[..., None, None, :] for data in (target, seen))
+            target = map_pixels(_at_level_of, target, *sums)
+        data = map_pixels(functools.partial(_corrected, inverse=np.linalg.pinv(weights, 1e-7)), spectra, target, seen)
+        return bare.restore(data, dim="wavelength", labels=self.wavelengths, attrs=estimate.attrs)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model for `spectra.open_model`, if the inner one came from `spectra.fit`."""
+        from .storage import save_model
+
+        save_model(self, path)
+
+
+def consistent(model: Model, camera: Camera | None = None, *, wavelengths: Any = None) -> Consistent:
+    """Wrap a model so that its output projects back to its input exactly: ``S + (I − S A) A⁺``.
+
+    ``A`` is `Camera.weights`. This is the smallest change that makes the two agree, and it never raises the RMSE
+    for a noiseless, sharp image. It also passes all the image's noise on, and may leave negative values. Under
+    automatic exposure the model's mean brightness is kept, and the two agree once exposed.
+
+    Parameters
+    ----------
+    model : callable
+    camera : Camera, optional
+        By default the model's.
+    wavelengths : sequence of float or str, optional
+        The bands of the model's cubes in nm; by default the model's, or else the response's.
+
+    Returns
+    -------
+    Consistent
+        A model.
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> camera = spectra.Camera(np.array([[1.0], [1.0]]))
+    >>> model = spectra.consistent(lambda image: np.array([0.0, 0.2]), camera, wavelengths=[500, 600])
+    >>> model(np.array([0.5])).round(6)
+    array([0.4, 0.6])
+    """
+    camera = camera_for(model, camera)
+    if wavelengths is None:
+        wavelengths = getattr(model, "wavelengths", checked_response(camera.response)[1])
+    return Consistent(model, camera, _grids.as_grid(wavelengths))

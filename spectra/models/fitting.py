@@ -1,0 +1,168 @@
+"""Fitting classical models in one pass over the scenes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .. import _checks, _grids
+from .._dispatch.arrays import to_host
+from .._progress import tracked
+from .._scenes import Scenes, checked_scene, naming, scene_names, scene_seed
+from ..camera import Camera, require_camera
+from ..light import LIGHT_ATTRS
+from .features import METHODS, expand, terms
+from .regression import Regression
+
+NEAR_ZERO = 0.01
+"""A sample below this share of its scene's mean is too small to divide by."""
+
+_NUMBERS_AT_ONCE = 1 << 19
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The normal equations of some scenes. The Gram matrix is for all bands, or for each if they have weights."""
+
+    gram: np.ndarray  # (1 or bands, terms, terms)
+    cross: np.ndarray  # (bands, terms)
+    pixels: int
+    grid: np.ndarray
+    light: dict[str, Any]
+
+    def __add__(self, other: "Moments") -> "Moments":
+        _grids.require_same(other.grid, "it", self.grid, "an earlier scene")
+        light = {key: value for key, value in self.light.items() if np.array_equal(value, other.light.get(key, ()))}
+        if ("illuminant_power" in light) != ("illuminant_wavelengths" in light):
+            light = {"quantity": "radiance"}
+        return Moments(self.gram + other.gram, self.cross + other.cross, self.pixels + other.pixels, self.grid, light)
+
+
+def _expected_image(cube: xr.DataArray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the variance of each sample of a capture, before clipping and JPEG."""
+    image = to_host(camera.replace(npe=0, exposure=None).expose(cube).data).astype(float).clip(0)
+    level = image[np.isfinite(image)].mean() if camera.exposure and np.isfinite(image).any() else 0
+    gain = camera.exposure / level if camera.exposure and level > 0 else 1
+    variance = np.full_like(image, 0 if camera.bits is None else (2**camera.bits - 1) ** -2 / 12)
+    if electrons := camera.electrons_at_white(cube.wavelength):
+        variance += (gain / electrons) ** 2 * (electrons * image + camera.read_noise**2)
+    return gain * image, variance
+
+
+def scene_moments(
+    name: Any, cube: xr.DataArray, *, method: str, degree: int, relative: bool, camera: Camera, seed: int
+) -> Moments:
+    """Return one scene's share of the normal equations."""
+    if method == "wiener":
+        image, variance = _expected_image(cube, camera)
+    else:
+        image = to_host(camera.capture(cube, seed=scene_seed(seed, name, "fit")).data)
+    spectra, known = to_host(cube.data), np.isfinite(image).all(axis=-1)
+    bands, count = spectra.shape[-1], len(terms(method, camera.channels, degree))
+    floor = NEAR_ZERO * np.abs(spectra[known]).mean(dtype=float) if relative and known.any() else 0
+    gram, cross = np.zeros((bands if relative else 1, count, count)), np.zeros((bands, count))
+    rows = max(1, _NUMBERS_AT_ONCE // (spectra.shape[1] * max(bands, count)))
+    for top in range(0, len(spectra), rows):
+        part = slice(top, top + rows)
+        features = expand(image[part][known[part]].astype(float), method, degree)
+        truth = spectra[part][known[part]].astype(float)
+        if relative:
+            weights = np.divide(1, np.maximum(np.abs(truth), floor) ** 2, where=truth != 0, out=np.zeros_like(truth))
+            gram += [(features.T * weight) @ features for weight in weights.T]
+            truth *= weights
+        else:
+            weights = np.ones((len(truth), 1))
+            gram += features.T @ features
+        cross += truth.T @ features
+        if method == "wiener":
+            gram += (weights.T @ variance[part][known[part]])[:, None] * np.eye(count)
+    light = {key: cube.attrs[key] for key in LIGHT_ATTRS if key in cube.attrs}
+    return Moments(gram, cross, int(known.sum()), _grids.labelled_grid(cube, "it"), light)
+
+
+def _solve(moments: Moments, ridge: float) -> np.ndarray:
+    """Return the (terms, bands) coefficients. Terms that repeat others share their weight."""
+    count = moments.cross.shape[1]
+    if moments.pixels < count or not moments.gram.any():
+        raise ValueError(f"the scenes have {moments.pixels} usable pixels for {count} terms, or are black; add scenes")
+    gram = moments.gram + ridge * moments.pixels * np.eye(count)
+    sizes = np.sqrt(np.einsum("bii->bi", gram))
+    sizes[sizes == 0] = 1  # terms of high degree are tiny, and would be lost without this scaling
+    inverse = np.linalg.pinv(gram / sizes[:, None] / sizes[..., None], 1e-12, hermitian=True)
+    return (np.matvec(inverse, moments.cross / sizes) / sizes).T
+
+
+def fit(
+    method: str,
+    scenes: Scenes,
+    camera: Camera,
+    *,
+    degree: int | None = None,
+    error: str = "squared",
+    ridge: float = 0.0,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Regression:
+    """Fit a classical model: the matrix ``M`` that minimises ``mean(w (φ(I) M − S)²) + ridge · ‖M‖²`` in each band.
+
+    Scenes are read one at a time, and memory does not grow with their number. Masked pixels are left out.
+
+    Parameters
+    ----------
+    method : {"wiener", "polynomial", "root-polynomial"}
+        For ``"wiener"``, φ is the pixel itself, and the camera's shot, read and rounding noise enter by their
+        variances. The others are fitted to simulated captures, with φ the products of up to `degree` channels, or
+        their roots, which scale with the light. None has a constant term.
+    scenes : Mapping of str to DataArray
+        Cubes on one grid.
+    camera : Camera
+    degree : int, optional
+        By default 2.
+    error : {"squared", "relative"}
+        ``w`` is 1, or ``1 / S²``. Zeros are then left out, and other samples count as at least 1 % of their
+        scene's mean.
+    ridge : float
+    seed : int
+        For the noise of simulated captures.
+    progress : bool, optional
+        By default, a bar shows on a terminal.
+
+    Returns
+    -------
+    Regression
+        A function from image to cube, with `camera`, `wavelengths` and `save`.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> scenes = spectra.datasets.generated_scenes(2, split="train")
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
+    >>> model = spectra.fit("wiener", scenes, camera)
+    >>> model(camera.capture(scenes["generated_train_0"], seed=0)).dims
+    ('y', 'x', 'wavelength')
+    """
+    _checks.one_of(method, METHODS, "method")
+    _checks.one_of(error, ("squared", "relative"), "error")
+    _checks.number(ridge, "ridge", 0)
+    _checks.number(seed, "seed", 0, whole=True)
+    degree = (1 if method == "wiener" else 2) if degree is None else degree
+    _checks.number(degree, f"the degree of {method!r}", 1, 1 if method == "wiener" else 10, whole=True)
+    terms(method, require_camera(camera).channels, degree := int(degree))
+    names, total = scene_names(scenes), None
+    for name in tracked(names, "Fitting", len(names), progress):
+        with naming(name):
+            cube = checked_scene(scenes[name])
+            moments = scene_moments(
+                name,
+                cube,
+                method=method,
+                degree=degree,
+                relative=error == "relative",
+                camera=camera,
+                seed=seed,
+            )
+            total = moments if total is None else total + moments
+    assert total is not None
+    training = {"scenes": list(map(str, names)), "error": error, "ridge": float(ridge), "seed": int(seed)}
+    return Regression(method, degree, camera, total.grid, _solve(total, ridge), training, total.light)

@@ -1,0 +1,59 @@
+"""A fitted classical model."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._dispatch.arrays import Array
+from .._dispatch.blocks import map_pixels
+from .._dispatch.labels import unlabel
+from .._kernels.linear import mix
+from ..camera import Camera
+from ..io.files import PathLike
+from .calling import require_own_camera
+from .features import expand
+
+
+def _predict(image: Array, *, method: str, degree: int, coefficients: np.ndarray) -> Array:
+    return mix(expand(image, method, degree), coefficients)
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A model that gives each pixel the spectrum ``terms(pixel) @ coefficients``. `spectra.fit` makes one."""
+
+    method: str
+    degree: int
+    camera: Camera
+    wavelengths: np.ndarray = field(repr=False)
+    coefficients: np.ndarray = field(repr=False)
+    """(terms, bands)"""
+    training: dict[str, Any] = field(repr=False)
+    """The names of the training scenes, and the error, ridge and seed of the fit."""
+    light: dict[str, Any] = field(repr=False)
+    """What the training scenes said of their light, which holds for the model's cubes too."""
+
+    @property
+    def name(self) -> str:
+        """What reports call the model."""
+        return "Wiener" if self.method == "wiener" else f"{self.method} (degree {self.degree})"
+
+    def __call__(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
+        """Return the cube for a labelled or bare image, whose channels lie along `axis`.
+
+        An image that records another response, light, exposure mode or encoding would give a wrong cube without
+        any sign, so it is refused unless `allow_other_camera` is true.
+        """
+        bare = unlabel(image, axis, name="image", dim="channel")
+        require_own_camera(self.camera, bare, allow_other_camera=allow_other_camera)
+        kernel = functools.partial(_predict, method=self.method, degree=self.degree, coefficients=self.coefficients)
+        cube = map_pixels(kernel, bare.data, bands=self.wavelengths.size)
+        return bare.restore(cube, dim="wavelength", labels=self.wavelengths, attrs=self.light)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model, with its camera and wavelengths, for `spectra.open_model`."""
+        from .storage import save_model
+
+        save_model(self, path)

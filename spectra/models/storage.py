@@ -1,0 +1,101 @@
+"""Saving and opening classical models. The format is described in docs/files.md."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .. import _checks, _grids
+from ..camera import TABLES, Camera
+from ..io.files import PathLike, atomic, existing, read_npz, reading
+from .calling import Model, model_name
+from .consistency import Consistent
+from .features import METHODS, terms
+from .regression import Regression
+
+_FORMAT, _VERSION = "spectra-model", 1
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+
+def _pack_camera(camera: Camera, prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    settings = camera.settings()
+    for name in TABLES:
+        if not isinstance(table := getattr(camera, name), str | None):
+            arrays[f"{prefix}_{name}"], settings[name] = np.asarray(table), {}
+        if isinstance(table, xr.DataArray):
+            coords = {dim: table[dim].values for dim in table.dims if dim in table.coords}
+            settings[name] = {"dims": table.dims, "coords": coords, "name": table.name}
+    return settings
+
+
+def _unpack_camera(settings: dict[str, Any], prefix: str, arrays: dict[str, np.ndarray]) -> Camera:
+    def table(name: str) -> Any:
+        values = arrays[f"{prefix}_{name}"]
+        return xr.DataArray(values, **settings[name]) if settings[name] else values
+
+    return Camera(**settings | {name: table(name) for name in TABLES if isinstance(settings[name], dict)})
+
+
+def save_model(model: Model, path: PathLike) -> None:
+    """Write a fitted model, or a consistent wrapper of one."""
+    inner = model.model if isinstance(model, Consistent) else model
+    if not isinstance(inner, Regression):
+        raise TypeError(
+            f"{model_name(inner)} is code, which is never stored; save it yourself, and wrap it again later"
+        )
+    arrays = {"wavelengths": inner.wavelengths, "coefficients": inner.coefficients}
+    header = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        **{name: getattr(inner, name) for name in ("method", "degree", "training", "light")},
+        "camera": _pack_camera(inner.camera, "camera", arrays),
+        "consistent": _pack_camera(model.camera, "consistent", arrays) if isinstance(model, Consistent) else None,
+    }
+    with atomic(path) as file:
+        np.savez(file, header=json.dumps(header, default=_plain), allow_pickle=False, **arrays)
+
+
+def open_model(path: PathLike) -> Regression | Consistent:
+    """Open a model that ``model.save`` wrote. No code in the file is ever run.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
+    >>> path = getfixture("tmp_path") / "wiener.npz"
+    >>> spectra.fit("wiener", spectra.datasets.generated_scenes(1), camera).save(path)
+    >>> spectra.open_model(path).camera == camera
+    True
+    """
+    path = existing(path)
+    arrays = read_npz(path)
+    with reading(path, "a model saved by spectra"):
+        header = json.loads(str(arrays.get("header", "{}")))
+        if header.get("format") != _FORMAT:
+            raise ValueError("it has no model's header")
+        is_newer = header["version"] > _VERSION
+    if is_newer:
+        raise ValueError(
+            f"{path} has format version {header['version']}, and this spectra reads {_VERSION}; upgrade spectra"
+        )
+    with reading(path, "a model saved by spectra"):
+        method, degree, coefficients = (
+            header["method"],
+            header["degree"],
+            arrays["coefficients"].astype(float),
+        )
+        _checks.one_of(method, METHODS, "its method")
+        camera, grid = (
+            _unpack_camera(header["camera"], "camera", arrays),
+            _grids.as_grid(arrays["wavelengths"]),
+        )
+        if coefficients.shape != (len(terms(method, camera.channels, degree)), grid.size):
+            raise ValueError(f"its coefficients have shape {coefficients.shape}")
+        model = Regression(method, degree, camera, grid, coefficients, header["training"], header["light"])
+        if header["consistent"] is None:
+            return model
+        return Consistent(model, _unpack_camera(header["consistent"], "consistent", arrays), grid)

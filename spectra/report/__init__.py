@@ -1,0 +1,1 @@
+"""What people read: the verdict, the tables and the page."""

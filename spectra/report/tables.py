@@ -1,0 +1,135 @@
+"""The audit's tables as text, for the page and the terminal alike."""
+
+import math
+from dataclasses import dataclass
+
+import xarray as xr
+
+from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
+from ..scoring import HIGHER_IS_BETTER
+
+# MRAE is marked where this share of samples is near zero, or where those samples raise it by this factor.
+_MANY_NEAR_ZERO, _INFLATED = 0.05, 1.25
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A mean score, and how it differs from the reference's."""
+
+    value: str
+    change: str = ""
+    spread: str = ""
+    """The change's interval, or each scene's change."""
+    trend: str = ""
+    """"worse" or "better", if the interval, or every scene, says so."""
+    unreliable: bool = False
+
+
+@dataclass(frozen=True)
+class ScoreRow:
+    """One condition."""
+
+    name: str
+    cells: list[Cell]
+    saturated: str
+
+
+@dataclass(frozen=True)
+class BoundRow:
+    """One exact metamer, with the scene that it was made from."""
+
+    name: str
+    pair: float
+    bound: float
+    lens: bool
+
+
+def figure(value: float, sign: str = "", digits: int = 3) -> str:
+    """Return a number with a few significant digits and a true minus sign."""
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "−∞"
+    if value == 0:
+        return "0"
+    decimals = digits - 1 - math.floor(math.log10(abs(value)))
+    text = f"{value:{sign}.{max(decimals, 0)}f}" if -3 <= decimals <= 6 else f"{value:{sign}.1e}"
+    return text.replace("-", "−")
+
+
+def percent(share: float) -> str:
+    """Return a share in percent, without rounding a small one to nothing."""
+    return (
+        "<0.1\N{NO-BREAK SPACE}%" if 0 < share < 0.0005 else f"{100 * share:.1f}\N{NO-BREAK SPACE}%" if share else "0 %"
+    )
+
+
+def mean(table: xr.Dataset, name: str, condition: str) -> float:
+    """Return a variable's mean over the scenes, which any NaN spoils."""
+    return float(table[name].sel(condition=condition).values.mean())
+
+
+def unreliable_mrae(table: xr.Dataset) -> list[str]:
+    """Return the conditions whose MRAE is ruled by truths near zero."""
+    if "near_zero" not in table:
+        return []
+    return [
+        name
+        for name in table.condition.values.tolist()
+        if mean(table, "near_zero", name) > _MANY_NEAR_ZERO
+        or mean(table, "mrae", name) > _INFLATED * mean(table, "mrae_above_floor", name)
+    ]
+
+
+def trend(entry: xr.Dataset) -> str:
+    """Return "worse" or "better" for one condition and metric of a summary, if the scenes agree on it."""
+    few = entry.sizes["scene"] < FEWEST_FOR_INTERVAL
+    low, high = (entry.changes.values.min(), entry.changes.values.max()) if few else (entry.low, entry.high)
+    if not (low > 0 or high < 0):
+        return ""
+    return "better" if bool(low > 0) == (entry.metric.item() in HIGHER_IS_BETTER) else "worse"
+
+
+def _cell(entry: xr.Dataset, is_reference: bool, unreliable: bool) -> Cell:
+    value = figure(float(entry["mean"]), digits=4 if entry.metric.item() in HIGHER_IS_BETTER else 3)
+    if is_reference:
+        return Cell(value, unreliable=unreliable)
+    if entry.sizes["scene"] < FEWEST_FOR_INTERVAL:
+        spread = ", ".join(figure(change, "+", 2) for change in entry.changes.values)
+    else:
+        spread = " to ".join(figure(float(end), "+", 2) for end in (entry.low, entry.high))
+    return Cell(value, figure(float(entry.change), "+", 2), spread, "" if unreliable else trend(entry), unreliable)
+
+
+def score_rows(table: xr.Dataset) -> list[ScoreRow]:
+    """Return a row for each condition, with a cell for each of `metrics_of`."""
+    summary, reference, doubtful = summarise(table), reference_of(table), unreliable_mrae(table)
+    return [
+        ScoreRow(
+            name,
+            [
+                _cell(
+                    summary.sel(condition=name, metric=metric),
+                    name == reference,
+                    metric == "mrae" and name in doubtful,
+                )
+                for metric in metrics_of(table)
+            ],
+            percent(mean(table, "saturated", name)),
+        )
+        for name in table.condition.values.tolist()
+    ]
+
+
+def bound_rows(table: xr.Dataset) -> list[BoundRow]:
+    """Return a row for each condition that has a bound."""
+    if "sam_bound" not in table:
+        return []
+    return [
+        BoundRow(
+            name,
+            mean(table, "sam_pair", name),
+            mean(table, "sam_bound", name),
+            bool(table.lens.sel(condition=name)),
+        )
+        for name in table.condition.values.tolist()
+        if table.sam_bound.sel(condition=name).notnull().any()
+    ]

@@ -1,0 +1,124 @@
+import json
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+import xarray as xr
+
+import spectra
+from spectra import Condition
+from spectra._scenes import scene_seed
+from spectra.evaluation import previews
+
+from .helpers import GRID
+
+METAMERS = ["fundamental metamer", "metamer alpha=-1", "metamer alpha=2", "random metamer"]
+
+
+def test_layout_and_record(results, wiener, valid):
+    assert dict(results.sizes) == {"condition": 13, "scene": 5}
+    assert len(results.to_dataframe()) == 65
+    assert (results.seed, results.protocol, results.version) == (0, "default", spectra.__version__)
+    assert json.loads(results.camera_settings)["npe"] == 1000
+    xr.testing.assert_equal(spectra.evaluate(wiener, valid).sam, results.sam.sel(condition="baseline", drop=True))
+
+
+@pytest.mark.parametrize(
+    ("condition", "changes", "light"),
+    [("baseline", {}, 1), ("npe 100", {"npe": 100}, 1), ("JPEG 70", {"jpeg": 70}, 1), ("double light", {}, 2)],
+)
+def test_rows_are_what_a_user_would_compute(results, wiener, valid, condition, changes, light):
+    cube, row = valid["generated_valid_2"], results.sel(condition=condition, scene="generated_valid_2")
+    image = wiener.camera.replace(**changes).capture(cube * light, seed=scene_seed(0, "generated_valid_2", "noise"))
+    assert float(row.rmse) == pytest.approx(float(np.sqrt(((wiener(image) / light - cube) ** 2).mean())), rel=1e-5)
+    assert float(row.saturated) == pytest.approx(float((image == 1).any("channel").mean()))
+
+
+def test_noise_differs_between_scenes_but_not_with_their_order(wiener, valid, results):
+    cube = valid["generated_valid_0"]
+    assert np.ptp(spectra.evaluate(wiener, {"a": cube, "b": cube}).rmse.values) > 0
+    reversed_order = spectra.audit(wiener, dict(reversed(valid.items())))
+    xr.testing.assert_equal(reversed_order.sel(scene=results.scene), results)
+    assert (spectra.evaluate(wiener, valid, seed=1).rmse != results.rmse[0]).all()
+
+
+def test_the_bound_holds_and_is_reached_by_the_best_answer(results, valid, nikon):
+    rows = results.sel(condition=METAMERS)
+    assert (rows.sam_pair > rows.sam_bound).all()
+    np.testing.assert_allclose(rows.sam_pair, (rows.sam + results.sam[0].values) / 2)
+    assert results.sam_bound.drop_sel(condition=METAMERS).isnull().all()
+    cube, conditions = valid["generated_valid_0"], {"twin": Condition(alpha=0, camera={"npe": 50})}
+    oracle = spectra.audit(lambda _: cube, {"a": cube}, spectra.Camera(nikon), conditions=conditions)
+    assert oracle.sam_pair.item() == pytest.approx(oracle.sam_bound.item())
+
+
+def test_a_scene_and_its_metamers_give_the_same_image(valid, nikon):
+    images, camera = [], spectra.Camera(nikon, npe=100, illuminant="A")
+    conditions = {name: spectra.default_conditions(camera)[name] for name in ["baseline", *METAMERS]}
+    cube = valid["generated_valid_0"]
+    spectra.audit(lambda image: images.append(image.values) or cube, {"a": cube}, camera, conditions=conditions)
+    assert len(images) == 5
+    assert all((image != images[0]).mean() < 1e-3 for image in images)
+
+
+def test_reflectance_metamers_stay_reflectances(valid, nikon):
+    cube = valid["generated_valid_0"] * 1.5
+    twin = Condition(alpha=2).metamer_of(cube, spectra.Camera(nikon), 0)
+    assert (twin <= cube.max("wavelength").clip(1)).all()
+    assert twin.max() > 1
+
+
+def test_automatic_exposure(train, valid, nikon):
+    found = spectra.audit(spectra.fit("wiener", train, spectra.Camera(nikon, exposure=0.18)), valid)
+    assert not {"half light", "double light"} & set(found.condition.values)
+    assert (found.si_rmse <= found.rmse).all()
+
+
+def test_a_response_with_a_gain_gets_no_noise_rows(nikon):
+    assert not [name for name in spectra.default_conditions(spectra.Camera(100 * nikon)) if "npe" in name]
+
+
+def test_own_conditions_and_models(wiener, valid):
+    def network(image):
+        assert image.dims == ("y", "x", "channel")
+        return torch.tensor(image.values, requires_grad=True) @ torch.tensor(wiener.coefficients).float()
+
+    conditions = {"top": Condition(transform=lambda cube: cube[:9]), "clipped": Condition(alpha=0, negatives="clip")}
+    turned = {name: cube.T for name, cube in valid.items()}
+    found = spectra.audit(network, turned, wiener.camera, conditions=conditions, metrics=["delta_e", "sam"])
+    np.testing.assert_allclose(
+        found.delta_e, spectra.audit(wiener, valid, conditions=conditions, metrics="delta_e").delta_e, 1e-4
+    )
+    assert "sam_bound" not in found
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda image: np.zeros((31, 36, 44)), r"scene 'generated_valid_0'.*\(31, 36, 44\).*\(36, 44, 31\)"),
+        (lambda image: None, "returned a NoneType"),
+        (lambda image: image, "returned dimensions"),
+        (lambda image: spectra.as_cube(np.zeros((36, 44, 31)), GRID + 20), r"420:10:720.*400:10:700"),
+    ],
+)
+def test_models_that_return_the_wrong_thing(model, message, valid, nikon):
+    with pytest.raises((ValueError, TypeError), match=message):
+        spectra.evaluate(model, valid, spectra.Camera(nikon))
+    with pytest.raises(ValueError, match="records no camera"):
+        spectra.evaluate(model, valid)
+
+
+def test_intervals_are_paired(results):
+    entry = spectra.summarise(results).sel(condition="JPEG 70", metric="sam")
+    interval = scipy.stats.ttest_rel(*results.sam.sel(condition=["JPEG 70", "baseline"]).values).confidence_interval()
+    assert (float(entry.low), float(entry.high)) == pytest.approx(tuple(interval))
+    assert spectra.summarise(results.isel(scene=slice(4))).low.isnull().all()
+
+
+def test_results_survive_netcdf(results, tmp_path, valid):
+    results.to_netcdf(tmp_path / "results.nc", engine="scipy")
+    opened = xr.load_dataset(tmp_path / "results.nc")
+    xr.testing.assert_equal(opened, results)
+    np.testing.assert_allclose(previews.unpack(opened)["scene"], valid["generated_valid_0"], rtol=1e-3, atol=1e-6)
+    assert "Verdict" in spectra.write_report(opened, tmp_path / "report.html").read_text()

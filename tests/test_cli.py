@@ -1,0 +1,89 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.io
+
+from spectra.cli import main
+
+from .helpers import GRID
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["spectra", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def folders(tmp_path, train, valid):
+    for name, scenes in {"train": train, "valid": valid, "empty": {}}.items():
+        (tmp_path / name).mkdir()
+        for scene, cube in scenes.items():
+            scipy.io.savemat(tmp_path / name / f"{scene}.mat", {"cube": cube.values})
+
+
+def test_no_arguments(tmp_path):
+    done = subprocess.run([sys.executable, "-m", "spectra", "audit"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "generated" in done.stdout
+    assert "fundamental metamer" in done.stdout
+    assert "scenes are generated" in (tmp_path / "audit.html").read_text()
+
+
+def test_the_main_job(run, shared, tmp_path):
+    cave, response = shared / "data/cave", shared / "data/responses/A2a5320-23ucBAS_gain.npz"
+    lens = "--psf", shared / "optics/double_gauss_stacks.npz", "--psf-variable", "best_focus_550__axis"
+    code, out, _ = run(
+        "audit", cave / "valid", "--fit", cave / "train", "--wavelengths", "400:10:700", "--response", response, *lens
+    )
+    assert code == 0
+    assert next(line for line in out.splitlines() if "no noise" in line).split()[2:4] == ["0.409", "0.0282"]
+    assert "stuffed_toys_ms" in (tmp_path / "audit.html").read_text()
+
+
+@pytest.mark.usefixtures("folders")
+def test_a_saved_model_brings_its_camera(run, wiener, results, tmp_path):
+    wiener.save(tmp_path / "wiener.npz")
+    arguments = "audit", "valid", "--model", "wiener.npz", "--wavelengths", "400:10:700"
+    code, out, _ = run(*arguments)
+    assert code == 0
+    assert f"SAM {float(results.sam[0].mean()):.3f} rad" in out
+    code, _, error = run(*arguments, "--exposure", 0.18)
+    assert code == 1
+    assert "--allow-other-camera" in error
+
+
+@pytest.mark.usefixtures("folders")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("valid --fit train", "--wavelengths 400:10:700"),
+        ("valid --fit train --wavelengths 400:10:720", "33 bands"),
+        ("valid --fit empty", "empty holds no scenes"),
+        ("absent --fit train", "absent does not exist"),
+        ("valid", "--fit"),
+        ("--psf zero.npz", "zero.npz: band 0 (400 nm) of psf sums to 0"),
+        ("--psf shifted.npz", "405:10:705"),
+        ("--response nothing", "neither a file nor"),
+        ("--response percent.npz", "--response-peak"),
+        ("--illuminant D66", "'D65'"),
+        ("--out nowhere/a.html", "no folder nowhere"),
+        ("--model zero.npz", "no model's header"),
+    ],
+)
+def test_bad_input_gets_one_message(run, tmp_path, arguments, message):
+    np.savez(tmp_path / "zero.npz", PSFs=np.zeros((3, 3, 31)))
+    np.savez(tmp_path / "shifted.npz", PSFs=np.ones((3, 3, 31)), wavelengths=GRID + 5)
+    np.savez(tmp_path / "percent.npz", qe=np.full((31, 3), 60), wavelengths=GRID)
+    code, _, error = run("audit", *arguments.split())
+    assert (code, len(error.splitlines())) == (1, 1)
+    assert message in error
+    assert not (tmp_path / "audit.html").exists()

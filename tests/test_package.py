@@ -1,0 +1,130 @@
+"""Imports, layers, the compiled cache, threads and forks, and the examples in the docs."""
+
+import ast
+import importlib.util
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import spectra
+
+ROOT = Path(__file__).parents[1]
+
+LAYERS = [
+    {"_checks", "_progress", "_dispatch"},
+    {"_kernels"},
+    {"_grids", "_tables", "_psfs", "_responses", "_protocols", "_scenes", "light", "cubes", "colorimetry", "imaging"}
+    | {"camera", "metamers", "scoring", "metrics", "optics"},
+    {"io", "datasets"},
+    {"models"},
+    {"evaluation"},
+    {"plot", "report", "cli", "__main__"},
+]
+ONLY_IN = {
+    "numba": {"_dispatch"},
+    "llvmlite": {"_dispatch"},
+    "colour": {"_tables"},
+    "torch": set(),
+    "dask": {"_dispatch"},
+}
+
+
+def python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def imported_by(path):
+    package = ".".join(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_downwards():
+    height = {name: level for level, names in enumerate(LAYERS) for name in names} | {"__version__": 0}
+    for path in set((ROOT / "spectra").rglob("*.py")) - {ROOT / "spectra/__init__.py"}:
+        own = Path(path.relative_to(ROOT).parts[1]).stem
+        for top, *rest in (name.split(".") for name in imported_by(path)):
+            assert own in ONLY_IN.get(top, {own}), f"{path} imports {top}"
+            if top == "spectra" and rest:
+                assert height[rest[0]] <= height[own], f"{path} imports {rest[0]}"
+
+
+def test_import_loads_nothing_heavy():
+    loaded = set(python("import sys, spectra; print(*sys.modules)").split())
+    assert not loaded & {"torch", "numba", "matplotlib", "colour", "numpy", "xarray"}
+
+
+def test_colour_science_changes_no_settings():
+    python(
+        "import numpy, spectra; before = numpy.get_printoptions(); spectra.open_response('CIE 1931');"
+        "assert numpy.get_printoptions() == before"
+    )
+
+
+@pytest.mark.parametrize("name", spectra.__all__)
+def test_public_names_have_examples(name):
+    value = getattr(spectra, name)
+    assert ">>>" in value.__doc__ if callable(value) else value.__doc__
+
+
+def test_compiled_code_is_cached_on_disk(tmp_path):
+    code = "import numpy, spectra; spectra.project(numpy.ones(3), numpy.ones((3, 1)))"
+    settings = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
+    assert "data saved" in python(code, **settings)
+    second = python(code, **settings)
+    assert "data loaded" in second
+    assert "data saved" not in second
+
+
+def test_runs_where_no_cache_can_be_written():
+    code = "import numpy, spectra; print(spectra.project(numpy.ones(3), numpy.ones((3, 1))))"
+    assert python(code, NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="") == "[3.]\n"
+
+
+def test_safe_in_threads_and_forked_workers():
+    python("""
+import concurrent.futures, multiprocessing, numpy, spectra
+cube = numpy.random.default_rng(0).random((300, 300, 31), numpy.float32)
+camera = spectra.Camera(cube[0, :3].T, psf=numpy.ones((5, 5)), npe=100)
+def work(_):
+    twin = spectra.metamer(cube, camera, -1)
+    return camera.capture(twin, seed=0).sum(), spectra.metrics.sam(cube, twin, axis=-1)
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    in_threads = set(pool.map(work, range(8)))
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert set(pool.map(work, range(4))) == in_threads == {work(0)}
+""")
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tutorials").glob("*.py")), ids=lambda path: path.name)
+def test_tutorials_run(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(path), run_name="__main__")
+    assert list(tmp_path.iterdir())
+
+
+def examples(path):
+    return re.findall(r"```python\n(.*?)```", path.read_text(), re.S)
+
+
+@pytest.mark.parametrize(
+    "path", list(filter(examples, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])), ids=lambda path: path.name
+)
+def test_examples_in_the_docs_run(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(examples(path)), names)
+    assert "spectra" in names

@@ -1,0 +1,97 @@
+import re
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import spectra
+from spectra.report import tables, verdict
+
+
+def page(results, tmp_path):
+    return spectra.write_report(results, tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_is_self_contained_and_complete(results, tmp_path):
+    text = page(results, tmp_path)
+    assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', text))
+    assert text.count("<img") == 5
+    for part in ("scenes are generated", "Electrons at white", "10,151", "no illuminant", "95 % interval"):
+        assert part in text
+    scores, bounds = (re.search(f'<table id="{name}">.*?</table>', text, re.S)[0] for name in ("scores", "bounds"))
+    row = results.sel(condition="fundamental metamer").mean()
+    assert f"<td>{float(row.sam_pair):.3f}</td>" in bounds
+    assert f"<td>{float(row.sam_bound):.3f}" in bounds
+    assert "ound" not in scores
+
+
+def test_verdict_follows_the_numbers(results):
+    table = results.copy(deep=True)
+    table.sam[:] = 0.1
+    table.sam.loc["JPEG 90"] = 0.3
+    table.sam.loc["chromatic lens"] = [0.05, 0.05, 0.05, 0.05, 0.2]
+    text = "\n".join(verdict.verdict(table))
+    assert "SAM 0.100 rad (5.73°)" in text
+    assert "“JPEG 90”, raises SAM from 0.100 to 0.300 (3.00×, in 5 of 5 scenes)" in text
+    assert "Noise: SAM stays within 2 %" in text
+    assert "lowers SAM from 0.100 to 0.0800 (0.80×, in 4 of 5 scenes, which could be chance)" in text
+
+
+def test_few_scenes_show_their_points(results):
+    two = results.isel(scene=[0, 1])
+    cell = tables.score_rows(two)[3].cells[0]
+    assert cell.spread == ", ".join(f"{change:+#.2g}" for change in (two.sam[3] - two.sam[0].values).values)
+    assert " to " in tables.score_rows(results)[3].cells[0].spread
+
+
+def test_mrae_is_marked_only_where_truths_are_near_zero(results):
+    assert "fundamental metamer" in tables.unreliable_mrae(results)
+    assert "baseline" not in tables.unreliable_mrae(results)
+    assert any("MRAE means nothing in “fundamental metamer”" in note for note in verdict.cautions(results))
+
+
+def test_with_a_lens_the_bound_is_called_the_limit_without_it(wiener, valid, tmp_path):
+    found = spectra.audit(wiener, valid, wiener.camera.replace(psf=np.ones((3, 3))), preview=False)
+    assert "the limit without the lens" in page(found, tmp_path)
+    assert "Without the lens" in verdict.verdict(found)[-1]
+
+
+def test_names_stay_text(wiener, valid, tmp_path):
+    name = r"<script>é$\bad{$</script>"
+    conditions = {"baseline": spectra.Condition(), name: spectra.Condition(alpha=0)}
+    text = page(spectra.audit(wiener, {name: valid["generated_valid_0"]}, conditions=conditions), tmp_path)
+    assert "<script>" not in text
+    assert "&lt;script&gt;é" in text
+
+
+@pytest.mark.parametrize("answer", [np.nan, 0, "perfect"])
+def test_extreme_models_still_get_a_report(valid, nikon, tmp_path, answer):
+    cube = valid["generated_valid_0"].copy()
+    cube[:5] = np.nan
+    found = spectra.audit(lambda _: cube if answer == "perfect" else cube * answer, {"a": cube}, spectra.Camera(nikon))
+    text = page(found, tmp_path)
+    assert ("the model returned NaN" in text) == (answer is np.nan)
+    assert "masked" in text
+
+
+def test_parts_of_results_and_training_scenes(results, wiener, train, tmp_path):
+    assert "3 scenes of the same name" in page(spectra.evaluate(wiener, train), tmp_path)
+    assert "“JPEG 70”" in page(results.sel(condition="JPEG 70", scene="generated_valid_1"), tmp_path)
+    with pytest.raises(TypeError, match="pass theirs"):
+        page(results.mean("scene"), tmp_path)
+
+
+def test_no_other_file_is_overwritten(results, tmp_path):
+    with pytest.raises(ValueError, match=r"end in \.html"):
+        spectra.write_report(results, tmp_path / "scene.mat")
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        spectra.write_report(results, tmp_path / "absent" / "report.html")
+
+
+def test_plots_show_the_data(valid):
+    cube, own = valid["generated_valid_0"], Figure()
+    assert spectra.plot.spectra({"a": cube.T}, [(3, 4)], figure=own) is own
+    np.testing.assert_array_equal(own.axes[0].lines[0].get_ydata(), cube[3, 4])
+    shown = spectra.plot.error_maps(cube, 2 * cube, ["rmse"]).axes[0].images[0].get_array()
+    np.testing.assert_allclose(shown, np.sqrt((cube**2).mean("wavelength")), rtol=1e-5)
+    np.testing.assert_array_equal(spectra.plot.bands({"a": cube}, [552]).axes[0].images[0].get_array(), cube[..., 15])

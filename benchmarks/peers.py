@@ -6,12 +6,15 @@ import cv2
 import numpy as np
 import scipy.fft
 import scipy.signal
+import threadpoolctl
 import torch
 from torchmetrics.functional import image, regression
 
 with warnings.catch_warnings(), np.printoptions():
     warnings.simplefilter("ignore")
     import colour
+
+BLAS = threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def numpy_scores(truth, estimate, axis):
@@ -53,7 +56,8 @@ def opencv_capture(cube, psf, weights, axis):
     blurred = np.empty_like(planes)
     for plane, kernel, out in zip(planes, psf[:, ::-1, ::-1].copy(), blurred, strict=True):
         cv2.filter2D(plane, -1, kernel, out, borderType=cv2.BORDER_REFLECT)
-    return np.moveaxis(product(blurred, weights, 0), 0, axis)
+    with BLAS.limit(limits=1):  # or its idle threads would spin against OpenCV's in the next call
+        return np.moveaxis(product(blurred, weights, 0), 0, axis)
 
 
 def scipy_capture(cube, psf, weights, axis):

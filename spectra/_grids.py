@@ -8,6 +8,7 @@ import xarray as xr
 
 from ._dispatch.arrays import host_constant
 from ._dispatch.labels import Bare
+from ._dispatch.memo import by_content
 
 TOLERANCE = 1e-3
 """Wavelengths this close are the same."""
@@ -51,6 +52,7 @@ def as_grid(wavelengths: Any, name: str = "wavelengths") -> np.ndarray:
     repeated = ordered[1:][ordered[1:] - ordered[:-1] <= TOLERANCE]
     if repeated.size:
         raise ValueError(f"{name} hold {repeated[0]:g} nm twice; keep one band for each wavelength")
+    grid.flags.writeable = False
     return grid
 
 
@@ -81,6 +83,9 @@ def require_same(first: np.ndarray, first_name: str, second: np.ndarray, second_
         )
 
 
+_checked = by_content(as_grid)
+
+
 def labelled_grid(array: xr.DataArray, name: str) -> np.ndarray:
     """Return the wavelengths that a labelled array must carry."""
     variable = array.coords.variables.get("wavelength")
@@ -88,7 +93,10 @@ def labelled_grid(array: xr.DataArray, name: str) -> np.ndarray:
         raise ValueError(
             f"{name} has no wavelength coordinate; add one with spectra.as_cube or .assign_coords(wavelength=...)"
         )
-    return as_grid(variable.values, f"the wavelengths of {name}")
+    try:
+        return _checked(np.asarray(variable.values, float))
+    except ValueError:
+        return as_grid(variable.values, f"the wavelengths of {name}")  # the same error, with the right name
 
 
 def grid_of(cube: Bare, wavelengths: Any = None) -> np.ndarray | None:
@@ -146,6 +154,7 @@ def widths(grid: np.ndarray) -> np.ndarray:
     return end - begin
 
 
+@by_content
 def relative_widths(grid: np.ndarray) -> np.ndarray:
     """Return the weight of each band in a sum over wavelength: its width, scaled to mean 1."""
     width = widths(grid)

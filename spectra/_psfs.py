@@ -7,7 +7,7 @@ import xarray as xr
 from array_api_compat import array_namespace
 
 from . import _grids
-from ._dispatch.arrays import Array, as_float, host_constant, needs_gradient, to_host
+from ._dispatch.arrays import Array, host_constant, needs_gradient, to_host
 from ._dispatch.labels import Bare
 
 BOUNDARIES = ("symmetric", "reflect", "edge", "wrap", "constant")
@@ -24,7 +24,7 @@ def checked_psf(psf: Any) -> tuple[Array, np.ndarray | None]:
             raise ValueError(f"psf has dimensions {psf.dims}; it needs 'wavelength', 'y' and 'x'")
         grid = _grids.labelled_grid(psf, "psf") if "wavelength" in psf.dims else None
         psf = psf.variable.transpose(..., "y", "x").data
-    kernels = psf if needs_gradient(psf) else host_constant(as_float(psf, "psf"), "psf")
+    kernels = psf if needs_gradient(psf) else host_constant(psf, "psf")
     if kernels.ndim not in (2, 3) or 0 in kernels.shape:
         raise ValueError(f"psf has shape {tuple(kernels.shape)}; pass it as (bands, y, x), or (y, x) for all bands")
     xp = array_namespace(kernels)

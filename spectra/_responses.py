@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from . import _grids
-from ._dispatch.arrays import Array, as_float, beside, host_constant, needs_gradient
+from ._dispatch.arrays import Array, beside, host_constant, needs_gradient
 from ._dispatch.labels import Bare
 
 _WORST_SAMPLING = 2.0  # the factor by which sampling may change a channel's sensitivity
@@ -22,7 +22,7 @@ def checked_response(response: Any) -> tuple[Array, np.ndarray | None]:
             raise ValueError(f"response has dimensions {response.dims}; it needs 'wavelength' and 'channel'")
         grid = _grids.labelled_grid(response, "response")
         response = response.data if response.dims[0] == "wavelength" else response.data.T
-    table = response if needs_gradient(response) else host_constant(as_float(response, "response"), "response")
+    table = response if needs_gradient(response) else host_constant(response, "response")
     if table.ndim != 2 or 0 in table.shape:
         raise ValueError(f"response has shape {tuple(table.shape)}; pass it as (bands, channels)")
     if not table.any():

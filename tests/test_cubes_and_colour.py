@@ -5,7 +5,7 @@ import torch
 import xarray as xr
 
 import spectra
-from spectra._kernels.colour_difference import ciede2000
+from spectra._kernels.colour_difference import colour_formulas
 from spectra._tables import _colour
 
 from .helpers import GRID
@@ -109,7 +109,9 @@ def test_a_lit_cube_has_its_own_white():
 def test_ciede2000_agrees_with_colour_science(colour, rng):
     first, second = rng.uniform([0, -100, -100], [100, 100, 100], (2, 5000, 3))
     first[:20, 1:] = second[10:30, 1:] = 0
-    np.testing.assert_allclose(ciede2000(tuple(first.T), tuple(second.T)), colour.delta_E(first, second), atol=1e-9)
+    np.testing.assert_allclose(
+        colour_formulas(np, np.cbrt)[1](tuple(first.T), tuple(second.T)), colour.delta_E(first, second), atol=1e-9
+    )
 
 
 def test_delta_e_agrees_with_colour_science(colour, rng):

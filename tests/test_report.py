@@ -77,7 +77,7 @@ def test_extreme_models_still_get_a_report(valid, nikon, tmp_path, answer):
 def test_parts_of_results_and_training_scenes(results, wiener, train, tmp_path):
     assert "3 scenes of the same name" in page(spectra.evaluate(wiener, train), tmp_path)
     assert "“JPEG 70”" in page(results.sel(condition="JPEG 70", scene="generated_valid_1"), tmp_path)
-    with pytest.raises(TypeError, match="pass theirs"):
+    with pytest.raises(TypeError, match="pass what audit"):
         page(results.mean("scene"), tmp_path)
 
 

@@ -17,6 +17,8 @@ Namespace: TypeAlias = Any
 
 def as_float(values: Any, name: str) -> Array:
     """Return `values` as a float array of its own library: float32 for small integers, else float64."""
+    if type(values) is np.ndarray and values.dtype in (np.float32, np.float64):
+        return values
     if isinstance(values, np.ma.MaskedArray):
         return as_float(values.data, name) + np.where(values.mask, np.float32("nan"), np.float32(0))
     if isinstance(values, np.generic) or not compat.is_array_api_obj(values):
@@ -62,6 +64,8 @@ def beside(values: Any, array: Array, dtype: Any = None) -> Array:
 
 def to_host(values: Any) -> np.ndarray:
     """Return `values` as a NumPy array, with no gradient."""
+    if type(values) is np.ndarray:
+        return values
     if is_torch_array(values):
         return widened(values).numpy(force=True) if values.is_floating_point() else values.numpy(force=True)
     if is_dask_array(values):

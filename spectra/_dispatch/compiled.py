@@ -38,6 +38,11 @@ def _numba_type(value: Any) -> Any:
     return numba.typeof(value)
 
 
+def as_written(function: Callable[..., Any]) -> Any:
+    """Stand in for `helper` where a formula made of several functions runs on whole arrays."""
+    return function
+
+
 def loop(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls, on first use, and keep the machine code on disk.
 

@@ -73,8 +73,9 @@ class Bare:
         if self.source is None:
             return {name: value[()] if isinstance(value, np.ndarray) else value for name, value in values.items()}
         dims = self.axes[:-3]
-        variables = {name: xr.Variable(dims, value) for name, value in values.items()}
-        result = xr.Dataset(variables, coords=self._coords_along(dims, {}), attrs=attrs)
+        variables = {name: xr.Variable(dims, value, fastpath=True) for name, value in values.items()}
+        has_coords = len(self.source.coords.variables) > 1  # beside the wavelengths
+        result = xr.Dataset(variables, self._coords_along(dims, {}) if has_coords else None, attrs)
         return result.transpose(*(dim for dim in self.source.dims if dim in dims)) if len(dims) > 1 else result
 
     def _coords_along(self, dims: tuple[Hashable, ...], new: Mapping[Hashable, Any]) -> xr.Coordinates:

@@ -179,7 +179,9 @@ def any(_typing: Any, mask: Any) -> Any:
 def sum(_typing: Any, x: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         wide = converted(context, builder, values[0], x, types.float64)
-        return _call_llvm(builder, "vector.reduce.fadd", ir.DoubleType(), ir.DoubleType()(0), wide)
+        for half in (WIDTH >> shift for shift in range(1, WIDTH.bit_length())):
+            wide = builder.fadd(*(shuffled(builder, wide, wide, list(range(at, at + half))) for at in (0, half)))
+        return builder.extract_element(wide, ir.IntType(32)(0))
 
     return types.float64(x), emit
 
@@ -217,41 +219,62 @@ def clip(x: Any, low: Any, high: Any) -> Any:
     return where(raised > high, high, raised)
 
 
-@helper
-def _odd_series(x: Any, square: Any) -> Any:
-    """Return x (1 + s/3 + s²/5 + ...) in float64: atanh(x) for s = x², atan(x) for s = −x², where x² < 0.04."""
-    total = square / 21 + 1 / 19
-    for odd in range(17, 0, -2):
-        total = total * square + 1 / odd
-    return x * total
+def _polynomial(function: Callable[[np.ndarray], np.ndarray], low: float, high: float, degree: int) -> Any:
+    """Compile the Chebyshev interpolant of a function. The degrees below give the precision of float64."""
+    series = np.polynomial.Chebyshev.interpolate(function, degree, (low, high))
+    powers = np.polynomial.chebyshev.cheb2poly(series.coef)
+    offset, scale = series.mapparms()
+    pairs = np.pad(powers, (0, len(powers) % 2)).reshape(-1, 2)[::-1].copy()
+
+    @helper
+    def evaluate(x: Any) -> Any:
+        x = offset + scale * x
+        square, total = x * x, pairs[0, 0] + pairs[0, 1] * x
+        for index in range(1, len(pairs)):  # two terms a step halve the chain of dependent operations
+            total = total * square + (pairs[index, 0] + pairs[index, 1] * x)
+        return total
+
+    return evaluate
 
 
-@helper
-def log(x: Any) -> Any:
-    """Return the logarithm of positive, normal float64 lanes."""
-    bits = _view(x, int64)
-    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2
-    mantissa = _view(bits - (exponent << 52), float64)
-    ratio = (mantissa - 1) / (mantissa + 1)
-    return exponent * math.log(2) + 2 * _odd_series(ratio, ratio * ratio)
+# The functions below take float64 lanes.
+_angle_over_root = _polynomial(lambda x: np.arccos(x) / np.sqrt(1 - x), 0, 1, 17)
+_atanh_over_ratio = _polynomial(lambda square: np.arctanh(np.sqrt(square)) / np.sqrt(square), 0, 0.03, 7)
+_power_of_two = _polynomial(np.exp2, 0, 1, 11)
+
+sin = _polynomial(np.sin, 0, 1.1, 13)
+"""The sine, from 0 to 1.1 only."""
 
 
 @helper
 def acos(x: Any) -> Any:
-    """Return the arc cosine of float64 lanes, from the tangent of a sixteenth of the angle."""
-    tangent = sqrt(0.5 - 0.5 * x) / (1 + sqrt(0.5 + 0.5 * x))
-    for _ in range(2):
-        tangent /= 1 + sqrt(1 + tangent * tangent)
-    return 16 * _odd_series(tangent, 0 - tangent * tangent)
+    angle = sqrt(1 - abs(x)) * _angle_over_root(abs(x))
+    return where(x < 0, math.pi - angle, angle)
+
+
+@helper
+def log(x: Any) -> Any:
+    """Return the logarithm of positive, normal numbers."""
+    bits = _view(x, int64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between √½ and √2
+    mantissa = _view(bits - (exponent << 52), float64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    return exponent * math.log(2) + 2 * ratio * _atanh_over_ratio(ratio * ratio)
 
 
 @helper
 def exp(x: Any) -> Any:
-    """Return the exponential of float64 lanes between −32 and 32, as (e^(x/64))^64."""
-    total = zeros_like(x)
-    for order in range(15, 0, -1):
-        total = (total + 1) * x * (1 / (64 * order))
-    total += 1
-    for _ in range(6):
-        total *= total
-    return total
+    """Return the exponential of numbers between −700 and 700."""
+    binary = x * (1 / math.log(2))
+    whole = floor(binary)
+    return _power_of_two(binary - whole) * _view(_view(whole + (2.0**52 + 1023), int64) << 52, float64)
+
+
+@helper
+def cbrt(x: Any) -> Any:
+    """Return the cube root of positive, normal numbers, by Newton's method for its inverse."""
+    high_bits = _view(x, int64) >> 32
+    inverse = _view((0x553EF0FF - ((high_bits * 0x55555556) >> 32)) << 32, float64)  # a third of the exponent
+    for _ in range(4):
+        inverse = inverse * (4 / 3) - (x * (1 / 3) * inverse) * (inverse * inverse) * inverse
+    return x * inverse * inverse

@@ -15,7 +15,7 @@ from .lanes import WIDTH
 from .threads import in_spans
 from .tiles import RUN
 
-_SAMPLES_PER_SPAN = 1 << 19
+_SAMPLES_PER_SPAN = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,29 @@ class Tiling:
 
         Spans are shorter for loops that spend more `effort` on a sample, so that threads pay sooner.
         """
-        span = max(1, _SAMPLES_PER_SPAN // (RUN * WIDTH * max(self.stacks[0].shape[3], 4) * effort))
+        samples = math.prod(self.stacks[0].shape[:3]) * max(self.stacks[0].shape[3], 4) * effort
+        # A power of two of equal spans, which the usual core counts share evenly.
+        span = -(-self.count // (1 << (samples // _SAMPLES_PER_SPAN).bit_length()))
         return in_spans(lambda first, last: loop(first, last, *self.stacks, *arguments), self.count, span)
+
+    def sum_per_image(self, loop: Callable[..., Any], totals: int, *arguments: Any, effort: int = 1) -> np.ndarray:
+        """Return (..., totals) sums, from a loop whose last argument is an (image, totals) array to add to.
+
+        The array's first row is for the image in which the loop's first run lies.
+        """
+        images = len(self.stacks[0])
+        runs_per_image = self.count // max(images, 1)
+
+        def span_sums(first: int, last: int, *rest: Any) -> tuple[slice, np.ndarray]:
+            touched = slice(first // runs_per_image, (last - 1) // runs_per_image + 1)
+            part = np.zeros((touched.stop - touched.start, totals))
+            loop(first, last, *rest, part)
+            return touched, part
+
+        sums = np.zeros((images, totals))
+        for touched, part in self.run(span_sums, *arguments, effort=effort):
+            sums[touched] += part
+        return sums.reshape(*self.pixel_shape[:-2], totals)
 
 
 def tiled(arrays: Sequence[np.ndarray], *, per_image: bool = False, copy: bool | None = None) -> Tiling:

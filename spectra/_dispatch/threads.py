@@ -4,10 +4,11 @@ Each call starts its own threads. A lasting pool hangs in forked workers, and Nu
 under Dask's threads or after a fork.
 """
 
+import _thread
+import collections
 import os
-import threading
+import queue
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -36,28 +37,35 @@ def thread_count() -> int:
     return max(1, min(cores, int(cap))) if cap.isdigit() else cores
 
 
+def _next_or_none(waiting: collections.deque[int]) -> int | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
 def in_spans(work: Callable[[int, int], T], count: int, span: int) -> list[T]:
     """Return ``work(first, last)`` for consecutive spans that cover ``range(count)``, using all cores."""
     threads = min(thread_count(), count // span) if count >= 2 * span else 1
-    starts = iter(range(0, count, span))
+    waiting = collections.deque(range(0, count, span))
     results: dict[int, T] = {}
-    lock = threading.Lock()
+    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
     def drain() -> None:
-        with single_threaded():
-            while True:
-                with lock:
-                    first = next(starts, None)
-                if first is None:
-                    return
-                results[first] = work(first, min(first + span, count))
+        try:
+            with single_threaded():
+                while (first := _next_or_none(waiting)) is not None:
+                    results[first] = work(first, min(first + span, count))
+        except BaseException as error:
+            waiting.clear()
+            outcomes.put(error)
+        else:
+            outcomes.put(None)
 
-    if threads == 1:
-        drain()
-    else:
-        with ThreadPoolExecutor(threads - 1) as pool:
-            helpers = [pool.submit(drain) for _ in range(threads - 1)]
-            drain()
-            for helper in helpers:
-                helper.result()
+    for _ in range(threads - 1):
+        _thread.start_new_thread(drain, ())  # threading.Thread would wait for the thread, a tenth of some whole calls
+    drain()
+    for error in [outcomes.get() for _ in range(threads)]:
+        if error is not None:
+            raise error
     return [results[first] for first in sorted(results)]

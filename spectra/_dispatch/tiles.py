@@ -22,7 +22,7 @@ from numba.extending import (
 from .compiled import helper
 from .lanes import WIDTH, Lanes, converted, shuffled
 
-RUN = 8
+RUN = 16
 """Tiles that are moved together. One at a time, bands that lie a power of two apart would thrash the cache."""
 
 Place = tuple[Any, Any, Any]
@@ -248,16 +248,27 @@ def store(run: Any, stack: np.ndarray, place: Place) -> None:
     _move(stack, place, run, np.bool_(False))
 
 
-@helper
-def look_ahead(stack: np.ndarray, place: Place, tile: int) -> tuple[int, int, int, int]:
-    """Return the share of the next run that `prefetch` asks for while one tile of this run is worked on."""
-    pixel_step, band_step, line = stack.strides[2], stack.strides[3], WIDTH * stack.itemsize
-    next_run = _start(stack, place) + RUN * WIDTH * pixel_step
-    return next_run, band_step if pixel_step == stack.itemsize else RUN * line, line, tile * stack.shape[3]
+@intrinsic
+def _bytes_in_lanes(_typing: Any, array: Any) -> Any:
+    return types.intp(array), lambda *_: cgutils.intp_t(WIDTH * array.dtype.bitwidth // 8)
 
 
 @helper
-def prefetch(ahead: tuple[int, int, int, int], band: int) -> None:
-    """Start reading one more cache line. Call it between sums, so that memory and arithmetic overlap."""
-    next_run, step, line, first = ahead
-    prefetch_line(next_run + (first + band) // RUN * step + (first + band) % RUN * line)
+def look_ahead(stack: np.ndarray, place: Place) -> tuple[int, int, int]:
+    """Return where the next run lies, for `prefetch`."""
+    pixel_step, band_step, line = stack.strides[2], stack.strides[3], _bytes_in_lanes(stack)
+    return (
+        _start(stack, place) + RUN * WIDTH * pixel_step,
+        band_step if pixel_step == stack.itemsize else RUN * line,
+        line,
+    )
+
+
+@helper
+def prefetch(ahead: tuple[int, int, int], turn: int) -> None:
+    """Start reading one cache line of the next run, where `turn` is ``tile * bands + band``.
+
+    Call it between sums, so that memory and arithmetic overlap. The lines are asked for in the order of memory.
+    """
+    next_run, step, line = ahead
+    prefetch_line(next_run + turn // RUN * step + turn % RUN * line)

@@ -1,92 +1,134 @@
-"""CIELAB and the CIEDE2000 colour difference, after Sharma, Wu and Dalal (2005)."""
+"""CIELAB and the CIEDE2000 colour difference (CIE 142-2001), with hues as unit vectors and not angles."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch.arrays import Array, accelerated, safe_sqrt
-from .._dispatch.threads import in_spans
-from .linear import mix
+from .._dispatch import lanes
+from .._dispatch.arrays import Array, Namespace, accelerated, cast
+from .._dispatch.compiled import as_written, helper, loop
+from .._dispatch.stacks import tiled
+from .._dispatch.tiles import load, locate, look_ahead, new_tile, nth, prefetch
+from .linear import mix, mix_tile
 
-Triple = tuple[Array, Array, Array]
-
-_DEGREE = math.pi / 180
-_PIXELS_IN_CACHE = 1 << 15
-
-
-def lab(relative: Triple) -> Triple:
-    """Return L*, a* and b* from X/Xn, Y/Yn and Z/Zn."""
-    xp = array_namespace(*relative)
-
-    def compressed(value: Array) -> Array:
-        dark = value <= (6 / 29) ** 3
-        return xp.where(dark, value * (841 / 108) + 4 / 29, xp.where(dark, 1.0, value) ** (1 / 3))
-
-    x, y, z = map(compressed, relative)
-    return 116 * y - 16, 500 * (x - y), 200 * (y - z)
+(_COS_30, _SIN_30), (_COS_6, _SIN_6), (_COS_63, _SIN_63), (_COS_275, _SIN_275) = (
+    (math.cos(math.radians(angle)), math.sin(math.radians(angle))) for angle in (30, 6, 63, 275)
+)
 
 
-def ciede2000(first: Triple, second: Triple) -> Array:
-    """Return ΔE00 between two CIELAB colours."""
-    xp = array_namespace(*first)
-    (l1, a1, b1), (l2, a2, b2) = first, second
+def colour_formulas(xp: Namespace, cbrt: Any, define: Callable[..., Any] = as_written) -> tuple[Any, Any]:
+    """Return the formulas from (X/Xn, Y/Yn, Z/Zn) to CIELAB, and from two CIELAB colours to ΔE00."""
 
-    def vividness(chroma: Array) -> Array:
-        ratio = xp.square(chroma * (1 / 25))
-        seventh = ratio * ratio * ratio * (chroma * (1 / 25))
-        return safe_sqrt(seventh / (seventh + 1))
+    @define
+    def root(value: Any) -> Any:  # with a finite gradient at zero
+        return xp.where(value == 0, 0.0, xp.sqrt(xp.where(value == 0, 1.0, value)))
 
-    stretch = 1.5 - 0.5 * vividness((safe_sqrt(a1 * a1 + b1 * b1) + safe_sqrt(a2 * a2 + b2 * b2)) / 2)
-    a1, a2 = a1 * stretch, a2 * stretch
-    c1, c2 = safe_sqrt(a1 * a1 + b1 * b1), safe_sqrt(a2 * a2 + b2 * b2)
+    @define
+    def compressed(value: Any) -> Any:
+        bright = value > (6 / 29) ** 3
+        return xp.where(bright, cbrt(xp.where(bright, value, 1.0)), value * (841 / 108) + 4 / 29)
 
-    # The turn is the shorter way round from one hue to the other. With a grey, hue has no weight.
-    grey = xp.astype(c1 * c2 == 0, c1.dtype)
-    h1, h2 = xp.atan2(b1, a1 + grey), xp.atan2(b2, a2 + grey)
-    h1, h2 = (h - 2 * math.pi * xp.floor(h * (0.5 / math.pi)) for h in (h1, h2))
-    turn = h2 - h1 - 2 * math.pi * xp.round((h2 - h1) / (2 * math.pi))
-    hue = h1 + turn / 2
-    hue = hue - 2 * math.pi * xp.floor(hue * (0.5 / math.pi))
+    @define
+    def lab(x: Any, y: Any, z: Any) -> Any:
+        middle = compressed(y)
+        return 116 * middle - 16, 500 * (compressed(x) - middle), 200 * (middle - compressed(z))
 
-    chroma, from_middle = (c1 + c2) / 2, xp.square((l1 + l2) / 2 - 50)
-    ripple = 1 - 0.17 * xp.cos(hue - 30 * _DEGREE) + 0.24 * xp.cos(2 * hue)
-    ripple = ripple + 0.32 * xp.cos(3 * hue + 6 * _DEGREE) - 0.20 * xp.cos(4 * hue - 63 * _DEGREE)
-    by_lightness = (l2 - l1) / (1 + 0.015 * from_middle / xp.sqrt(20 + from_middle))
-    by_chroma = (c2 - c1) / (1 + 0.045 * chroma)
-    by_hue = 2 * safe_sqrt(c1 * c2) * xp.sin(turn / 2) / (1 + 0.015 * chroma * ripple)
-    from_blue = xp.square((hue - 275 * _DEGREE) * (1 / (25 * _DEGREE)))
-    # Far from blue the term is nothing, and would be a denormal number, which is slow.
-    rotation = -2 * vividness(chroma) * xp.sin(60 * _DEGREE * xp.exp(-xp.minimum(from_blue, xp.full_like(hue, 40))))
-    return safe_sqrt(xp.square(by_lightness) + xp.square(by_chroma) + by_hue * (by_hue + rotation * by_chroma))
+    @define
+    def vividness(chroma: Any) -> Any:
+        square = chroma * chroma
+        seventh = square * square * (square * chroma)
+        return root(seventh / (seventh + 25.0**7))
+
+    @define
+    def ripple(cos: Any, sin: Any) -> Any:
+        """Return the standard's T for a hue."""
+        cos2, sin2 = cos * cos - sin * sin, 2 * sin * cos
+        cos3, sin3 = cos2 * cos - sin2 * sin, sin2 * cos + cos2 * sin
+        cos4, sin4 = cos2 * cos2 - sin2 * sin2, 2 * sin2 * cos2
+        slow = 1 - 0.17 * (cos * _COS_30 + sin * _SIN_30) + 0.24 * cos2
+        return slow + 0.32 * (cos3 * _COS_6 - sin3 * _SIN_6) - 0.20 * (cos4 * _COS_63 + sin4 * _SIN_63)
+
+    @define
+    def blueness(cos: Any, sin: Any) -> Any:
+        """Return exp(−((hue − 275°) / 25°)²), for a hue counted from 0° to 360°."""
+        along = cos * _COS_275 + sin * _SIN_275
+        angle = xp.acos(xp.where(xp.abs(along) < 1, along, 0.0)) * (1 / math.radians(25))
+        nearness = xp.where(along >= 1, 1.0, xp.exp(0 - angle * angle))
+        return xp.where((sin >= 0) & (along < 0.1) & (cos > -0.1), 0.0, nearness)
+
+    @define
+    def ciede2000(first: Any, second: Any) -> Any:
+        (l1, a1, b1), (l2, a2, b2) = first, second
+        stretch = 1.5 - 0.5 * vividness(0.5 * (root(a1 * a1 + b1 * b1) + root(a2 * a2 + b2 * b2)))
+        a1, a2 = a1 * stretch, a2 * stretch
+        c1, c2 = root(a1 * a1 + b1 * b1), root(a2 * a2 + b2 * b2)
+
+        # Both hues at length c1·c2. Their sum, and their difference turned a quarter, both point along the mean
+        # hue, and they are never short together. With a grey all are zero, and hue has no weight.
+        x1, y1, x2, y2 = a1 * c2, b1 * c2, a2 * c1, b2 * c1
+        cross = a1 * b2 - a2 * b1
+        anticlockwise = (cross > 0) | ((cross == 0) & ((b1 > 0) | ((b1 == 0) & (a1 > 0))))
+        dx, dy = xp.where(anticlockwise, x2 - x1, x1 - x2), xp.where(anticlockwise, y2 - y1, y1 - y2)
+        across, up = x1 + x2 + dy, y1 + y2 - dx
+        grey = c1 * c2 == 0
+        shrink = 1 / xp.sqrt(xp.where(grey, 1.0, across * across + up * up))
+        cos, sin = across * shrink, up * shrink
+        hue_step = root((dx * dx + dy * dy) / xp.where(grey, 1.0, c1 * c2))
+
+        chroma, from_middle = 0.5 * (c1 + c2), 0.5 * (l1 + l2) - 50
+        from_middle = from_middle * from_middle
+        by_lightness = (l2 - l1) / (1 + 0.015 * from_middle / xp.sqrt(20 + from_middle))
+        by_chroma = (c2 - c1) / (1 + 0.045 * chroma)
+        by_hue = xp.where(anticlockwise, hue_step, 0 - hue_step) / (1 + 0.015 * chroma * ripple(cos, sin))
+        rotation = -2 * vividness(chroma) * xp.sin(math.pi / 3 * blueness(cos, sin))
+        return root(by_lightness * by_lightness + by_chroma * by_chroma + by_hue * (by_hue + rotation * by_chroma))
+
+    return lab, ciede2000
 
 
-def _differences(truth: Array, estimate: Array) -> Array:
-    return ciede2000(*(lab((colours[0, ...], colours[1, ...], colours[2, ...])) for colours in (truth, estimate)))
+_lab, _ciede2000 = colour_formulas(lanes, lanes.cbrt, helper)
 
 
-def _differences_in_cache(truth: np.ndarray, estimate: np.ndarray) -> np.ndarray:
-    out = np.empty(truth.shape[1:], truth.dtype)
-    truth, estimate = truth.reshape(3, -1), estimate.reshape(3, -1)
+@loop
+def _difference_runs(
+    first: int, last: int, truth: np.ndarray, estimate: np.ndarray, matrix: np.ndarray, sums: np.ndarray
+) -> None:
+    spectra, first_image = new_tile(truth.shape[3], truth.dtype), locate(truth, first)[0]
+    xyz, colours = new_tile(3, np.float64), (new_tile(3, np.float64), new_tile(3, np.float64))
+    for index in range(first, last):
+        place, tiles = locate(truth, index), 0
+        for side, cube in enumerate((truth, estimate)):
+            tiles = load(cube, place, spectra)
+            for tile in range(tiles):
+                for band in range(spectra.length):
+                    prefetch(look_ahead(cube, place), tile * spectra.length + band)
+                mix_tile(matrix, nth(spectra, tile), xyz)
+                colour = nth(colours[side], tile)
+                colour[0], colour[1], colour[2] = _lab(xyz[0], xyz[1], xyz[2])
+        total = count = lanes.astype(0, np.float64)
+        for tile in range(tiles):
+            one, other = nth(colours[0], tile), nth(colours[1], tile)
+            known = one[0] == one[0]
+            total += lanes.where(known, _ciede2000((one[0], one[1], one[2]), (other[0], other[1], other[2])), 0)
+            count += known
+        sums[place[0] - first_image, 0] += lanes.sum(total)
+        sums[place[0] - first_image, 1] += lanes.sum(count)
 
-    def work(first: int, last: int) -> None:
-        with np.errstate(invalid="ignore"):
-            pair = (np.ascontiguousarray(colours[:, first:last]) for colours in (truth, estimate))
-            out.reshape(-1)[first:last] = _differences(*pair)
 
-    in_spans(work, out.size, _PIXELS_IN_CACHE)
-    return out
+def _difference_sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, to_relative_xyz: np.ndarray) -> np.ndarray:
+    matrix = np.array(to_relative_xyz.T, truth.dtype, order="C")
+    return tiled([truth, estimate], per_image=True).sum_per_image(_difference_runs, 2, matrix, effort=2)
 
 
-_fast_differences = accelerated(_differences_in_cache)(_differences)
-
-
+@accelerated(_difference_sums_on_cpu)
 def difference_sums(truth: Array, estimate: Array, *, to_relative_xyz: np.ndarray) -> Array:
-    """Return each image's sum of ΔE00 and its number of pixels that are not masked, as (..., 2)."""
+    """Return each image's sum of ΔE00 and its number of pixels that are not masked, as float64 (..., 2)."""
     xp = array_namespace(truth)
-    truth, estimate = (xp.moveaxis(mix(cube, to_relative_xyz), -1, 0) for cube in (truth, estimate))
-    known = ~xp.isnan(truth[0, ...])
-    if not xp.all(known):
-        truth, estimate = xp.where(known, truth, 0.0), xp.where(known, estimate, 0.0)
-    total = xp.sum(_fast_differences(truth, estimate), axis=(-2, -1), dtype=xp.float64)
-    return xp.stack([total, xp.astype(xp.count_nonzero(known, axis=(-2, -1)), xp.float64)], axis=-1)
+    lab, ciede2000 = colour_formulas(xp, lambda value: value ** (1 / 3))
+    colours = [cast(mix(cube, to_relative_xyz), xp.float64) for cube in (truth, estimate)]
+    known = ~xp.isnan(colours[0][..., 0])
+    difference = ciede2000(*(lab(*(xp.where(known, xyz[..., i], 0.0) for i in range(3))) for xyz in colours))
+    return xp.stack([xp.sum(values, axis=(-2, -1)) for values in (difference, xp.astype(known, xp.float64))], axis=-1)

@@ -27,7 +27,7 @@ class Rules(NamedTuple):
 RELATIVE, RELATIVE_COUNT, ANGLE, COSINE, ANGLE_COUNT, TRUTH_ENERGY, OVERLAP, ESTIMATE_ENERGY = range(8)
 TOTALS = 8
 
-_RUNS_PER_SUM = 8  # so few numbers add up in float32 without loss
+_RUNS_PER_SUM = 4  # so few numbers add up in float32 without loss
 
 
 def sample_terms(xp: Namespace) -> Callable[..., Any]:
@@ -53,7 +53,8 @@ def sample_terms(xp: Namespace) -> Callable[..., Any]:
 def pixel_terms(xp: Namespace) -> Callable[..., Any]:
     """Return the formula for what one pixel adds to the sums, from its dot products."""
 
-    def terms(truth_energy: Any, overlap: Any, estimate_energy: Any, known: Any, rules: Rules) -> Any:
+    def terms(dots: Any, known: Any, rules: Rules) -> Any:
+        truth_energy, overlap, estimate_energy = dots
         counted = known if rules.guard > 0 else truth_energy > 0
         product = truth_energy * estimate_energy
         # The inner `where`s keep gradients finite for black and for parallel spectra.
@@ -71,66 +72,68 @@ _pixel_terms = helper(pixel_terms(lanes))
 
 
 @helper
-def _add_tile(truth: Any, estimate: Any, rules: Rules, totals: Any, by_band: Any, ahead: Any) -> None:
-    bands = truth.length
-    relative = relative_count = samples = lanes.zeros_like(truth[0])
+def _add_samples(truth: Any, estimate: Any, rules: Rules, ahead: Any, squares: Any, counts: Any, pixel: Any) -> bool:
+    """Add a tile to the sums by band, and put its sums over the bands in `pixel`. Tell whether nothing is masked."""
+    relative = relative_count = lanes.zeros_like(truth[0])
     truth_energy = overlap = estimate_energy = lanes.astype(0, lanes.float64)
-    for band in range(bands):
-        prefetch(ahead[0], band)
-        prefetch(ahead[1], band)
+    all_known = relative == 0
+    for band in range(truth.length):
+        prefetch(ahead[0], ahead[2] + band)
+        prefetch(ahead[1], ahead[2] + band)
         known, square, counted, ratio, tt, te, ee = _sample_terms(truth[band], estimate[band], rules)
-        by_band[band] += square
-        by_band[bands + band] = lanes.where(known, by_band[bands + band] + 1, by_band[bands + band])
-        relative += ratio
-        relative_count = lanes.where(counted, relative_count + 1, relative_count)
-        samples = lanes.where(known, 1, samples)
-        truth_energy += tt
-        overlap += te
-        estimate_energy += ee
-    counted, angle, cosine = _pixel_terms(truth_energy, overlap, estimate_energy, samples > 0, rules)
-    totals[RELATIVE] += relative
-    totals[RELATIVE_COUNT] += relative_count
-    totals[ANGLE] += angle
-    totals[COSINE] += cosine
-    totals[ANGLE_COUNT] += counted
-    totals[TRUTH_ENERGY] += truth_energy
-    totals[OVERLAP] += overlap
-    totals[ESTIMATE_ENERGY] += estimate_energy
+        squares[band] += square
+        relative, relative_count = relative + ratio, lanes.where(counted, relative_count + 1, relative_count)
+        truth_energy, overlap, estimate_energy = truth_energy + tt, overlap + te, estimate_energy + ee
+        all_known &= known
+    pixel[RELATIVE], pixel[RELATIVE_COUNT], pixel[ANGLE_COUNT] = relative, relative_count, 1
+    pixel[TRUTH_ENERGY], pixel[OVERLAP], pixel[ESTIMATE_ENERGY] = truth_energy, overlap, estimate_energy
+    if not lanes.any(lanes.logical_not(all_known)):
+        return True
+    pixel[ANGLE_COUNT] = 0
+    for band in range(truth.length):
+        counts[band] += truth[band] == truth[band]
+        pixel[ANGLE_COUNT] += truth[band] == truth[band]
+    return False
 
 
 @loop
-def _sum_runs(
-    first: int, last: int, truth: np.ndarray, estimate: np.ndarray, rules: Rules, runs_per_image: int
-) -> tuple[int, np.ndarray]:
-    """Return the first image that these runs touch, and their sums, a row for each image."""
-    bands, start = truth.shape[3], first // runs_per_image
-    truths, estimates = new_tile(bands, truth.dtype), new_tile(bands, truth.dtype)
-    totals, by_band = new_tile(TOTALS, np.float64), new_tile(2 * bands, truth.dtype)
-    sums = np.zeros(((last - 1) // runs_per_image - start + 1, TOTALS + 2 * bands))
+def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, rules: Rules, sums: np.ndarray) -> None:
+    bands, real, first_image, whole_tiles = truth.shape[3], truth.dtype, locate(truth, first)[0], 0
+    truths, estimates, squares, counts = (
+        new_tile(bands, real),
+        new_tile(bands, real),
+        new_tile(bands, real),
+        new_tile(bands, real),
+    )
+    pixels, totals = new_tile(TOTALS, np.float64), new_tile(TOTALS, np.float64)
     for index in range(first, last):
         place = locate(truth, index)
         load(truth, place, truths)
-        for tile in range(load(estimate, place, estimates)):
-            ahead = look_ahead(truth, place, tile), look_ahead(estimate, place, tile)
-            _add_tile(nth(truths, tile), nth(estimates, tile), rules, totals, by_band, ahead)
-        if (index + 1) % _RUNS_PER_SUM == 0 or (index + 1) % runs_per_image == 0 or index + 1 == last:
+        tiles = load(estimate, place, estimates)
+        for tile in range(tiles):
+            ahead = look_ahead(truth, place), look_ahead(estimate, place), tile * bands
+            pair = nth(truths, tile), nth(estimates, tile)
+            whole_tiles += _add_samples(pair[0], pair[1], rules, ahead, squares, counts, nth(pixels, tile))
+        for tile in range(tiles):  # apart, so that the roots and divisions of several tiles overlap
+            pixel = nth(pixels, tile)
+            dots = pixel[TRUTH_ENERGY], pixel[OVERLAP], pixel[ESTIMATE_ENERGY]
+            pixel[ANGLE_COUNT], pixel[ANGLE], pixel[COSINE] = _pixel_terms(dots, pixel[ANGLE_COUNT] > 0, rules)
             for slot in range(TOTALS):
-                sums[place[0] - start, slot] += lanes.sum(totals[slot])
+                totals[slot] += pixel[slot]
+        if (index + 1) % _RUNS_PER_SUM == 0 or index + 1 == last or locate(truth, index + 1)[0] != place[0]:
+            row = place[0] - first_image
+            for slot in range(TOTALS):
+                sums[row, slot] += lanes.sum(totals[slot])
                 totals[slot] = 0
-            for slot in range(2 * bands):
-                sums[place[0] - start, TOTALS + slot] += lanes.sum(by_band[slot])
-                by_band[slot] = 0
-    return start, sums
+            for band in range(bands):
+                sums[row, TOTALS + band] += lanes.sum(squares[band])
+                sums[row, TOTALS + bands + band] += lanes.sum(counts[band] + whole_tiles)
+                squares[band] = counts[band] = 0
+            whole_tiles = 0
 
 
 def _error_sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules) -> np.ndarray:
-    tiling = tiled([truth, estimate], per_image=True)
-    images = tiling.stacks[0].shape[0]
-    runs_per_image = tiling.count // max(images, 1)
-    sums = np.zeros((images, TOTALS + 2 * truth.shape[-1]))
-    for start, part in tiling.run(_sum_runs, rules, runs_per_image):
-        sums[start : start + len(part)] += part
-    return sums.reshape(*truth.shape[:-3], sums.shape[-1])
+    return tiled([truth, estimate], per_image=True).sum_per_image(_sum_runs, TOTALS + 2 * truth.shape[-1], rules)
 
 
 @accelerated(_error_sums_on_cpu)
@@ -139,7 +142,7 @@ def error_sums(truth: Array, estimate: Array, *, rules: Rules) -> Array:
     xp = array_namespace(truth, estimate)
     known, square, counted, ratio, *products = sample_terms(xp)(truth, estimate, rules)
     dots = [xp.sum(product, axis=-1, keepdims=True) for product in products]
-    angled, angle, cosine = pixel_terms(xp)(*dots, xp.any(known, axis=-1, keepdims=True), rules)
+    angled, angle, cosine = pixel_terms(xp)(dots, xp.any(known, axis=-1, keepdims=True), rules)
 
     def over_pixels(values: Array) -> Array:
         return xp.sum(cast(values, xp.float64), axis=(-3, -2))

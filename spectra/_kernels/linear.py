@@ -34,9 +34,9 @@ def mix_runs(first: int, last: int, spectra: np.ndarray, out: np.ndarray, matrix
     for index in range(first, last):
         place = locate(spectra, index)
         for tile in range(load(spectra, place, sources)):
-            source, ahead = nth(sources, tile), look_ahead(spectra, place, tile)
+            source, ahead = nth(sources, tile), look_ahead(spectra, place)
             for band in range(source.length):
-                prefetch(ahead, band)
+                prefetch(ahead, tile * source.length + band)
                 source[band] = lanes.where(source[band] < lowest, lowest, source[band])
             mix_tile(matrix, source, nth(targets, tile))
         store(targets if matrix.size else sources, out, place)

@@ -65,15 +65,15 @@ def _metamer_runs(
         for tile in range(load(spectra, place, sources)):
             spectrum, result = nth(sources, tile), nth(results, tile)
             alpha, upper = nth(alpha_run, tile)[0], nth(upper_run, tile)[0]
-            reading, writing = look_ahead(spectra, place, tile), look_ahead(out, place, tile)
+            reading, writing = look_ahead(spectra, place), look_ahead(out, place)
             if exact:
                 for band in range(bands):
                     spectrum[band] = lanes.where(spectrum[band] < 0, 0, spectrum[band])
             _find_amounts(spectrum, alpha, analysis, has_black, amounts)
             leading, outside = (amounts[0], amounts[1], amounts[2]), lanes.zeros_like(alpha < 0)
             for band in range(bands):
-                prefetch(reading, band)
-                prefetch(writing, band)
+                prefetch(reading, tile * bands + band)
+                prefetch(writing, tile * bands + band)
                 value = _candidate(spectrum[band], alpha, shapes, band, leading, amounts)
                 outside |= (value < lowest) | (value > upper)
                 result[band] = lanes.clip(value, lowest, upper)

@@ -18,6 +18,7 @@ from array_api_compat import array_namespace
 from .._dispatch import lanes
 from .._dispatch.arrays import Array, Namespace, beside
 from .._dispatch.compiled import helper
+from .._dispatch.memo import by_content
 from .._dispatch.tiles import new_tile
 from .linear import mix_tile
 from .subspace import Subspace
@@ -41,13 +42,11 @@ def _allowed(xp: Namespace) -> Callable[..., Any]:
 _lanes_allowed = helper(_allowed(lanes))
 
 
+@by_content
 def outer_products(basis: np.ndarray) -> np.ndarray:
     """Return each band's share of the Hessian, as (entries of the lower triangle by rows, bands)."""
-    rows, columns = _lower_triangle(basis.shape[1])
+    rows, columns = np.tril_indices(basis.shape[1])
     return np.array((basis[:, rows] * basis[:, columns]).T, order="C")
-
-
-_lower_triangle = functools.cache(np.tril_indices)
 
 
 def newton_step(free: Array, gradient: Array, basis: Array) -> Array:

@@ -12,7 +12,7 @@ from array_api_compat import array_namespace
 
 from .._dispatch import lanes
 from .._dispatch.arrays import Array, Namespace, accelerated, beside, cast
-from .._dispatch.compiled import helper, loop
+from .._dispatch.compiled import as_written, helper, loop
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, new_tile, nth, store
 
@@ -72,7 +72,7 @@ def stream_positions(key: int, shape: tuple[int, ...], origin: tuple[int, ...]) 
     return scrambled(rows + np.int64(key)), 2 * columns * _STEP
 
 
-def quantile_formulas(xp: Namespace, define: Callable[..., Any] = lambda function: function) -> tuple[Any, Any]:
+def quantile_formulas(xp: Namespace, define: Callable[..., Any] = as_written) -> tuple[Any, Any]:
     """Return the normal and the Poisson quantile functions, for float64. `define` compiles them."""
 
     @define
@@ -116,7 +116,7 @@ def quantile_formulas(xp: Namespace, define: Callable[..., Any] = lambda functio
     return normal, poisson
 
 
-def noise_formula(xp: Namespace, define: Callable[..., Any] = lambda function: function) -> Callable[..., Any]:
+def noise_formula(xp: Namespace, define: Callable[..., Any] = as_written) -> Callable[..., Any]:
     """Return the formula from a sample and its generator state to the noisy sample, in float64."""
     normal, poisson = quantile_formulas(xp, define)
     scramble = define(scrambled)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._dispatch.memo import by_content
+
 _WEAKEST = 1e-7  # singular values below this share of the largest are repeats of other channels
 
 
@@ -15,6 +17,7 @@ class Subspace(NamedTuple):
     to_channels: np.ndarray  # (channels, rank): from coordinates to camera values
 
 
+@by_content
 def subspace(weights: np.ndarray) -> Subspace:
     """Return the subspace that a (bands, channels) response spans."""
     norms = np.linalg.norm(weights, axis=0)

@@ -14,10 +14,10 @@ FEWEST_FOR_INTERVAL = 5
 def as_table(results: xr.Dataset) -> xr.Dataset:
     """Return the results of `audit` or `evaluate` over (condition, scene)."""
     if not isinstance(results, xr.Dataset) or "camera_settings" not in results.attrs or "scene" not in results.coords:
-        raise TypeError(f"results is a {type(results).__name__} unlike those of audit or evaluate; pass theirs")
+        raise TypeError(f"results is a {type(results).__name__}; pass what audit or evaluate returned")
     if results.attrs["format_version"] > FORMAT_VERSION:
         raise ValueError(
-            f"results have format version {results.attrs['format_version']}, which is newer than this spectra; upgrade it"
+            f"results have format version {results.attrs['format_version']}, too new for this spectra; upgrade it"
         )
     if "condition" not in results.coords:
         results = results.assign_coords(condition=BASELINE, kind=BASELINE, lens=False)

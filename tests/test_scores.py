@@ -87,18 +87,16 @@ def test_loop_agrees_with_array_form(bands, width, clip, signed, small):
 
 @pytest.mark.parametrize("protocol", [None, "mst++", "fu2024"])
 @pytest.mark.parametrize("axis", [0, -1])
-def test_nothing_the_size_of_a_cube_is_allocated(rng, protocol, axis):
+def test_nothing_the_size_of_a_cube_is_allocated(rng, protocol, axis, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")  # each thread has buffers of its own
     truth, estimate = rng.random((2, 31, 482, 512) if axis == 0 else (2, 482, 512, 31), np.float32)
     options = {"metrics": METRICS, "protocol": protocol, "wavelengths": GRID, "axis": axis}
     spectra.score(truth, estimate, **options)
     tracemalloc.start()
-    spectra.score(truth, estimate, **options | {"metrics": METRICS[:5]})
-    usual = tracemalloc.get_traced_memory()[1]
     spectra.score(truth, estimate, **options)
-    with_colour = tracemalloc.get_traced_memory()[1]
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert usual < truth.nbytes / 100
-    assert with_colour < truth.nbytes * 0.75
+    assert peak < truth.nbytes / 100
 
 
 def test_other_dimensions_remain_and_broadcast(rng):

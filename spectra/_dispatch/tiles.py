@@ -3,6 +3,7 @@
 A loaded tile is a list of lanes, one for each band, whatever the layout of the stack that it came from.
 """
 
+import functools
 import operator
 from typing import Any
 
@@ -46,16 +47,14 @@ class _TileModel(models.StructModel):
 
 
 make_attribute_wrapper(Tile, "numbers", "numbers")
-make_attribute_wrapper(Tile, "length", "length")
+make_attribute_wrapper(Tile, "length", "size")
 
 
 @intrinsic
-def new_tile(_typing: Any, length: Any, dtype: Any) -> Any:
-    """Return a tile of `length` lanes of zeros, the first of a run."""
-
+def _allocate(_typing: Any, length: Any, dtype: Any, tiles: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         tile = cgutils.create_struct_proxy(signature.return_type)(context, builder)
-        size = builder.mul(values[0], values[0].type(RUN * WIDTH * dtype.dtype.bitwidth // 8))
+        size = builder.mul(builder.mul(values[0], values[2]), values[0].type(WIDTH * dtype.dtype.bitwidth // 8))
         tile.owner = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)
         memory = context.nrt.meminfo_data(builder, tile.owner)
         cgutils.memset(builder, memory, size, 0)
@@ -63,7 +62,19 @@ def new_tile(_typing: Any, length: Any, dtype: Any) -> Any:
         tile.length = values[0]
         return tile._getvalue()
 
-    return Tile(dtype.dtype)(types.intp, dtype), emit
+    return Tile(dtype.dtype)(types.intp, dtype, types.intp), emit
+
+
+@functools.partial(helper, allocates=True)
+def new_tile(size: int, dtype: Any) -> Any:
+    """Return a tile of `size` lanes of zeros."""
+    return _allocate(size, dtype, 1)
+
+
+@functools.partial(helper, allocates=True)
+def new_run(size: int, dtype: Any) -> Any:
+    """Return the first of `RUN` tiles in a row; `nth` gives the others."""
+    return _allocate(size, dtype, RUN)
 
 
 @intrinsic

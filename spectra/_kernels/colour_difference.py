@@ -11,7 +11,7 @@ from .._dispatch import lanes
 from .._dispatch.arrays import Array, Namespace, accelerated, cast
 from .._dispatch.compiled import as_written, helper, loop
 from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, look_ahead, new_tile, nth, prefetch
+from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch
 from .linear import mix, mix_tile
 
 (_COS_30, _SIN_30), (_COS_6, _SIN_6), (_COS_63, _SIN_63), (_COS_275, _SIN_275) = (
@@ -96,15 +96,15 @@ _lab, _ciede2000 = colour_formulas(lanes, lanes.cbrt, helper)
 def _difference_runs(
     first: int, last: int, truth: np.ndarray, estimate: np.ndarray, matrix: np.ndarray, sums: np.ndarray
 ) -> None:
-    spectra, first_image = new_tile(truth.shape[3], truth.dtype), locate(truth, first)[0]
-    xyz, colours = new_tile(3, np.float64), (new_tile(3, np.float64), new_tile(3, np.float64))
+    spectra, first_image = new_run(truth.shape[3], truth.dtype), locate(truth, first)[0]
+    xyz, colours = new_tile(3, np.float64), (new_run(3, np.float64), new_run(3, np.float64))
     for index in range(first, last):
         place, tiles = locate(truth, index), 0
         for side, cube in enumerate((truth, estimate)):
             tiles = load(cube, place, spectra)
             for tile in range(tiles):
-                for band in range(spectra.length):
-                    prefetch(look_ahead(cube, place), tile * spectra.length + band)
+                for band in range(spectra.size):
+                    prefetch(look_ahead(cube, place), tile * spectra.size + band)
                 mix_tile(matrix, nth(spectra, tile), xyz)
                 colour = nth(colours[side], tile)
                 colour[0], colour[1], colour[2] = _lab(xyz[0], xyz[1], xyz[2])

@@ -10,7 +10,7 @@ from .._dispatch import lanes
 from .._dispatch.arrays import Array, Namespace, accelerated, cast
 from .._dispatch.compiled import helper, loop
 from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, look_ahead, new_tile, nth, prefetch
+from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch
 
 
 class Rules(NamedTuple):
@@ -77,7 +77,7 @@ def _add_samples(truth: Any, estimate: Any, rules: Rules, ahead: Any, squares: A
     relative = relative_count = lanes.zeros_like(truth[0])
     truth_energy = overlap = estimate_energy = lanes.astype(0, lanes.float64)
     all_known = relative == 0
-    for band in range(truth.length):
+    for band in range(truth.size):
         prefetch(ahead[0], ahead[2] + band)
         prefetch(ahead[1], ahead[2] + band)
         known, square, counted, ratio, tt, te, ee = _sample_terms(truth[band], estimate[band], rules)
@@ -90,7 +90,7 @@ def _add_samples(truth: Any, estimate: Any, rules: Rules, ahead: Any, squares: A
     if not lanes.any(lanes.logical_not(all_known)):
         return True
     pixel[ANGLE_COUNT] = 0
-    for band in range(truth.length):
+    for band in range(truth.size):
         counts[band] += truth[band] == truth[band]
         pixel[ANGLE_COUNT] += truth[band] == truth[band]
     return False
@@ -99,13 +99,9 @@ def _add_samples(truth: Any, estimate: Any, rules: Rules, ahead: Any, squares: A
 @loop
 def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, rules: Rules, sums: np.ndarray) -> None:
     bands, real, first_image, whole_tiles = truth.shape[3], truth.dtype, locate(truth, first)[0], 0
-    truths, estimates, squares, counts = (
-        new_tile(bands, real),
-        new_tile(bands, real),
-        new_tile(bands, real),
-        new_tile(bands, real),
-    )
-    pixels, totals = new_tile(TOTALS, np.float64), new_tile(TOTALS, np.float64)
+    truths, estimates = new_run(bands, real), new_run(bands, real)
+    squares, counts = new_tile(bands, real), new_tile(bands, real)
+    pixels, totals = new_run(TOTALS, np.float64), new_tile(TOTALS, np.float64)
     for index in range(first, last):
         place = locate(truth, index)
         load(truth, place, truths)

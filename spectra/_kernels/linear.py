@@ -9,7 +9,7 @@ from .._dispatch import lanes
 from .._dispatch.arrays import Array, accelerated, beside
 from .._dispatch.compiled import helper, loop
 from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, look_ahead, new_tile, nth, prefetch, store
+from .._dispatch.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
 
 
 @helper
@@ -30,13 +30,13 @@ def mix_tile(matrix: np.ndarray, source: Any, target: Any) -> None:
 @loop
 def mix_runs(first: int, last: int, spectra: np.ndarray, out: np.ndarray, matrix: np.ndarray, lowest: float) -> None:
     """Set ``out = maximum(spectra, lowest) @ matrix.T``. An empty matrix stands for the identity."""
-    sources, targets = new_tile(spectra.shape[3], out.dtype), new_tile(out.shape[3], out.dtype)
+    sources, targets = new_run(spectra.shape[3], out.dtype), new_run(out.shape[3], out.dtype)
     for index in range(first, last):
         place = locate(spectra, index)
         for tile in range(load(spectra, place, sources)):
             source, ahead = nth(sources, tile), look_ahead(spectra, place)
-            for band in range(source.length):
-                prefetch(ahead, tile * source.length + band)
+            for band in range(source.size):
+                prefetch(ahead, tile * source.size + band)
                 source[band] = lanes.where(source[band] < lowest, lowest, source[band])
             mix_tile(matrix, source, nth(targets, tile))
         store(targets if matrix.size else sources, out, place)

@@ -9,7 +9,7 @@ from .._dispatch import lanes
 from .._dispatch.arrays import Array, accelerated, beside, cast, detached, needs_gradient, with_gradient_of
 from .._dispatch.compiled import helper, loop
 from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, look_ahead, new_tile, nth, prefetch, store
+from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
 from .linear import mix_tile, without_negatives
 from .nearest import nearest, nearest_tile, new_workspace, newton_step, outer_products, tile_dot
 from .subspace import Subspace
@@ -54,8 +54,8 @@ def _metamer_runs(
 ) -> int:
     """Fill `out` and return how many pixels did not converge. Only the solver works in float64 throughout."""
     (channels, rank), (bands, terms), real = space.to_channels.shape, shapes.shape, spectra.dtype
-    sources, results, amounts = new_tile(bands, real), new_tile(bands, real), new_tile(terms, real)
-    alpha_run, upper_run = new_tile(1, real), new_tile(1, real)
+    sources, results, amounts = new_run(bands, real), new_run(bands, real), new_tile(terms, real)
+    alpha_run, upper_run = new_run(1, real), new_run(1, real)
     wide, wide_amounts = new_tile(bands, np.float64), new_tile(terms, np.float64)
     work, unconverged = new_workspace(bands, rank, channels), 0.0
     for index in range(first, last):

@@ -129,7 +129,7 @@ def new_workspace(bands: int, rank: int, channels: int) -> Workspace:
 def tile_dot(left: Any, right: Any) -> Any:
     """Return the dot product of two tiles, for each pixel."""
     total = lanes.zeros_like(left[0])
-    for index in range(left.length):
+    for index in range(left.size):
         total += left[index] * right[index]
     return total
 
@@ -137,7 +137,7 @@ def tile_dot(left: Any, right: Any) -> Any:
 @helper
 def _solve_in_place(matrix: Any, vector: Any) -> None:
     """Solve (matrix + damping) x = vector by Cholesky's method. The factor's diagonal is kept inverted."""
-    for row in range(vector.length):
+    for row in range(vector.size):
         here = row * (row + 1) // 2
         pivot, forward = matrix[here + row] + _DAMPING, vector[row]
         for column in range(row):
@@ -151,7 +151,7 @@ def _solve_in_place(matrix: Any, vector: Any) -> None:
             forward -= entry * vector[column]
         matrix[here + row] = 1 / lanes.sqrt(lanes.where(pivot > _DAMPING, pivot, _DAMPING))
         vector[row] = forward * matrix[here + row]
-    for row in range(vector.length - 1, -1, -1):
+    for row in range(vector.size - 1, -1, -1):
         here = row * (row + 1) // 2
         vector[row] *= matrix[here + row]
         for column in range(row):
@@ -166,25 +166,25 @@ def nearest_tile(work: Workspace, active: Any, upper: Any, space: Subspace, prod
     energy = tile_dot(channels, channels)
     zeros = lanes.zeros_like(energy)
     dual, length, steps, failed = zeros + np.inf, zeros + 1, zeros, active
-    for k in range(targets.length):
+    for k in range(targets.size):
         multipliers[k] = direction[k] = 0
     while True:
-        for k in range(targets.length):
+        for k in range(targets.size):
             trial[k] = multipliers[k] + length * direction[k]
         mix_tile(space.basis, trial, clipped)
         value = 0 - tile_dot(trial, targets)
-        for band in range(clipped.length):
+        for band in range(clipped.size):
             shifted = candidates[band] + clipped[band]
             inside = lanes.clip(shifted, 0, upper)
             clipped[band], free[band] = inside, lanes.where(inside == shifted, 1.0, 0.0)
             value += inside * (shifted - 0.5 * inside)
         mix_tile(space.analysis, clipped, gradient)
-        for k in range(targets.length):
+        for k in range(targets.size):
             gradient[k] -= targets[k]
         mix_tile(space.to_channels, gradient, channels)
         solved = active & (tile_dot(channels, channels) <= _lanes_allowed(energy, steps))
         if lanes.any(solved):
-            for band in range(clipped.length):
+            for band in range(clipped.size):
                 out[band] = lanes.where(solved, clipped[band], out[band])
         fell = (value < dual) | (tile_dot(gradient, direction) < 0)
         dual, length = lanes.where(fell, value, dual), lanes.where(fell, 1.0, 0.5 * length)
@@ -195,6 +195,6 @@ def nearest_tile(work: Workspace, active: Any, upper: Any, space: Subspace, prod
         if lanes.any(active & fell):
             mix_tile(products, free, hessian)
             _solve_in_place(hessian, gradient)
-            for k in range(targets.length):
+            for k in range(targets.size):
                 multipliers[k] = lanes.where(fell, trial[k], multipliers[k])
                 direction[k] = lanes.where(fell, 0 - gradient[k], direction[k])

@@ -14,7 +14,7 @@ from .._dispatch import lanes
 from .._dispatch.arrays import Array, Namespace, accelerated, beside, cast
 from .._dispatch.compiled import as_written, helper, loop
 from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, new_tile, nth, store
+from .._dispatch.tiles import load, locate, new_run, nth, store
 
 # SplitMix64 (Steele, Lea and Flood 2014), in signed integers because torch has no others.
 _STEP, _FIRST_FACTOR, _SECOND_FACTOR = (
@@ -152,9 +152,9 @@ def _noise_runs(
 ) -> None:
     channels = image.shape[3]
     samples, row_run, column_run = (
-        new_tile(channels, image.dtype),
-        new_tile(channels, np.int64),
-        new_tile(1, np.int64),
+        new_run(channels, image.dtype),
+        new_run(channels, np.int64),
+        new_run(1, np.int64),
     )
     for index in range(first, last):
         place = locate(image, index)

@@ -8,6 +8,7 @@ from array_api_compat import array_namespace
 from ._dispatch.arrays import Array, safe_sqrt
 from ._kernels import errors
 from ._kernels.errors import TOTALS, Rules
+from ._kernels.linear import without_negatives
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Protocol:
 
 PROTOCOLS = {
     None: Protocol(),
-    "ntire2022": Protocol(border=128, pooled=True, rules=Rules(signed=True)),
-    "mst++": Protocol(border=128, pooled=True, rules=Rules(signed=True), clipped=("psnr",)),
-    "fu2024": Protocol(rules=Rules(signed=True, offset=1e-6, guard=1e-6), clipped=("psnr", "sam")),
+    "ntire2022": Protocol(border=128, pooled=True, rules=Rules(raw=True)),
+    "mst++": Protocol(border=128, pooled=True, rules=Rules(raw=True), clipped=("psnr",)),
+    "fu2024": Protocol(rules=Rules(raw=True, offset=1e-6, guard=1e-6), clipped=("psnr", "sam")),
 }
 
 
@@ -77,7 +78,7 @@ def from_sums(name: str, sums: Array, *, pixels: int, bands: int, pooled: bool) 
             return _mean(sums[..., errors.COSINE], sums[..., errors.ANGLE_COUNT])
         case "si_rmse":
             energy = sums[..., errors.ESTIMATE_ENERGY]
-            explained = sums[..., errors.OVERLAP] ** 2 / xp.where(energy == 0, 1.0, energy)
+            explained = without_negatives(sums[..., errors.OVERLAP]) ** 2 / xp.where(energy == 0, 1.0, energy)
             return safe_sqrt(_mean(xp.abs(sums[..., errors.TRUTH_ENERGY] - explained), samples()))
         case "delta_e":
             return _mean(sums[..., 0], sums[..., 1])

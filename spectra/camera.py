@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from . import _checks, _grids
+from . import _checks, _grids, _tables
 from ._dispatch.arrays import Array, host_constant
-from ._dispatch.blocks import map_neighbourhoods, map_pixels, sum_images
+from ._dispatch.blocks import map_neighbourhoods, map_pixels, second_reading, sum_images
 from ._dispatch.labels import Bare, unlabel
 from ._kernels import encoding
 from ._kernels.linear import mix
@@ -110,6 +110,8 @@ class Camera:
                 f"response peaks at {peak:g}, so it is in percent or holds a gain, and noise would be far too weak; "
                 "scale it to a quantum efficiency, as with response / 100 or response / response.max()"
             )
+        if isinstance(self.illuminant, str):
+            _tables.illuminant(self.illuminant)
         self._lens  # noqa: B018 - a bad PSF is refused now, not at the first capture
 
     @functools.cached_property
@@ -224,6 +226,10 @@ class Camera:
     def _photograph(self, cube: Bare, wavelengths: Any, seed: Any, *, digitise: bool) -> Any:
         if self.illuminant is not None:
             refuse_radiance(cube, "use a camera with illuminant=None")
+        if self.exposure is not None and cube.data.ndim > 3 and cube.axes[-3:-1] == (None, None):
+            raise ValueError(
+                f"cube has no y or x, so each of its spectra along {cube.axes[:-3]} would be exposed alone; rename them"
+            )
         grid = shared_grid(cube, self.response, wavelengths)
         weights, electrons = self._calibration(grid)
         if self._lens is None:
@@ -234,7 +240,7 @@ class Camera:
         if self.npe:
             data = noisy(data, self.npe * electrons, self.read_noise, seed)
         if self.exposure is not None:
-            sums = sum_images(encoding.brightness_sums, data, totals=2)[..., None, None, :]
+            sums = sum_images(encoding.brightness_sums, second_reading(data), totals=2)[..., None, None, :]
             data = map_pixels(functools.partial(encoding.exposed, level=self.exposure), data, sums)
         data = self._digitised(data) if digitise else data
         attrs = {} if grid is None else self.record(grid)

@@ -37,7 +37,7 @@ def project(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1
     Returns
     -------
     DataArray or array
-        With channels in place of the bands.
+        With channels in place of the bands. There is no gain, so a fitted model wants `Camera.capture` instead.
 
     Examples
     --------
@@ -48,7 +48,7 @@ def project(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1
     bare = unlabel(cube, axis)
     weights = band_weights(response, shared_grid(bare, response, wavelengths))
     data = map_pixels(functools.partial(mix, matrix=weights), bare.data, bands=weights.shape[1])
-    return bare.restore(data, dim="channel", labels=channel_labels(response), attrs={})
+    return bare.restore(data, dim="channel", labels=channel_labels(response), attrs={"exposure": "none"})
 
 
 def blurred(data: Array, kernels: Array, boundary: str, matrix: Array = None, *, non_negative: bool = False) -> Array:

@@ -106,7 +106,8 @@ def metamer(
     response : DataArray, array or Camera
         As for `project`. A camera stands for its response times its illuminant.
     alpha : float or array
-        0 gives the fundamental metamer and 1 the scene. An array gives each pixel or image its own.
+        0 gives the fundamental metamer and 1 the scene. An array gives each pixel or image its own: a
+        DataArray, or one with the cube's axes, such as (images, 1, 1, 1).
     negatives : {"project", "clip", "keep"}
         What to do where that candidate leaves [0, `upper`]. ``"project"`` takes the nearest spectrum inside
         that has exactly the same camera values; as in a capture, negative input counts as zero. ``"clip"`` is the

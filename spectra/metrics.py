@@ -87,7 +87,7 @@ def delta_e(truth: Any, estimate: Any, **options: Any) -> Any:
 
 
 def si_rmse(truth: Any, estimate: Any, **options: Any) -> Any:
-    """Return the scale-invariant RMSE: the least ``sqrt(mean((g e − t)²))`` over one gain ``g`` for each image.
+    """Return the scale-invariant RMSE: the least ``sqrt(mean((g e − t)²))`` over one gain ``g ≥ 0`` for each image.
 
     It is the fair RMSE where automatic exposure has lost absolute brightness.
 

@@ -12,7 +12,7 @@ from array_api_compat import array_namespace
 from . import _checks, _grids
 from ._dispatch.arrays import Array, cast
 from ._dispatch.blocks import in_one_library, map_pixels, sum_images, without_halo
-from ._dispatch.labels import SPATIAL, Bare, unlabel
+from ._dispatch.labels import SPATIAL, Bare, require_same_labels, unlabel
 from ._kernels.colour_difference import difference_sums
 from ._kernels.errors import TOTALS, Rules, error_sums
 from ._protocols import PROTOCOLS, Protocol, from_sums
@@ -51,9 +51,7 @@ def _aligned(truth: xr.DataArray, estimate: xr.DataArray) -> tuple[xr.DataArray,
             raise ValueError(
                 f"truth has sizes {dict(truth.sizes)} but estimate has {dict(estimate.sizes)}; make {dim!r} agree"
             )
-        labels = [cube.coords.variables.get(dim) for cube in (truth, estimate)]
-        if labels[0] is not None and labels[1] is not None and not labels[0].equals(labels[1]):
-            raise ValueError(f"truth and estimate have different {dim!r} coordinates; align them, as with .sel")
+        require_same_labels(truth, "truth", estimate, "estimate", [dim])
     if set(truth.dims) != set(estimate.dims):
         return xr.broadcast(truth, estimate, exclude=["wavelength"])
     return truth, estimate

@@ -141,6 +141,18 @@ def test_gradients_are_finite_for_black_and_equal_cubes(name):
     assert cube.grad.isfinite().all()
 
 
+def test_a_masked_pixel_spoils_no_gradient():
+    cube, response = torch.rand(6, 7, 31), torch.tensor(gaussians(3), requires_grad=True)
+    cube[3, 3] = torch.nan
+    spectra.project(cube, response).nansum().backward()
+    camera = spectra.Camera(gaussians(3), psf=np.ones((3, 3)), npe=100, exposure=0.18, bits=8)
+    camera.capture(cube.requires_grad_(), seed=0).nansum().backward()
+    assert response.grad.isfinite().all()
+    assert cube.grad[cube.isfinite()].isfinite().all()
+    with pytest.raises(ValueError, match="make both tensors"):
+        spectra.project(np.ones(31), response)
+
+
 def test_gradient_passes_noise_rounding_and_jpeg_unchanged():
     cube = torch.full((8, 8, 31), 0.4, requires_grad=True)
     camera = spectra.Camera(gaussians(3), npe=1000, bits=8, jpeg=70)

@@ -48,6 +48,12 @@ def test_a_masked_pixel_spoils_no_neighbour(rng, boundary, hole):
         np.testing.assert_allclose(spectra.blur(array, psf, boundary=boundary), expected)
 
 
+def test_a_mask_stays_where_the_kernel_shifts_it_out_of_sight():
+    cube = np.ones((5, 4, 1))
+    cube[-1] = np.nan
+    np.testing.assert_allclose(spectra.blur(cube, [[0], [0], [1]]), cube)
+
+
 def test_bad_psfs(rng):
     cube, psf = spectra.as_cube(rng.random((8, 8, 31)), GRID), spectra.optics.chromatic_psf(GRID)
     with pytest.raises(ValueError, match=r"band 2 \(420 nm\) of psf sums to 0"):

@@ -153,8 +153,12 @@ def test_alpha_and_upper_for_each_pixel(rng):
     twin = spectra.metamer(cube, response, xr.DataArray([1, 3], dims="y"), upper=cube.max("wavelength"))
     np.testing.assert_array_equal(twin[0], cube[0])
     np.testing.assert_allclose(twin[1, 4], spectra.metamer(cube[1, 4], response, 3, upper=float(cube[1, 4].max())))
-    with pytest.raises(ValueError, match=r"alpha has shape \(3,\)"):
-        spectra.metamer(cube, response, np.ones(3))
+    for alpha in (np.array([[1], [3]]), np.array([[[1]], [[3]]])):
+        np.testing.assert_array_equal(spectra.metamer(cube.values, response, alpha, upper=cube.values.max(-1)), twin)
+    with pytest.raises(ValueError, match=r"alpha has shape \(20,\).*length 1 where"):
+        spectra.metamer(cube.values, response, np.ones(20))
+    with pytest.raises(ValueError, match="different 'y' coordinates"):
+        spectra.metamer(cube.assign_coords(y=[0, 1]), response, xr.DataArray([1, 3], {"y": [1, 0]}))
 
 
 def test_random_metamer(rng):

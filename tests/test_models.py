@@ -111,6 +111,8 @@ def test_other_cameras_are_refused(wiener, valid, nikon):
         assert spectra.evaluate(wiener, valid, other, allow_other_camera=True).rmse.notnull().all()
     with pytest.raises(ValueError, match="'srgb'"):
         wiener(spectra.to_srgb(cube))
+    with pytest.raises(ValueError, match="exposure is none"):
+        wiener(spectra.project(cube, nikon))
     with pytest.raises(ValueError, match="order"):
         wiener(camera.capture(cube)[..., ::-1])
     with pytest.raises(ValueError, match="4 channels but the model takes 3"):

@@ -30,6 +30,9 @@ ONLY_IN = {
     "llvmlite": {"_dispatch"},
     "colour": {"_tables"},
     "torch": set(),
+    "cupy": {"_dispatch"},
+    "cupyx": {"_dispatch"},
+    "distributed": {"_dispatch"},
     "dask": {"_dispatch"},
 }
 

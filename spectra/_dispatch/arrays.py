@@ -1,7 +1,5 @@
 """What differs between array libraries: float types, devices, gradients and the way to the host."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
@@ -51,6 +49,10 @@ def beside(values: Any, array: Array, dtype: Any = None) -> Array:
     dtype = array.dtype if dtype is None else dtype
     if is_torch_array(values) and is_torch_array(array):
         return values.to(device=array.device, dtype=dtype)
+    if needs_gradient(values):
+        raise ValueError(
+            "a tensor that needs a gradient meets a cube that is no tensor; make both tensors, or detach it"
+        )
     if is_dask_array(array):
         return cast(values if is_dask_array(values) else xp.asarray(beside(values, array._meta)), dtype)
     if is_dask_array(values):
@@ -104,33 +106,3 @@ def safe_sqrt(values: Array) -> Array:
     if not needs_gradient(values):
         return xp.sqrt(values)
     return xp.where(values == 0, 0.0, xp.sqrt(xp.where(values == 0, 1.0, values)))
-
-
-def _in_host_memory(value: Any) -> bool:
-    if is_torch_array(value):
-        return value.device.type == "cpu" and not value.requires_grad
-    return isinstance(value, np.ndarray | np.generic) or not compat.is_array_api_obj(value)
-
-
-def accelerated(loop: Callable[..., Array]) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
-    """Send calls to `loop` when every argument lies in host memory and needs no gradient.
-
-    The decorated array form serves all other calls, and stays at hand as ``__wrapped__``.
-    """
-
-    def decorate(array_form: Callable[..., Array]) -> Callable[..., Array]:
-        @functools.wraps(array_form)
-        def dispatch(first: Array, *others: Any, **options: Any) -> Array:
-            if not all(map(_in_host_memory, (first, *others, *options.values()))):
-                return array_form(first, *others, **options)
-            arguments = (value.numpy() if is_torch_array(value) else value for value in (first, *others))
-            options = {key: value.numpy() if is_torch_array(value) else value for key, value in options.items()}
-            result = loop(*arguments, **options)
-            if not is_torch_array(first):
-                return result
-            wrap = array_namespace(first).from_numpy
-            return (wrap(result[0]), *result[1:]) if isinstance(result, tuple) else wrap(result)
-
-        return dispatch
-
-    return decorate

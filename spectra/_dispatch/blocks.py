@@ -5,16 +5,18 @@ Arrays are (..., y, x, bands). Nothing here computes a Dask array.
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_dask_array
+from array_api_compat import is_dask_array, is_torch_array
 
 from .arrays import Array, beside
+from .drivers import Kernel, explaining_exhaustion
 from .threads import single_threaded
 
-Kernel = Callable[..., Array]
+_LARGE_BYTES = 1 << 27
 
 Halo = tuple[tuple[int, int], tuple[int, int]]
 """How many rows (above, below) and columns (left, right) of a block are only its neighbours' pixels."""
@@ -30,6 +32,8 @@ def in_one_library(first: Array, second: Array) -> tuple[Array, Array]:
     if is_dask_array(first) != is_dask_array(second):
         import dask.array as da
 
+        if is_torch_array(first) or is_torch_array(second):
+            raise TypeError("one array is a tensor and the other a Dask array; compute that, or pass tensor.numpy()")
         chunks = (first if is_dask_array(first) else second).chunks
         first, second = (
             array if is_dask_array(array) else da.from_array(array, chunks, name=False) for array in (first, second)
@@ -43,7 +47,12 @@ def in_one_library(first: Array, second: Array) -> tuple[Array, Array]:
 
 def _run_block(kernel: Kernel, context: Callable[[Any], dict[str, Any]], *blocks: Array, block_id: Any = None) -> Array:
     with single_threaded():
-        return kernel(*blocks, **context(block_id))
+        return _run(kernel, *blocks, **context(block_id))
+
+
+def _run(kernel: Kernel, data: Array, *others: Array, **options: Any) -> Array:
+    with explaining_exhaustion(data):
+        return kernel(data, *others, **options)
 
 
 def _nothing(_block_id: tuple[int, ...]) -> dict[str, Any]:
@@ -67,11 +76,31 @@ def _map_blocks(kernel: Kernel, context: Any, arrays: Sequence[Array], chunks: A
     return da.map_blocks(functools.partial(_run_block, kernel, context), *arrays, chunks=chunks, meta=meta, token=token)
 
 
+def _with_whole_spectra(data: Array) -> Array:
+    """Put all bands in one chunk, with fewer pixels if that would make it large, and drop empty chunks."""
+    chunks: list[Any] = [tuple(filter(None, sizes)) for sizes in data.chunks[:-1]]
+    if len(data.chunks[-1]) > 1 and math.prod(data.chunksize[:-1]) * data.shape[-1] * data.itemsize > _LARGE_BYTES:
+        chunks = ["auto"] * len(chunks)
+    return data.rechunk((*chunks, -1), block_size_limit=_LARGE_BYTES // 4)
+
+
+def second_reading(data: Array) -> Array:
+    """Return a copy of a large lazy array that shares no task with it.
+
+    What waits for a sum over the whole image would otherwise keep every chunk in memory until the sum is done.
+    """
+    if not is_dask_array(data) or data.nbytes < _LARGE_BYTES // 4:
+        return data
+    from dask.graph_manipulation import clone
+
+    return clone(data, seed=data.name)
+
+
 def _chunked_alike(data: Array, others: Sequence[Array]) -> list[Array]:
     """Put all bands in one chunk, and give arrays that broadcast to `data` its chunks."""
     import dask.array as da
 
-    data = data.rechunk({-1: -1})
+    data = _with_whole_spectra(data)
 
     def alike(other: Array) -> Array:
         chunks = [mine if size == sum(mine) else -1 for size, mine in zip(other.shape, data.chunks, strict=True)]
@@ -86,7 +115,7 @@ def map_pixels(kernel: Kernel, data: Array, *others: Array, bands: int | None = 
     The result has `bands` bands, by default as many as `data`. A `placed` kernel is also told its block's `origin`.
     """
     if not is_dask_array(data):
-        return kernel(data, *others, origin=(0,) * data.ndim) if placed else kernel(data, *others)
+        return _run(kernel, data, *others, **({"origin": (0,) * data.ndim} if placed else {}))
     arrays = _chunked_alike(data, others)
     chunks = arrays[0].chunks
     context = (
@@ -102,7 +131,7 @@ def _keeping_pixel_axes(kernel: Kernel, *blocks: Array) -> Array:
 def sum_images(kernel: Kernel, data: Array, *others: Array, totals: int) -> Array:
     """Return ``kernel(data, *others)``, for a kernel that returns float64 sums (..., totals) over y and x."""
     if not is_dask_array(data):
-        return kernel(data, *others)
+        return _run(kernel, data, *others)
     arrays = _chunked_alike(data, others)
     *batch, rows, columns, _ = arrays[0].chunks
     chunks = (*batch, (1,) * len(rows), (1,) * len(columns), (totals,))
@@ -135,9 +164,10 @@ def map_neighbourhoods(
     multiples of `multiple`.
     """
     if not is_dask_array(data):
-        return kernel(data, halo=((0, 0), (0, 0)))
+        return _run(kernel, data, halo=((0, 0), (0, 0)))
     from dask.array.overlap import overlap
 
+    data = _with_whole_spectra(data)
     sides = [_merged(chunks, depth, multiple) for chunks, depth in zip(data.chunks[-3:-1], reach, strict=True)]
     data = data.rechunk((*data.chunks[:-3], *sides, -1))
     depths = [depth if len(chunks) > 1 else 0 for chunks, depth in zip(sides, reach, strict=True)]

@@ -1,7 +1,7 @@
 """Taking labels off an array and putting them back."""
 
 import numbers
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,19 +98,40 @@ class Bare:
         if isinstance(value, numbers.Real):
             return constant_for(np.full((1,) * self.data.ndim, value), self.data)
         pixel_axes = [axis for axis in self._given_axes if axis != self.axes[-1]]
-        own_axes = value.dims if isinstance(value, xr.DataArray) else None
-        value = as_float(value if own_axes is None else value.data, name)
-        if own_axes is None:
-            own_axes = tuple(pixel_axes[len(pixel_axes) - value.ndim :])
+        own_axes = tuple(pixel_axes)
+        if isinstance(value, xr.DataArray):
+            own_axes = value.dims
+            if self.source is not None:
+                require_same_labels(self.source, self.name, value, name, own_axes)
+            value = value.data
+        elif (
+            np.ndim(value) == len(self._given_axes)
+            and np.shape(value)[band := self._given_axes.index(self.axes[-1])] == 1
+        ):
+            value = as_float(value, name)[(*[slice(None)] * band, 0, ...)]
+        value = as_float(value, name)
+        own_axes = own_axes if value.ndim else ()
         sizes = {axis: self.data.shape[self.axes.index(axis)] for axis in pixel_axes}
         if len(own_axes) != value.ndim or any(
             axis not in sizes or size not in (1, sizes[axis]) for axis, size in zip(own_axes, value.shape, strict=True)
         ):
             raise ValueError(
                 f"{name} has shape {tuple(value.shape)}, which does not fit the pixels of {self.name}, "
-                f"{tuple(sizes.values())}; pass one number, or an array without the band axis"
+                f"{tuple(sizes.values())}; pass one number, or an array with all those axes, of length 1 where it is constant"
             )
         return beside(_arranged(value, own_axes, self.axes), self.data)
+
+
+def require_same_labels(
+    first: xr.DataArray, first_name: str, second: xr.DataArray, second_name: str, dims: Iterable[Hashable]
+) -> None:
+    """Refuse two arrays that both label one of `dims`, but differently."""
+    for dim in dims:
+        ours, theirs = (array.coords.variables.get(dim) for array in (first, second))
+        if ours is not None and theirs is not None and not ours.equals(theirs):
+            raise ValueError(
+                f"{first_name} and {second_name} have different {dim!r} coordinates; align them, as with .sel"
+            )
 
 
 def _arranged(data: Array, given: tuple[Hashable, ...], wanted: tuple[Hashable, ...]) -> Array:
@@ -136,7 +157,7 @@ def unlabel(array: Any, axis: int = -1, *, name: str = "cube", dim: str = "wavel
         axes = (*others, *(side if side in given else None for side in SPATIAL), dim)
     else:
         given = tuple(range(data.ndim))
-        if not -data.ndim <= axis < data.ndim:
+        if not isinstance(axis, numbers.Integral) or not -data.ndim <= axis < data.ndim:
             raise ValueError(f"{name} has shape {tuple(data.shape)}, so axis={axis} cannot be its {dim} axis")
         others = [other for other in given if other != given[axis]]
         axes = (*[None] * (2 - len(others)), *others, given[axis])

@@ -1,5 +1,19 @@
 """The arithmetic, on bare, eager arrays with bands last. Nothing here checks its input.
 
-A kernel has an array form for any array library and, where that gains twofold, a compiled loop for the CPU.
+A kernel has an array form for any array library and, where that gains twofold, compiled loops for CPU and CUDA.
 Formulas that both need are written once, as functions of a namespace.
 """
+
+from collections.abc import Callable
+from typing import Any
+
+
+def cuda_loop(name: str) -> Callable[..., Any]:
+    """Return a function of `on_cuda`, which needs CuPy and so is imported only once it is called."""
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        from . import on_cuda
+
+        return getattr(on_cuda, name)(*arguments, **options)
+
+    return call

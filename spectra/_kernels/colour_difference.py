@@ -8,8 +8,9 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._dispatch import lanes
-from .._dispatch.arrays import Array, Namespace, accelerated, cast
+from .._dispatch.arrays import Array, Namespace, cast
 from .._dispatch.compiled import as_written, helper, loop
+from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch
 from .linear import mix, mix_tile
@@ -19,30 +20,30 @@ from .linear import mix, mix_tile
 )
 
 
-def colour_formulas(xp: Namespace, cbrt: Any, define: Callable[..., Any] = as_written) -> tuple[Any, Any]:
+def colour_formulas(xp: Namespace, cbrt: Any, vectorize: Callable[..., Any] = as_written) -> tuple[Any, Any]:
     """Return the formulas from (X/Xn, Y/Yn, Z/Zn) to CIELAB, and from two CIELAB colours to ΔE00."""
 
-    @define
+    @vectorize
     def root(value: Any) -> Any:  # with a finite gradient at zero
         return xp.where(value == 0, 0.0, xp.sqrt(xp.where(value == 0, 1.0, value)))
 
-    @define
+    @vectorize
     def compressed(value: Any) -> Any:
         bright = value > (6 / 29) ** 3
         return xp.where(bright, cbrt(xp.where(bright, value, 1.0)), value * (841 / 108) + 4 / 29)
 
-    @define
+    @vectorize
     def lab(x: Any, y: Any, z: Any) -> Any:
         middle = compressed(y)
         return 116 * middle - 16, 500 * (compressed(x) - middle), 200 * (middle - compressed(z))
 
-    @define
+    @vectorize
     def vividness(chroma: Any) -> Any:
         square = chroma * chroma
         seventh = square * square * (square * chroma)
         return root(seventh / (seventh + 25.0**7))
 
-    @define
+    @vectorize
     def ripple(cos: Any, sin: Any) -> Any:
         """Return the standard's T for a hue."""
         cos2, sin2 = cos * cos - sin * sin, 2 * sin * cos
@@ -51,7 +52,7 @@ def colour_formulas(xp: Namespace, cbrt: Any, define: Callable[..., Any] = as_wr
         slow = 1 - 0.17 * (cos * _COS_30 + sin * _SIN_30) + 0.24 * cos2
         return slow + 0.32 * (cos3 * _COS_6 - sin3 * _SIN_6) - 0.20 * (cos4 * _COS_63 + sin4 * _SIN_63)
 
-    @define
+    @vectorize
     def blueness(cos: Any, sin: Any) -> Any:
         """Return exp(−((hue − 275°) / 25°)²), for a hue counted from 0° to 360°."""
         along = cos * _COS_275 + sin * _SIN_275
@@ -59,7 +60,7 @@ def colour_formulas(xp: Namespace, cbrt: Any, define: Callable[..., Any] = as_wr
         nearness = xp.where(along >= 1, 1.0, xp.exp(0 - angle * angle))
         return xp.where((sin >= 0) & (along < 0.1) & (cos > -0.1), 0.0, nearness)
 
-    @define
+    @vectorize
     def ciede2000(first: Any, second: Any) -> Any:
         (l1, a1, b1), (l2, a2, b2) = first, second
         stretch = 1.5 - 0.5 * vividness(0.5 * (root(a1 * a1 + b1 * b1) + root(a2 * a2 + b2 * b2)))

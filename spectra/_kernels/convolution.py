@@ -4,12 +4,32 @@ import numpy as np
 import scipy.fft
 from array_api_compat import array_namespace
 
-from .._dispatch.arrays import Array, accelerated, beside, cast
+from .._dispatch.arrays import Array, beside, cast
 from .._dispatch.blocks import Halo, without_halo
+from .._dispatch.drivers import accelerated
 from .linear import mix, without_negatives
 from .row_transforms import convolve_on_cpu
 
 _LEAST_SUPPORT = 1e-3  # a pixel that draws less of its light from known pixels keeps its own value
+
+
+def _wraps_around(sources: np.ndarray, size: int, radius: int) -> bool:
+    """Tell whether the padding repeats the image, as the transform does by itself."""
+    return 2 * radius < size and np.array_equal(sources, np.arange(-radius, size + radius) % size)
+
+
+def _padded(planes: Array, rows: np.ndarray, columns: np.ndarray, sizes: tuple[int, ...]) -> Array:
+    """Pad in one copy, right up to the transform's size. What lies past the padding is never seen."""
+    xp = array_namespace(planes)
+    rows, columns = (
+        beside(np.pad(sources, (0, size - len(sources)), "edge"), planes, xp.int64)
+        for sources, size in zip((rows, columns), sizes, strict=True)
+    )
+    inside = (rows >= 0)[:, None] & (columns >= 0)
+    places = xp.where(inside, rows[:, None] * planes.shape[-1] + columns, 0)
+    flat = xp.take(xp.reshape(planes, (*planes.shape[:-2], -1)), xp.reshape(places, (-1,)), axis=-1)
+    padded = xp.reshape(flat, (*planes.shape[:-2], *sizes))
+    return padded if xp.all(inside) else xp.where(inside, padded, 0.0)
 
 
 @accelerated(convolve_on_cpu)
@@ -29,18 +49,21 @@ def convolve(
     columns are padding. Only pixels whose whole kernel lies inside the padded cube are returned.
     """
     xp = array_namespace(cube)
-    planes = xp.moveaxis(without_negatives(cube) if non_negative else cube, -1, -3)
-    for axis, sources in ((-2, rows), (-1, columns)):
-        planes = xp.take(planes, beside(np.maximum(sources, 0), cube, xp.int64), axis=axis)
-    if min(rows.min(), columns.min()) < 0:
-        planes = xp.where(beside(np.outer(rows >= 0, columns >= 0), cube, xp.bool), planes, 0.0)
-    sizes = tuple(scipy.fft.next_fast_len(len(sources), real=True) for sources in (rows, columns))
-    spectra = xp.fft.rfftn(planes, s=sizes, axes=(-2, -1)) * xp.fft.rfftn(beside(psf, cube), s=sizes, axes=(-2, -1))
+    planes, kernels = xp.moveaxis(without_negatives(cube) if non_negative else cube, -1, -3), beside(psf, cube)
+    sizes, radii = tuple(planes.shape[-2:]), [side // 2 for side in psf.shape[1:]]
+    periodic = all(map(_wraps_around, (rows, columns), sizes, radii))
+    if not periodic:
+        sizes = tuple(scipy.fft.next_fast_len(len(sources), real=True) for sources in (rows, columns))
+        planes = _padded(planes, rows, columns, sizes)
+    transfer = xp.fft.rfftn(kernels, s=sizes, axes=(-2, -1))
+    spectra = xp.fft.rfftn(planes, axes=(-2, -1)) * transfer
     if matrix is not None:  # before the inverse transform, which then has fewer planes
         flat = beside(matrix, spectra).T @ xp.reshape(spectra, (*spectra.shape[:-2], -1))
         spectra = xp.reshape(flat, (*flat.shape[:-1], *spectra.shape[-2:]))
     planes = xp.fft.irfftn(spectra, s=sizes, axes=(-2, -1))
-    return xp.moveaxis(planes[..., psf.shape[1] - 1 : len(rows), psf.shape[2] - 1 : len(columns)], -3, -1)
+    if periodic:
+        return xp.moveaxis(xp.roll(planes, (-radii[0], -radii[1]), axis=(-2, -1)), -3, -1)
+    return xp.moveaxis(planes[..., 2 * radii[0] : len(rows), 2 * radii[1] : len(columns)], -3, -1)
 
 
 def blur_block(

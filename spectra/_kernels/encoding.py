@@ -6,7 +6,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from PIL import Image
 
-from .._dispatch.arrays import Array, beside, detached, to_host, with_gradient_of
+from .._dispatch.arrays import Array, beside, detached, needs_gradient, to_host, with_gradient_of
 from .._dispatch.blocks import Halo, without_halo
 
 JPEG_BLOCK = 16
@@ -25,7 +25,11 @@ def exposed(image: Array, sums: Array, *, level: float) -> Array:
     """Return images with their mean brought to `level`. A black image stays as it is."""
     xp = array_namespace(image)
     total, count = sums[..., :1], sums[..., 1:]
-    return image * xp.astype(xp.where(total > 0, level * count / xp.where(total > 0, total, 1.0), 1.0), image.dtype)
+    gain = xp.astype(xp.where(total > 0, level * count / xp.where(total > 0, total, 1.0), 1.0), image.dtype)
+    if not needs_gradient(gain):
+        return image * gain
+    known = xp.isfinite(image)  # or NaN would reach the gain's gradient, and through it every pixel's
+    return xp.where(known, xp.where(known, image, 0.0) * gain, image)
 
 
 def _levels(image: Array, bits: int) -> Array:

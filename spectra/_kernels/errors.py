@@ -7,17 +7,19 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._dispatch import lanes
-from .._dispatch.arrays import Array, Namespace, accelerated, cast
+from .._dispatch.arrays import Array, Namespace, cast
 from .._dispatch.compiled import helper, loop
+from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch
+from . import cuda_loop
 
 
 class Rules(NamedTuple):
     """The points on which scoring protocols differ. The defaults are the library's own definitions."""
 
     clip: bool = False  # both cubes to [0, 1]
-    signed: bool = False  # MRAE divides by the truth as it is, and leaves nothing out
+    raw: bool = False  # MRAE divides by the truth as it is, and leaves nothing out
     offset: float = 0.0  # added to MRAE's divisor
     floor: float = 0.0  # MRAE leaves out truths up to this size
     guard: float = 0.0  # added to SAM's divisor, which then leaves out masked pixels only
@@ -33,16 +35,16 @@ _RUNS_PER_SUM = 4  # so few numbers add up in float32 without loss
 def sample_terms(xp: Namespace) -> Callable[..., Any]:
     """Return the formula for what one sample adds to the sums."""
 
-    def terms(truth: Any, estimate: Any, rules: Rules) -> Any:
-        if rules.clip:
+    def terms(truth: Any, estimate: Any, clip: bool, raw: bool, offset: float, floor: float) -> Any:
+        if clip:
             truth, estimate = xp.clip(truth, 0.0, 1.0), xp.clip(estimate, 0.0, 1.0)
         known = truth == truth
         truth, estimate = xp.where(known, truth, 0.0), xp.where(known, estimate, 0.0)
         difference = estimate - truth
-        size = truth if rules.signed else xp.abs(truth)
-        counted = known if rules.signed else size > rules.floor
+        size = truth if raw else xp.abs(truth)
+        counted = known if raw else size > floor
         # Dividing by infinity leaves a sample out, yet lets a NaN estimate through.
-        ratio = xp.abs(difference) / xp.where(counted, size + rules.offset, xp.inf)
+        ratio = xp.abs(difference) / xp.where(counted, size + offset, xp.inf)
         # In float32, dark spectra would underflow and small angles drown in round-off.
         t, e = xp.astype(truth, xp.float64), xp.astype(estimate, xp.float64)
         return known, difference * difference, counted, ratio, t * t, t * e, e * e
@@ -53,12 +55,11 @@ def sample_terms(xp: Namespace) -> Callable[..., Any]:
 def pixel_terms(xp: Namespace) -> Callable[..., Any]:
     """Return the formula for what one pixel adds to the sums, from its dot products."""
 
-    def terms(dots: Any, known: Any, rules: Rules) -> Any:
-        truth_energy, overlap, estimate_energy = dots
-        counted = known if rules.guard > 0 else truth_energy > 0
+    def terms(truth_energy: Any, overlap: Any, estimate_energy: Any, known: Any, guard: float) -> Any:
+        counted = known if guard > 0 else truth_energy > 0
         product = truth_energy * estimate_energy
         # The inner `where`s keep gradients finite for black and for parallel spectra.
-        cosine = overlap / (xp.sqrt(xp.where(product == 0, 1.0, product)) + rules.guard)
+        cosine = overlap / (xp.sqrt(xp.where(product == 0, 1.0, product)) + guard)
         parallel = xp.abs(cosine) >= 1
         angle = xp.acos(xp.where(parallel, 0.0, cosine))
         angle = xp.where(parallel, xp.where(cosine > 0, 0.0, 2 * angle), angle)
@@ -80,7 +81,8 @@ def _add_samples(truth: Any, estimate: Any, rules: Rules, ahead: Any, squares: A
     for band in range(truth.size):
         prefetch(ahead[0], ahead[2] + band)
         prefetch(ahead[1], ahead[2] + band)
-        known, square, counted, ratio, tt, te, ee = _sample_terms(truth[band], estimate[band], rules)
+        terms = _sample_terms(truth[band], estimate[band], rules.clip, rules.raw, rules.offset, rules.floor)
+        known, square, counted, ratio, tt, te, ee = terms
         squares[band] += square
         relative, relative_count = relative + ratio, lanes.where(counted, relative_count + 1, relative_count)
         truth_energy, overlap, estimate_energy = truth_energy + tt, overlap + te, estimate_energy + ee
@@ -113,7 +115,9 @@ def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, ru
         for tile in range(tiles):  # apart, so that the roots and divisions of several tiles overlap
             pixel = nth(pixels, tile)
             dots = pixel[TRUTH_ENERGY], pixel[OVERLAP], pixel[ESTIMATE_ENERGY]
-            pixel[ANGLE_COUNT], pixel[ANGLE], pixel[COSINE] = _pixel_terms(dots, pixel[ANGLE_COUNT] > 0, rules)
+            pixel[ANGLE_COUNT], pixel[ANGLE], pixel[COSINE] = _pixel_terms(
+                dots[0], dots[1], dots[2], pixel[ANGLE_COUNT] > 0, rules.guard
+            )
             for slot in range(TOTALS):
                 totals[slot] += pixel[slot]
         if (index + 1) % _RUNS_PER_SUM == 0 or index + 1 == last or locate(truth, index + 1)[0] != place[0]:
@@ -132,13 +136,13 @@ def _error_sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules)
     return tiled([truth, estimate], per_image=True).sum_per_image(_sum_runs, TOTALS + 2 * truth.shape[-1], rules)
 
 
-@accelerated(_error_sums_on_cpu)
+@accelerated(_error_sums_on_cpu, cuda_loop("error_sums"))
 def error_sums(truth: Array, estimate: Array, *, rules: Rules) -> Array:
     """Return the float64 sums (..., totals) over each image of two (..., y, x, bands) cubes of one type."""
     xp = array_namespace(truth, estimate)
-    known, square, counted, ratio, *products = sample_terms(xp)(truth, estimate, rules)
+    known, square, counted, ratio, *products = sample_terms(xp)(truth, estimate, *rules[:4])
     dots = [xp.sum(product, axis=-1, keepdims=True) for product in products]
-    angled, angle, cosine = pixel_terms(xp)(dots, xp.any(known, axis=-1, keepdims=True), rules)
+    angled, angle, cosine = pixel_terms(xp)(*dots, xp.any(known, axis=-1, keepdims=True), rules.guard)
 
     def over_pixels(values: Array) -> Array:
         return xp.sum(cast(values, xp.float64), axis=(-3, -2))

@@ -1,30 +1,48 @@
 """Multiplying every spectrum by one matrix."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 
 from .._dispatch import lanes
-from .._dispatch.arrays import Array, accelerated, beside
+from .._dispatch.arrays import Array, Namespace, beside, needs_gradient
 from .._dispatch.compiled import helper, loop
+from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
 
 
-@helper
-def mix_tile(matrix: np.ndarray, source: Any, target: Any) -> None:
-    """Set ``target = matrix @ source``."""
-    rows, bands = matrix.shape
-    # Three rows at once share their loads and keep the multipliers busy.
-    for row in range(0, rows, 3):
-        next_row, last_row = min(row + 1, rows - 1), min(row + 2, rows - 1)
-        first = second = third = lanes.zeros_like(source[0])
-        for band in range(bands):
-            first += matrix[row, band] * source[band]
-            second += matrix[next_row, band] * source[band]
-            third += matrix[last_row, band] * source[band]
-        target[row], target[next_row], target[last_row] = first, second, third
+def tile_formulas(xp: Namespace, vectorize: Callable[..., Any]) -> tuple[Any, Any]:
+    """Return the matrix product and the dot product of compiled loops, which `vectorize` compiles."""
+
+    @vectorize
+    def mix_tile(matrix: np.ndarray, source: Any, target: Any) -> None:
+        """Set ``target = matrix @ source``."""
+        rows, bands = matrix.shape
+        zero = xp.zeros_like(source[0])
+        # Three rows at once share their loads and keep the multipliers busy.
+        for row in range(0, rows, 3):
+            next_row, last_row = min(row + 1, rows - 1), min(row + 2, rows - 1)
+            first, second, third = zero, zero, zero
+            for band in range(bands):
+                first += matrix[row, band] * source[band]
+                second += matrix[next_row, band] * source[band]
+                third += matrix[last_row, band] * source[band]
+            target[row], target[next_row], target[last_row] = first, second, third
+
+    @vectorize
+    def tile_dot(left: Any, right: Any) -> Any:
+        total = xp.zeros_like(left[0])
+        for index in range(left.size):
+            total += left[index] * right[index]
+        return total
+
+    return mix_tile, tile_dot
+
+
+mix_tile, tile_dot = tile_formulas(lanes, helper)
 
 
 @loop
@@ -63,7 +81,12 @@ def without_negatives(values: Array) -> Array:
 @accelerated(_mix_on_cpu)
 def mix(spectra: Array, matrix: Array, *, non_negative: bool = False) -> Array:
     """Return ``spectra @ matrix``; with `non_negative`, negative samples count as zero."""
-    return (without_negatives(spectra) if non_negative else spectra) @ beside(matrix, spectra)
+    spectra, matrix = without_negatives(spectra) if non_negative else spectra, beside(matrix, spectra)
+    if not needs_gradient(matrix):
+        return spectra @ matrix
+    xp = array_namespace(spectra)
+    masked = xp.any(xp.isnan(spectra), axis=-1, keepdims=True)  # which must not reach the matrix's gradient
+    return xp.where(masked, xp.nan, xp.where(masked, 0.0, spectra) @ matrix)
 
 
 def mix_known(spectra: Array, *, matrix: np.ndarray) -> Array:

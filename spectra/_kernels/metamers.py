@@ -6,12 +6,14 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._dispatch import lanes
-from .._dispatch.arrays import Array, accelerated, beside, cast, detached, needs_gradient, with_gradient_of
+from .._dispatch.arrays import Array, beside, cast, detached, needs_gradient, with_gradient_of
 from .._dispatch.compiled import helper, loop
+from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
-from .linear import mix_tile, without_negatives
-from .nearest import nearest, nearest_tile, new_workspace, newton_step, outer_products, tile_dot
+from . import cuda_loop
+from .linear import mix_tile, tile_dot, without_negatives
+from .nearest import CANDIDATES, TARGETS, nearest, nearest_tile, new_workspace, newton_step, outer_products
 from .subspace import Subspace
 
 _IN_REGISTERS = 3  # all that an RGB camera needs
@@ -87,11 +89,13 @@ def _metamer_runs(
                 _find_amounts(wide, wide_alpha, space.analysis, has_black, wide_amounts)
                 wide_leading = wide_amounts[0], wide_amounts[1], wide_amounts[2]
                 for band in range(bands):
-                    work.candidates[band] = _candidate(
+                    work[CANDIDATES][band] = _candidate(
                         wide[band], wide_alpha, wide_shapes, band, wide_leading, wide_amounts
                     )
-                mix_tile(space.analysis, wide, work.targets)
-                unconverged += lanes.sum(nearest_tile(work, outside, upper, space, products, result))
+                mix_tile(space.analysis, wide, work[TARGETS])
+                basis, to_channels = space.basis, space.to_channels
+                failed = nearest_tile(outside, upper, basis, space.analysis, to_channels, products, result, *work)
+                unconverged += lanes.sum(failed)
         store(results, out, place)
     return int(unconverged)
 
@@ -117,7 +121,18 @@ def _metamers_on_cpu(
     return tiling.unfold(out), sum(counts)
 
 
-@accelerated(_metamers_on_cpu)
+def candidates_of(spectra: Array, alpha: Array, space: Subspace, black: np.ndarray | None) -> Array:
+    """Return PS + α(S − PS) + ‖S‖·black, arranged so that α = 1 keeps S exactly."""
+    basis = beside(space.basis, spectra)
+    candidates = alpha * spectra + ((1 - alpha) * (spectra @ basis)) @ basis.T
+    if black is None:
+        return candidates
+    return candidates + array_namespace(spectra).linalg.vector_norm(spectra, axis=-1, keepdims=True) * beside(
+        black, spectra
+    )
+
+
+@accelerated(_metamers_on_cpu, cuda_loop("metamers"))
 def metamers(
     spectra: Array,
     alpha: Array,
@@ -135,10 +150,7 @@ def metamers(
     dtype = spectra.dtype
     if negatives == "project":
         spectra, alpha, upper = (cast(array, xp.float64) for array in (without_negatives(spectra), alpha, upper))
-    basis = beside(space.basis, spectra)
-    candidates = alpha * spectra + ((1 - alpha) * (spectra @ basis)) @ basis.T
-    if black is not None:
-        candidates = candidates + xp.linalg.vector_norm(spectra, axis=-1, keepdims=True) * beside(black, spectra)
+    candidates = candidates_of(spectra, alpha, space, black)
     if negatives == "keep":
         return candidates, 0
     if negatives == "clip":
@@ -151,6 +163,7 @@ def metamers(
     results[outside], failed[outside] = nearest(originals, starts, bounds, space)
     if needs_gradient(candidates) or needs_gradient(upper):
         # With the same bands at their bounds the solution is linear, and one Newton step from anywhere finds it.
+        basis = beside(space.basis, spectra)
         free = ((results > 0) & (results < upper)) | ~outside[..., None]
         start = xp.where(free, candidates, xp.where(results > 0, upper, 0.0))
         solution = start + xp.where(free, newton_step(free, (start - spectra) @ basis, basis) @ basis.T, 0.0)

@@ -10,7 +10,7 @@ until D falls. Both forms below take the same steps; one drops pixels as they fi
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -20,8 +20,11 @@ from .._dispatch.arrays import Array, Namespace, beside
 from .._dispatch.compiled import helper
 from .._dispatch.memo import by_content
 from .._dispatch.tiles import new_tile
-from .linear import mix_tile
+from .linear import tile_formulas
 from .subspace import Subspace
+
+CANDIDATES, TARGETS = 0, 3
+"""The places in a workspace of the tiles that the solver's caller fills."""
 
 _TOLERANCE = 1e-9  # of the camera values' norm
 _PATIENCE, _LATE_TOLERANCE = 30, 1e-6  # spectra at a corner of the feasible set approach it only slowly
@@ -37,9 +40,6 @@ def _allowed(xp: Namespace) -> Callable[..., Any]:
         return xp.where(steps < _PATIENCE, _TOLERANCE**2 * energy, _LATE_TOLERANCE**2 * energy)
 
     return allowed
-
-
-_lanes_allowed = helper(_allowed(lanes))
 
 
 @by_content
@@ -95,106 +95,95 @@ def nearest(spectra: Array, candidates: Array, upper: Array, space: Subspace) ->
     return results, failed
 
 
-class Workspace(NamedTuple):
-    """The float64 tiles of the compiled solver. Its caller fills `targets` and `candidates`."""
+def workspace_sizes(bands: int, rank: int, channels: int) -> tuple[int, ...]:
+    """Return the sizes of the float64 tiles that `nearest_tile` works in."""
+    return bands, bands, bands, rank, rank, rank, rank, rank, channels, rank * (rank + 1) // 2
 
-    candidates: Any
-    clipped: Any
-    free: Any
-    targets: Any
-    multipliers: Any
-    direction: Any
-    trial: Any
-    gradient: Any
-    channels: Any
-    hessian: Any
+
+_workspace_sizes = helper(workspace_sizes)
 
 
 @functools.partial(helper, allocates=True)
-def new_workspace(bands: int, rank: int, channels: int) -> Workspace:
-    """Allocate the solver's tiles."""
-    real = np.float64
-    by_band = new_tile(bands, real), new_tile(bands, real), new_tile(bands, real)
-    by_rank = new_tile(rank, real), new_tile(rank, real), new_tile(rank, real), new_tile(rank, real)
-    return Workspace(
-        *by_band,
-        *by_rank,
-        new_tile(rank, real),
-        new_tile(channels, real),
-        new_tile(rank * (rank + 1) // 2, real),
-    )
+def new_workspace(bands: int, rank: int, channels: int) -> Any:
+    """Allocate the solver's tiles on the CPU."""
+    sizes, real = _workspace_sizes(bands, rank, channels), np.float64
+    by_band = new_tile(sizes[0], real), new_tile(sizes[1], real), new_tile(sizes[2], real)
+    by_rank = new_tile(sizes[3], real), new_tile(sizes[4], real), new_tile(sizes[5], real), new_tile(sizes[6], real)
+    return *by_band, *by_rank, new_tile(sizes[7], real), new_tile(sizes[8], real), new_tile(sizes[9], real)
 
 
-@helper
-def tile_dot(left: Any, right: Any) -> Any:
-    """Return the dot product of two tiles, for each pixel."""
-    total = lanes.zeros_like(left[0])
-    for index in range(left.size):
-        total += left[index] * right[index]
-    return total
+def solver_formula(xp: Namespace, vectorize: Callable[..., Any]) -> Any:
+    """Return the solver of compiled loops, which `vectorize` compiles."""
+    (mix_tile, tile_dot), allowed = tile_formulas(xp, vectorize), vectorize(_allowed(xp))
 
+    @vectorize
+    def solve_in_place(matrix: Any, vector: Any) -> None:
+        """Solve (matrix + damping) x = vector by Cholesky's method. The factor's diagonal is kept inverted."""
+        for row in range(vector.size):
+            here = row * (row + 1) // 2
+            pivot, forward = matrix[here + row] + _DAMPING, vector[row]
+            for column in range(row):
+                above = column * (column + 1) // 2
+                entry = matrix[here + column]
+                for k in range(column):
+                    entry -= matrix[here + k] * matrix[above + k]
+                entry *= matrix[above + column]
+                matrix[here + column] = entry
+                pivot -= entry * entry
+                forward -= entry * vector[column]
+            matrix[here + row] = 1 / xp.sqrt(xp.where(pivot > _DAMPING, pivot, _DAMPING))
+            vector[row] = forward * matrix[here + row]
+        for row in range(vector.size - 1, -1, -1):
+            here = row * (row + 1) // 2
+            vector[row] *= matrix[here + row]
+            for column in range(row):
+                vector[column] -= matrix[here + column] * vector[row]
 
-@helper
-def _solve_in_place(matrix: Any, vector: Any) -> None:
-    """Solve (matrix + damping) x = vector by Cholesky's method. The factor's diagonal is kept inverted."""
-    for row in range(vector.size):
-        here = row * (row + 1) // 2
-        pivot, forward = matrix[here + row] + _DAMPING, vector[row]
-        for column in range(row):
-            above = column * (column + 1) // 2
-            entry = matrix[here + column]
-            for k in range(column):
-                entry -= matrix[here + k] * matrix[above + k]
-            entry *= matrix[above + column]
-            matrix[here + column] = entry
-            pivot -= entry * entry
-            forward -= entry * vector[column]
-        matrix[here + row] = 1 / lanes.sqrt(lanes.where(pivot > _DAMPING, pivot, _DAMPING))
-        vector[row] = forward * matrix[here + row]
-    for row in range(vector.size - 1, -1, -1):
-        here = row * (row + 1) // 2
-        vector[row] *= matrix[here + row]
-        for column in range(row):
-            vector[column] -= matrix[here + column] * vector[row]
-
-
-@helper
-def nearest_tile(work: Workspace, active: Any, upper: Any, space: Subspace, products: np.ndarray, out: Any) -> Any:
-    """Solve the `active` pixels of a tile into `out`. Return which of them did not converge."""
-    candidates, clipped, free, targets, multipliers, direction, trial, gradient, channels, hessian = work
-    mix_tile(space.to_channels, targets, channels)
-    energy = tile_dot(channels, channels)
-    zeros = lanes.zeros_like(energy)
-    dual, length, steps, failed = zeros + np.inf, zeros + 1, zeros, active
-    for k in range(targets.size):
-        multipliers[k] = direction[k] = 0
-    while True:
+    @vectorize
+    def nearest_tile(
+        active: Any, upper: Any, basis: Any, analysis: Any, to_channels: Any, products: Any, out: Any,
+        candidates: Any, clipped: Any, free: Any, targets: Any, multipliers: Any, direction: Any, trial: Any,
+        gradient: Any, channels: Any, hessian: Any,
+    ) -> Any:  # fmt: skip
+        """Solve the `active` pixels into `out`, with a workspace of ten tiles. Return which did not converge."""
+        mix_tile(to_channels, targets, channels)
+        energy = tile_dot(channels, channels)
+        zeros = xp.zeros_like(energy)
+        dual, length, steps, failed = zeros + xp.inf, zeros + 1, zeros, active
         for k in range(targets.size):
-            trial[k] = multipliers[k] + length * direction[k]
-        mix_tile(space.basis, trial, clipped)
-        value = 0 - tile_dot(trial, targets)
-        for band in range(clipped.size):
-            shifted = candidates[band] + clipped[band]
-            inside = lanes.clip(shifted, 0, upper)
-            clipped[band], free[band] = inside, lanes.where(inside == shifted, 1.0, 0.0)
-            value += inside * (shifted - 0.5 * inside)
-        mix_tile(space.analysis, clipped, gradient)
-        for k in range(targets.size):
-            gradient[k] -= targets[k]
-        mix_tile(space.to_channels, gradient, channels)
-        solved = active & (tile_dot(channels, channels) <= _lanes_allowed(energy, steps))
-        if lanes.any(solved):
-            for band in range(clipped.size):
-                out[band] = lanes.where(solved, clipped[band], out[band])
-        fell = (value < dual) | (tile_dot(gradient, direction) < 0)
-        dual, length = lanes.where(fell, value, dual), lanes.where(fell, 1.0, 0.5 * length)
-        steps, failed = steps + fell, failed ^ solved
-        active = (active ^ solved) & (steps <= _MOST_STEPS) & (length >= _SHORTEST_STEP)
-        if not lanes.any(active):
-            return failed
-        if lanes.any(active & fell):
-            mix_tile(products, free, hessian)
-            _solve_in_place(hessian, gradient)
+            multipliers[k], direction[k] = zeros, zeros
+        while True:
             for k in range(targets.size):
-                multipliers[k] = lanes.where(fell, trial[k], multipliers[k])
-                direction[k] = lanes.where(fell, 0 - gradient[k], direction[k])
+                trial[k] = multipliers[k] + length * direction[k]
+            mix_tile(basis, trial, clipped)
+            value = 0 - tile_dot(trial, targets)
+            for band in range(clipped.size):
+                shifted = candidates[band] + clipped[band]
+                inside = xp.clip(shifted, 0, upper)
+                clipped[band], free[band] = inside, xp.where(inside == shifted, 1.0, 0.0)
+                value += inside * (shifted - 0.5 * inside)
+            mix_tile(analysis, clipped, gradient)
+            for k in range(targets.size):
+                gradient[k] -= targets[k]
+            mix_tile(to_channels, gradient, channels)
+            solved = active & (tile_dot(channels, channels) <= allowed(energy, steps))
+            if xp.any(solved):
+                for band in range(clipped.size):
+                    out[band] = xp.where(solved, clipped[band], out[band])
+            fell = (value < dual) | (tile_dot(gradient, direction) < 0)
+            dual, length = xp.where(fell, value, dual), xp.where(fell, 1.0, 0.5 * length)
+            steps, failed = steps + fell, failed ^ solved
+            active = (active ^ solved) & (steps <= _MOST_STEPS) & (length >= _SHORTEST_STEP)
+            if not xp.any(active):
+                return failed
+            if xp.any(active & fell):
+                mix_tile(products, free, hessian)
+                solve_in_place(hessian, gradient)
+                for k in range(targets.size):
+                    multipliers[k] = xp.where(fell, trial[k], multipliers[k])
+                    direction[k] = xp.where(fell, 0 - gradient[k], direction[k])
+
+    return nearest_tile
+
+
+nearest_tile = solver_formula(lanes, helper)

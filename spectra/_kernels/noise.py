@@ -11,10 +11,12 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._dispatch import lanes
-from .._dispatch.arrays import Array, Namespace, accelerated, beside, cast
+from .._dispatch.arrays import Array, Namespace, beside, cast
 from .._dispatch.compiled import as_written, helper, loop
+from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, new_run, nth, store
+from . import cuda_loop
 
 # SplitMix64 (Steele, Lea and Flood 2014), in signed integers because torch has no others.
 _STEP, _FIRST_FACTOR, _SECOND_FACTOR = (
@@ -72,24 +74,30 @@ def stream_positions(key: int, shape: tuple[int, ...], origin: tuple[int, ...]) 
     return scrambled(rows + np.int64(key)), 2 * columns * _STEP
 
 
-def quantile_formulas(xp: Namespace, define: Callable[..., Any] = as_written) -> tuple[Any, Any]:
-    """Return the normal and the Poisson quantile functions, for float64. `define` compiles them."""
+def quantile_formulas(xp: Namespace, vectorize: Callable[..., Any] = as_written) -> tuple[Any, Any]:
+    """Return the normal and the Poisson quantile functions, for float64. `vectorize` compiles them."""
 
-    @define
-    def quintic(coefficients: tuple[float, ...], x: Any) -> Any:
-        a, b, c, d, e, f = coefficients
-        return ((((a * x + b) * x + c) * x + d) * x + e) * x + f
+    def quintic(a: float, b: float, c: float, d: float, e: float, f: float) -> Any:
+        @vectorize
+        def polynomial(x: Any) -> Any:
+            return ((((a * x + b) * x + c) * x + d) * x + e) * x + f
 
-    @define
+        return polynomial
+
+    centre_above, centre_below = quintic(*_CENTRE_ABOVE), quintic(*_CENTRE_BELOW)
+    tail_above, tail_below = quintic(*_TAIL_ABOVE), quintic(*_TAIL_BELOW)
+
+    @vectorize
     def normal(uniform: Any) -> Any:
         centred = uniform - 0.5
         tail = xp.where(centred < 0, uniform, 1 - uniform)
         square, root = centred * centred, xp.sqrt(-2 * xp.log(tail))
-        outer = xp.where(centred < 0, 1.0, -1.0 + xp.zeros_like(root)) * quintic(_TAIL_ABOVE, root)
-        above = xp.where(tail < _TAIL, outer, centred * quintic(_CENTRE_ABOVE, square))
-        return above / xp.where(tail < _TAIL, quintic(_TAIL_BELOW, root), quintic(_CENTRE_BELOW, square))
+        outer = tail_above(root)
+        outer = xp.where(centred < 0, outer, 0 - outer)
+        above = xp.where(tail < _TAIL, outer, centred * centre_above(square))
+        return above / xp.where(tail < _TAIL, tail_below(root), centre_below(square))
 
-    @define
+    @vectorize
     def poisson(uniform: Any, mean: Any) -> Any:
         small = mean < _SMALL_MEAN
         # The inverse of the incomplete gamma function, in powers of 1/√mean about the normal quantile.
@@ -116,16 +124,16 @@ def quantile_formulas(xp: Namespace, define: Callable[..., Any] = as_written) ->
     return normal, poisson
 
 
-def noise_formula(xp: Namespace, define: Callable[..., Any] = as_written) -> Callable[..., Any]:
+def noise_formula(xp: Namespace, vectorize: Callable[..., Any] = as_written) -> Callable[..., Any]:
     """Return the formula from a sample and its generator state to the noisy sample, in float64."""
-    normal, poisson = quantile_formulas(xp, define)
-    scramble = define(scrambled)
+    normal, poisson = quantile_formulas(xp, vectorize)
+    scramble = vectorize(scrambled)
 
-    @define
+    @vectorize
     def uniform(state: Any) -> Any:
         return (xp.astype(scramble(state) & ((1 << 52) - 1), xp.float64) + 0.5) * 2.0**-52
 
-    @define
+    @vectorize
     def noisy(sample: Any, state: Any, npe: float, read_noise: float) -> Any:
         mean = xp.astype(xp.where(sample < 0, 0.0, sample), xp.float64) * npe
         electrons = poisson(uniform(state), mean)
@@ -177,7 +185,7 @@ def _add_noise_on_cpu(
     return tiling.unfold(out)
 
 
-@accelerated(_add_noise_on_cpu)
+@accelerated(_add_noise_on_cpu, cuda_loop("add_noise"))
 def add_noise(image: Array, *, key: int, origin: tuple[int, ...], npe: float, read_noise: float) -> Array:
     """Return (Poisson(npe · image) + read noise) / npe for a (..., y, x, channel) block at `origin`."""
     xp = array_namespace(image)

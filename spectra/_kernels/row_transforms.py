@@ -97,6 +97,7 @@ def _transform_into(out: np.ndarray, rows: np.ndarray, length: int) -> None:
 def _taps(psf: np.ndarray, length: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """Transform each kernel's rows, last to first, without the empty ones at its ends."""
     used = np.count_nonzero(psf[:, ::-1], axis=2) > 0
+    used[:, psf.shape[1] // 2] = True  # so that a NaN always shows in its own row
     inside = np.maximum.accumulate(used, axis=1) & np.maximum.accumulate(used[:, ::-1], axis=1)[:, ::-1]
     rows = psf[:, ::-1][inside].astype(dtype)
     taps = _aligned((len(rows), _stored_width(length)), dtype)

@@ -8,8 +8,8 @@ import xarray as xr
 from array_api_compat import is_array_api_obj
 
 from .. import _grids
-from .._dispatch.arrays import as_float, beside
-from .._dispatch.labels import Bare
+from .._dispatch.arrays import as_float, beside, detached
+from .._dispatch.labels import Bare, require_same_labels
 from .._responses import channel_labels
 from ..camera import Camera, require_camera
 
@@ -62,6 +62,14 @@ def without_record(image: Any) -> Any:
     return image.drop_attrs(deep=False) if isinstance(image, xr.DataArray) else image
 
 
+def checked_result(cube: Any, shape: tuple[int, ...]) -> Any:
+    """Return a model's bare result as floats, if it has the right shape."""
+    if not is_array_api_obj(cube) or tuple(cube.shape) != shape:
+        found = f"shape {tuple(cube.shape)}" if is_array_api_obj(cube) else f"a {type(cube).__name__}"
+        raise ValueError(f"the model returned {found}; it must return an array of shape (y, x, bands) = {shape}")
+    return as_float(cube, "the model's result")
+
+
 def reconstruct(model: Model, image: xr.DataArray, grid: np.ndarray) -> xr.DataArray:
     """Return a model's cube for a (y, x, channel) image, labelled alike, once it is known to have the right shape."""
     cube, dims, wanted = model(image), (*image.dims[:-1], "wavelength"), (*image.shape[:-1], grid.size)
@@ -69,16 +77,10 @@ def reconstruct(model: Model, image: xr.DataArray, grid: np.ndarray) -> xr.DataA
     if isinstance(cube, xr.DataArray):
         if set(cube.dims) != set(dims):
             raise ValueError(f"the model returned dimensions {cube.dims} of shape {cube.shape}; it must return {dims}")
+        require_same_labels(image, "the image", cube, "the model's result", image.dims[:-1])
         own, attrs = _grids.labelled_grid(cube, "the model's result"), cube.attrs
         cube = cube.variable.transpose(*dims).data
-    elif not is_array_api_obj(cube):
-        raise TypeError(
-            f"the model returned a {type(cube).__name__}; it must return an array of shape (y, x, bands) = {wanted}"
-        )
     if own is not None:
         _grids.require_same(_grids.as_grid(own), "the model's result", grid, "the scene")
-    if tuple(cube.shape) != wanted:
-        raise ValueError(f"the model returned shape {tuple(cube.shape)}; it must return (y, x, bands) = {wanted}")
-    return xr.DataArray(
-        beside(as_float(cube, "the model's result"), image.data), {"wavelength": grid}, dims, attrs=attrs
-    )
+    cube = beside(detached(checked_result(cube, wanted)), image.data)
+    return xr.DataArray(cube, {"wavelength": grid}, dims, attrs=attrs)

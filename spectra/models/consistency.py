@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from array_api_compat import array_namespace
 
 from .. import _grids
@@ -14,10 +13,9 @@ from .._dispatch.blocks import map_pixels, sum_images
 from .._dispatch.labels import unlabel
 from .._kernels.encoding import brightness_sums
 from .._kernels.linear import mix
-from .._responses import checked_response
 from ..camera import Camera
 from ..io.files import PathLike
-from .calling import Model, camera_for, model_name, reconstruct, require_own_camera, without_record
+from .calling import Model, camera_for, checked_result, model_name, reconstruct, require_own_camera, without_record
 
 
 def _corrected(cube: Array, image: Array, seen: Array, *, inverse: np.ndarray) -> Array:
@@ -48,22 +46,19 @@ class Consistent:
         """What the inner model records of its training."""
         return getattr(self.model, "training", {})
 
-    def __call__(self, image: Any, *, allow_other_camera: bool = False) -> Any:
-        """Return the cube for an image: labelled, or bare with its channels last."""
-        bare = unlabel(image, name="image", dim="channel")
+    def __call__(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
+        """Return the cube for a labelled or bare image. The inner model gets a bare one with its channels last."""
+        bare = unlabel(image, axis, name="image", dim="channel")
         require_own_camera(self.camera, bare, allow_other_camera=allow_other_camera)
-        given = without_record(image) if allow_other_camera else image
-        if isinstance(given, xr.DataArray):
-            cube = reconstruct(
-                self.model,
-                given.transpose(*(axis for axis in bare.axes if axis is not None)),
-                self.wavelengths,
-            )
+        if bare.source is None:
+            given = bare.data[tuple(0 if axis is None else slice(None) for axis in bare.axes)]
+            cube = checked_result(self.model(given), (*given.shape[:-1], self.wavelengths.size))
         else:
-            cube = self.model(given)
-        estimate = unlabel(cube, name="the model's result")
-        if estimate.data.shape != (wanted := (*bare.data.shape[:-1], self.wavelengths.size)):
-            raise ValueError(f"the model returned shape {tuple(cube.shape)}; it must return (y, x, bands) = {wanted}")
+            given = (without_record(image) if allow_other_camera else image).transpose(
+                *(d for d in bare.axes if d is not None)
+            )
+            cube = reconstruct(self.model, given, self.wavelengths)
+        estimate = unlabel(cube)
         spectra, target, weights = (
             beside(estimate.data, bare.data),
             bare.data,
@@ -96,7 +91,7 @@ def consistent(model: Model, camera: Camera | None = None, *, wavelengths: Any =
     camera : Camera, optional
         By default the model's.
     wavelengths : sequence of float or str, optional
-        The bands of the model's cubes in nm; by default the model's, or else the response's.
+        The bands of the model's cubes in nm; by default the model's `wavelengths`.
 
     Returns
     -------
@@ -112,6 +107,6 @@ def consistent(model: Model, camera: Camera | None = None, *, wavelengths: Any =
     array([0.4, 0.6])
     """
     camera = camera_for(model, camera)
-    if wavelengths is None:
-        wavelengths = getattr(model, "wavelengths", checked_response(camera.response)[1])
+    if wavelengths is None and (wavelengths := getattr(model, "wavelengths", None)) is None:
+        raise ValueError(f"the model {model_name(model)} does not say which bands it returns; pass wavelengths=")
     return Consistent(model, camera, _grids.as_grid(wavelengths))

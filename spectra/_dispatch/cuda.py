@@ -1,0 +1,131 @@
+"""The CUDA driver, and the array namespace of its loops, in which each thread has one pixel.
+
+Only this module touches ``cupyx.jit``, which is marked experimental. It compiles a narrow Python: no chained
+assignments, no tuples as arguments, and one type for each variable.
+"""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+from array_api_compat import array_namespace, is_torch_array
+from cupyx import jit
+
+from .arrays import Array
+
+thread, block, threads = jit.threadIdx, jit.blockIdx, jit.blockDim
+synchronise, shared_memory = jit.syncthreads, jit.shared_memory
+
+_SHARED_BYTES = 48 * 1024
+
+
+def _compiled(function: Callable[..., Any], **options: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
+        return jit.rawkernel(**options)(function)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Compile a function that only CUDA loops call."""
+    return _compiled(function, device=True)
+
+
+def loop(function: Callable[..., Any], *, narrow: bool) -> Any:
+    """Compile a kernel on first use. In a `narrow` one and its helpers, plain numbers have 32 bits and not 64."""
+    return _compiled(function, mode="cuda" if narrow else "numpy")
+
+
+def launch(kernel: Any, blocks: int, block_size: int, *arguments: Any) -> None:
+    """Start a kernel on the current stream."""
+    kernel((blocks,), (block_size,), arguments)
+
+
+def block_size_for(bytes_per_thread: int, bytes_per_block: int = 0) -> int | None:
+    """Return the most threads in a block whose tiles fit shared memory, or None if even one warp's do not."""
+    return next((size for size in (128, 64, 32) if size * bytes_per_thread + bytes_per_block <= _SHARED_BYTES), None)
+
+
+@contextlib.contextmanager
+def context_of(array: Array) -> Iterator[None]:
+    """Work on an array's device, and for a tensor on torch's current stream."""
+    if not is_torch_array(array):
+        with array.device:
+            yield
+        return
+    stream = array_namespace(array).cuda.current_stream(array.device)
+    with cupy.cuda.Device(array.device.index), cupy.cuda.Stream.from_external(stream):
+        yield
+
+
+from_tensor, to_device = cupy.from_dlpack, cupy.asarray
+
+
+def require_device() -> None:
+    """Refuse to go on without a GPU."""
+    if not cupy.is_available():
+        raise ValueError("device is 'cuda', but CuPy finds no GPU; check the driver with nvidia-smi, or use 'cpu'")
+
+
+# The namespace. A type is named by a number of that type, since only numbers can be passed to helpers.
+inf, float64 = math.inf, np.float64(0)
+abs, acos, exp, floor, log, sqrt = cupy.abs, cupy.arccos, cupy.exp, cupy.floor, cupy.log, cupy.sqrt
+
+
+def _where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    result = chosen + otherwise  # for its type alone
+    if condition:  # noqa: SIM108 - the two sides of an expression would need one type
+        result = chosen
+    else:
+        result = otherwise
+    return result
+
+
+def _astype(x: Any, like: Any) -> Any:
+    like = x
+    return like  # noqa: RET504 - the assignment converts
+
+
+def _zeros_like(x: Any) -> Any:
+    x = 0
+    return x  # noqa: RET504
+
+
+def _any(mask: Any) -> Any:
+    return mask
+
+
+where, astype, zeros_like, any = map(helper, (_where, _astype, _zeros_like, _any))
+
+
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    return where(x < low, low, where(x > high, high, x))
+
+
+clip = helper(_clip)
+
+
+def tile_mover(bands: int, block_size: int, bands_adjacent: bool, loading: bool) -> Any:
+    """Return the helper by which a block moves its pixels between a stack's row and shared memory.
+
+    Neighbouring threads take neighbouring addresses in the stack. In the tile, a pixel's bands begin every
+    ``bands | 1`` numbers, an odd step, so that threads then use different banks.
+    """
+    step = bands | 1
+
+    def move(row: Any, start: int, pixels: int, tile: Any) -> None:
+        for turn in range(bands):
+            pixel, band = np.int32(thread.x), turn
+            if bands_adjacent:
+                flat = turn * block_size + pixel
+                pixel, band = flat // bands, flat % bands
+            if pixel < pixels:
+                if loading:
+                    tile[pixel * step + band] = row[start + pixel, band]
+                else:
+                    row[start + pixel, band] = tile[pixel * step + band]
+
+    return helper(move)

@@ -1,0 +1,96 @@
+"""Choosing between a kernel's compiled loops and its array form, by where the arrays are."""
+
+import contextlib
+import functools
+import importlib.util
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, is_array_api_obj, is_cupy_array, is_torch_array
+
+from .arrays import Array, to_host
+
+Kernel = Callable[..., Any]
+
+DEVICES = ("cpu", "cuda")
+
+
+@functools.cache
+def _has_cupy() -> bool:
+    return importlib.util.find_spec("cupy") is not None
+
+
+def _place(value: Any) -> str | None:
+    """Return the device on which a compiled loop can take a value, or None if none can."""
+    if isinstance(value, np.ndarray | np.generic) or not is_array_api_obj(value):
+        return "cpu"
+    if is_torch_array(value):
+        return None if value.requires_grad else value.device.type
+    return "cuda" if is_cupy_array(value) else None
+
+
+def _with_tensors_as(view: Callable[[Array], Array], loop: Kernel, arguments: Any, options: dict[str, Any]) -> Any:
+    """Call a loop with views of any tensors, and return a tensor if the first argument is one."""
+
+    def plain(value: Any) -> Any:
+        return view(value) if is_torch_array(value) else value
+
+    result = loop(*map(plain, arguments), **{name: plain(value) for name, value in options.items()})
+    if result is NotImplemented or not is_torch_array(arguments[0]):
+        return result
+    wrap = array_namespace(arguments[0]).from_dlpack
+    return (wrap(result[0]), *result[1:]) if isinstance(result, tuple) else wrap(result)
+
+
+def accelerated(on_cpu: Kernel, on_cuda: Kernel | None = None) -> Callable[[Kernel], Kernel]:
+    """Send calls to a compiled loop, without a copy, when the arrays are on its device and need no gradient.
+
+    The decorated array form serves all other calls, and stays at hand as ``__wrapped__``.
+    """
+
+    def decorate(array_form: Kernel) -> Kernel:
+        @functools.wraps(array_form)
+        def dispatch(*arguments: Any, **options: Any) -> Any:
+            places = set(map(_place, (*arguments, *options.values())))
+            if places == {"cpu"}:
+                return _with_tensors_as(to_host, on_cpu, arguments, options)
+            if on_cuda and _place(arguments[0]) == "cuda" and places <= set(DEVICES) and _has_cupy():
+                from . import cuda
+
+                with cuda.context_of(arguments[0]):
+                    result = _with_tensors_as(cuda.from_tensor, on_cuda, arguments, options)
+                if result is not NotImplemented:
+                    return result
+            return array_form(*arguments, **options)
+
+        return dispatch
+
+    return decorate
+
+
+def mover_to(device: str) -> Callable[[Array], Array]:
+    """Return the function that puts an array on one of `DEVICES`, if that is at hand."""
+    if device == "cpu":
+        return to_host
+    if not _has_cupy():
+        raise ValueError("device is 'cuda', which needs CuPy; install the extra, as with pip install '.[cuda]'")
+    from . import cuda
+
+    cuda.require_device()
+    return cuda.to_device
+
+
+@contextlib.contextmanager
+def explaining_exhaustion(data: Array) -> Iterator[None]:
+    """Say how to chunk, if a GPU runs out of memory while working on `data`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if type(error).__name__ != "OutOfMemoryError":  # CuPy's and torch's, without importing either
+            raise
+        message = (
+            f"the GPU ran out of memory for an array of shape {tuple(data.shape)}; pass fewer images at a time, or "
+            "chunk a labelled cube with cube.chunk(y=512, x=512) so that Dask takes a piece at a time"
+        )
+        raise (MemoryError if isinstance(error, MemoryError) else type(error))(message) from error

@@ -1,14 +1,15 @@
-"""Run all the benchmarks, or those that are named."""
+"""Run all the CPU benchmarks, or those that are named."""
 
 import argparse
 import importlib
 
-SUITES = ["core", "interfaces"]
+USUAL = ["core", "interfaces", "out_of_core", "cluster"]
+SUITES = [*USUAL, "gpu"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=" or ".join(SUITES))
-    for suite in parser.parse_args().suites or SUITES:
+    for suite in parser.parse_args().suites or USUAL:
         if suite not in SUITES:
             parser.error(f"there is no suite {suite!r}; choose from {', '.join(SUITES)}")
         importlib.import_module(f"benchmarks.{suite}").main()

@@ -15,6 +15,7 @@ from .imaging import blur as blur
 from .imaging import project as project
 from .imaging import shot_noise as shot_noise
 from .io.cubes import open_cube as open_cube
+from .io.cubes import save_cube as save_cube
 from .io.psfs import open_psf as open_psf
 from .io.responses import open_response as open_response
 from .io.scenes import open_scenes as open_scenes

@@ -7,6 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 
+class MissingOptionError(ValueError):
+    """A file cannot be understood without a keyword. That is the caller's to mend, so it ends a run at once."""
+
+
 def one_of(value: Any, choices: Iterable[Any], name: str) -> None:
     """Refuse a value that is not among the choices."""
     choices = list(choices)

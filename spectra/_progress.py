@@ -1,24 +1,19 @@
 """Progress bars for long work."""
 
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
+import contextlib
+from collections.abc import Callable, Iterator
 
 
-def tracked(items: Iterable[T], description: str, total: int, show: bool | None) -> Iterator[T]:
-    """Yield the items under a bar on standard error. By default it shows only where a person is watching."""
+@contextlib.contextmanager
+def progress_bar(description: str, total: int, show: bool | None, done: int = 0) -> Iterator[Callable[[], None]]:
+    """Yield the function that advances a bar on standard error. By default it shows only where a person watches."""
     from rich import console, progress
 
     screen = console.Console(stderr=True)
     if not (screen.is_terminal or screen.is_jupyter if show is None else show):
-        yield from items
+        yield lambda: None
         return
-    columns = (
-        "{task.description}",
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeElapsedColumn(),
-    )
-    with progress.Progress(*columns, console=screen) as bar:
-        yield from bar.track(items, total=total, description=description)
+    columns = "{task.description}", progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    with progress.Progress(*columns, progress.TimeRemainingColumn(), console=screen) as bar:
+        task = bar.add_task(description, total=total, completed=done)
+        yield lambda: bar.advance(task)

@@ -148,6 +148,11 @@ class Camera:
             )
         return values
 
+    @property
+    def fingerprint(self) -> str:
+        """A text that differs between cameras that differ."""
+        return repr(self.settings())
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Camera) and self.settings() == other.settings()
 

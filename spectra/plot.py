@@ -254,7 +254,7 @@ def report_figures(results: xr.Dataset) -> dict[str, Figure]:
     >>> list(spectra.plot.report_figures(spectra.evaluate(model, scenes)))
     ['pair', 'spectra', 'errors', 'bands']
     """
-    table, cubes = as_table(results), previews.unpack(results)
+    cubes = previews.unpack(table := as_table(results))
     figures = {"changes": changes(table)} if table.sizes["condition"] > 1 else {}
     if cubes:
         points, other = telling_points(cubes["scene"]), list(cubes)[-1]

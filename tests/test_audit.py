@@ -17,8 +17,8 @@ METAMERS = ["fundamental metamer", "metamer alpha=-1", "metamer alpha=2", "rando
 
 
 def test_layout_and_record(results, wiener, valid):
-    assert dict(results.sizes) == {"condition": 13, "scene": 5}
-    assert len(results.to_dataframe()) == 65
+    assert dict(results.sizes) == {"condition": 14, "scene": 5}
+    assert len(results.to_dataframe()) == 70
     assert (results.seed, results.protocol, results.version) == (0, "default", spectra.__version__)
     assert json.loads(results.camera_settings)["npe"] == 1000
     xr.testing.assert_equal(spectra.evaluate(wiener, valid).sam, results.sam.sel(condition="baseline", drop=True))
@@ -122,3 +122,50 @@ def test_results_survive_netcdf(results, tmp_path, valid):
     xr.testing.assert_equal(opened, results)
     np.testing.assert_allclose(previews.unpack(opened)["scene"], valid["generated_valid_0"], rtol=1e-3, atol=1e-6)
     assert "Verdict" in spectra.write_report(opened, tmp_path / "report.html").read_text()
+
+
+def test_a_pixel_that_lacks_one_band_is_masked_and_the_model_never_sees_nan(wiener, valid):
+    def spreading(image):
+        return wiener(image).values + 0 * image.values.sum()
+
+    one, whole = valid["generated_valid_0"].copy(), valid["generated_valid_0"].copy()
+    one[3, 3, 5] = whole[3, 3] = np.nan
+    found, expected = (spectra.audit(spreading, {"a": cube}, wiener.camera) for cube in (one, whole))
+    assert found.rmse.notnull().all()
+    np.testing.assert_allclose(
+        found[["rmse", "sam", "masked"]].to_dataarray(), expected[["rmse", "sam", "masked"]].to_dataarray(), 1e-3
+    )
+    with pytest.raises(ValueError, match="band that is masked throughout"):
+        spectra.evaluate(wiener, {"a": one.where(one.wavelength != 500)})
+
+
+def test_the_bound_holds_for_dark_scenes_under_every_protocol(train, valid, nikon):
+    model, dark = spectra.fit("wiener", train, spectra.Camera(nikon, exposure=0.18)), valid["generated_valid_0"] * 1e-4
+    found = spectra.audit(model, {"a": dark}, protocol="fu2024").sel(condition=METAMERS)
+    assert (found.sam_pair > found.sam_bound).all()
+    assert found.sam_bound.max() < 0.5
+
+
+def test_scenes_in_counts_are_refused(wiener, valid):
+    with pytest.raises(ValueError, match=r"probably in counts.*divisor="):
+        spectra.evaluate(wiener, {"a": valid["generated_valid_0"] * 4095})
+
+
+def test_a_model_that_reorders_pixels_is_refused(wiener, valid):
+    cube = valid["generated_valid_0"].assign_coords(y=-np.arange(36))
+    with pytest.raises(ValueError, match="different 'y' coordinates"):
+        spectra.evaluate(lambda image: wiener(image).sortby("y"), {"a": cube}, wiener.camera)
+
+
+def test_several_models_get_the_same_images(wiener, valid, train, results):
+    def vandal(image):
+        image[:] = 0
+        return wiener(image)
+
+    roots = spectra.fit("root-polynomial", train, wiener.camera)
+    found = spectra.audit({"vandal": vandal, "Wiener": wiener, "roots": roots}, valid, wiener.camera)
+    xr.testing.assert_equal(found.sel(model="Wiener"), results)
+    assert spectra.evaluate([wiener, roots], valid).sam.dims == ("model", "scene")
+    assert spectra.summarise(found)["mean"].dims == ("model", "condition", "metric")
+    with pytest.raises(ValueError, match="different cameras"):
+        spectra.audit([wiener, spectra.fit("polynomial", train, wiener.camera.replace(npe=5))], valid)

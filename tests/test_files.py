@@ -114,6 +114,7 @@ def test_bad_responses_and_psfs(tmp_path):
         (spectra.open_response, {"wavelengths": GRID, "R": R * np.nan}, r"x\.npz: response holds nan"),
         (spectra.open_psf, {"PSFs": np.ones((3, 3, 31)) * (GRID != 410)}, r"x\.npz: band 1 \(410 nm\)"),
         (spectra.open_psf, {"stack": np.ones((3, 3, 31))}, "no wavelengths"),
+        (spectra.open_psf, {"stack": np.ones((31, 31, 31)), "wavelengths": GRID}, "several axes.*axis="),
     ]:
         np.savez(path, **arrays)
         with pytest.raises(ValueError, match=message):

@@ -16,7 +16,7 @@ import spectra
 ROOT = Path(__file__).parents[1]
 
 LAYERS = [
-    {"_checks", "_progress", "_dispatch"},
+    {"_checks", "_progress", "_dispatch", "_fingerprints"},
     {"_kernels"},
     {"_grids", "_tables", "_psfs", "_responses", "_protocols", "_scenes", "light", "cubes", "colorimetry", "imaging"}
     | {"camera", "metamers", "scoring", "metrics", "optics"},

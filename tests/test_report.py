@@ -18,7 +18,7 @@ def test_is_self_contained_and_complete(results, tmp_path):
     assert text.count("<img") == 5
     for part in ("scenes are generated", "Electrons at white", "10,151", "no illuminant", "95 % interval"):
         assert part in text
-    scores, bounds = (re.search(f'<table id="{name}">.*?</table>', text, re.S)[0] for name in ("scores", "bounds"))
+    scores, bounds = (re.search(f'<table class="{name}">.*?</table>', text, re.S)[0] for name in ("scores", "bounds"))
     row = results.sel(condition="fundamental metamer").mean()
     assert f"<td>{float(row.sam_pair):.3f}</td>" in bounds
     assert f"<td>{float(row.sam_bound):.3f}" in bounds
@@ -47,7 +47,7 @@ def test_few_scenes_show_their_points(results):
 def test_mrae_is_marked_only_where_truths_are_near_zero(results):
     assert "fundamental metamer" in tables.unreliable_mrae(results)
     assert "baseline" not in tables.unreliable_mrae(results)
-    assert any("MRAE means nothing in “fundamental metamer”" in note for note in verdict.cautions(results))
+    assert any("Do not trust MRAE in “fundamental metamer”" in note for note in verdict.cautions(results))
 
 
 def test_with_a_lens_the_bound_is_called_the_limit_without_it(wiener, valid, tmp_path):
@@ -95,3 +95,23 @@ def test_plots_show_the_data(valid):
     shown = spectra.plot.error_maps(cube, 2 * cube, ["rmse"]).axes[0].images[0].get_array()
     np.testing.assert_allclose(shown, np.sqrt((cube**2).mean("wavelength")), rtol=1e-5)
     np.testing.assert_array_equal(spectra.plot.bands({"a": cube}, [552]).axes[0].images[0].get_array(), cube[..., 15])
+
+
+def test_a_camera_with_a_lens_is_told_what_it_costs(wiener, valid):
+    found = spectra.audit(wiener, valid, wiener.camera.replace(psf=np.ones((5, 5))))
+    assert any(sentence.startswith("Lens: “no lens” lowers SAM") for sentence in verdict.verdict(found))
+
+
+def test_the_lens_other_light_and_black_pixels_are_named(results, wiener, valid, tmp_path):
+    assert "idealised chromatic lens" in page(results, tmp_path)
+    text = page(spectra.audit(wiener, {"a": spectra.illuminate(valid["generated_valid_0"] / 50, "A")}), tmp_path)
+    assert "fitted under other light" in text
+    assert "come out black" in text
+
+
+def test_several_models_are_compared(wiener, valid, tmp_path):
+    models = {"worse": lambda image: wiener(image) + 0.2, "<Wiener>": wiener}
+    text = page(spectra.audit(models, valid, wiener.camera), tmp_path)
+    assert re.search(r"&lt;Wiener&gt; has the best SAM.*ahead in 5 of 5 scenes\.", text)
+    assert text.count("<h2>Verdict") == 2
+    assert text.count("<img") == 10

@@ -75,6 +75,15 @@ def to_host(values: Any) -> np.ndarray:
     return values.get() if compat.is_cupy_array(values) else np.asarray(values)
 
 
+def on_host(values: Array) -> Array:
+    """Return `values` in host memory, and lazy if they were."""
+    if not is_dask_array(values):
+        return to_host(values)
+    return (
+        values if isinstance(values._meta, np.ndarray) else values.map_blocks(to_host, meta=np.empty(0, values.dtype))
+    )
+
+
 def host_constant(values: Any, name: str) -> np.ndarray:
     """Return a small, finite array as float64 in NumPy, for work through which no gradient can pass."""
     if needs_gradient(values):

@@ -19,6 +19,7 @@ from .arrays import Array
 
 thread, block, threads = jit.threadIdx, jit.blockIdx, jit.blockDim
 synchronise, shared_memory = jit.syncthreads, jit.shared_memory
+int32: Any = np.int32
 
 _SHARED_BYTES = 48 * 1024
 
@@ -98,7 +99,7 @@ def _any(mask: Any) -> Any:
     return mask
 
 
-where, astype, zeros_like, any = map(helper, (_where, _astype, _zeros_like, _any))
+where, astype, zeros_like, any = helper(_where), helper(_astype), helper(_zeros_like), helper(_any)
 
 
 def _clip(x: Any, low: Any, high: Any) -> Any:
@@ -118,7 +119,7 @@ def tile_mover(bands: int, block_size: int, bands_adjacent: bool, loading: bool)
 
     def move(row: Any, start: int, pixels: int, tile: Any) -> None:
         for turn in range(bands):
-            pixel, band = np.int32(thread.x), turn
+            pixel, band = int32(thread.x), turn
             if bands_adjacent:
                 flat = turn * block_size + pixel
                 pixel, band = flat // bands, flat % bands

@@ -117,7 +117,7 @@ class Bare:
         ):
             raise ValueError(
                 f"{name} has shape {tuple(value.shape)}, which does not fit the pixels of {self.name}, "
-                f"{tuple(sizes.values())}; pass one number, or an array with all those axes, of length 1 where it is constant"
+                f"{tuple(sizes.values())}; pass a number, or all those axes, of length 1 where it is constant"
             )
         return beside(_arranged(value, own_axes, self.axes), self.data)
 

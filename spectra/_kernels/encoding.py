@@ -21,11 +21,17 @@ def brightness_sums(image: Array) -> Array:
     return xp.stack([total, xp.astype(xp.count_nonzero(known, axis=axes), xp.float64)], axis=-1)
 
 
-def exposed(image: Array, sums: Array, *, level: float) -> Array:
-    """Return images with their mean brought to `level`. A black image stays as it is."""
-    xp = array_namespace(image)
+def exposure_gain(sums: Array, level: float) -> Array:
+    """Return the (..., 1) factors that bring images' means to `level`. A black image stays as it is."""
+    xp = array_namespace(sums)
     total, count = sums[..., :1], sums[..., 1:]
-    gain = xp.astype(xp.where(total > 0, level * count / xp.where(total > 0, total, 1.0), 1.0), image.dtype)
+    return xp.where(total > 0, level * count / xp.where(total > 0, total, 1.0), 1.0)
+
+
+def exposed(image: Array, sums: Array, *, level: float) -> Array:
+    """Return images times their `exposure_gain`."""
+    xp = array_namespace(image)
+    gain = xp.astype(exposure_gain(sums, level), image.dtype)
     if not needs_gradient(gain):
         return image * gain
     known = xp.isfinite(image)  # or NaN would reach the gain's gradient, and through it every pixel's

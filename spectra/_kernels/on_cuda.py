@@ -162,7 +162,7 @@ def _solve(
     spectra, alpha, upper = (cast(array, xp.float64) for array in (without_negatives(spectra), alpha, upper))
     matrices = [beside(matrix, spectra) for matrix in (*space, outer_products(space.basis))]
     # Column-major, so that neighbouring threads use neighbouring addresses.
-    sizes = workspace_sizes(*space.basis.shape, len(space.to_channels))
+    sizes = workspace_sizes(len(space.basis), len(space.analysis), len(space.to_channels))
     work = [xp.zeros((size, count + 1), dtype=xp.float64).T for size in sizes]
     work[CANDIDATES][:count], work[TARGETS][:count] = candidates_of(spectra, alpha, space, black), spectra @ matrices[0]
     failed = xp.empty(count, dtype=xp.bool)

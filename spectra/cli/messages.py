@@ -2,9 +2,10 @@
 
 import re
 
-_KEYWORD = re.compile(r"(?<= )(wavelengths|variable|divisor|allow_other_camera)=(?:'([^']*)'|True)?")
+_KEYWORD = re.compile(r"(?<= )(wavelengths|variable|divisor|axis|allow_other_camera)=(?:'([^']*)'|True|(-?\d+))?")
 _ADVICE = {
     "as with response / 100 or response / response.max()": "as with --response-peak 0.6, or use --npe 0",
+    "as with spectra.resample or cube.sel": "or use a response that covers them",
     "or protocol=None": "or leave out --protocol",
 }
 
@@ -13,4 +14,4 @@ def in_flags(message: str) -> str:
     """Return a message with flags in place of Python's keywords."""
     for python, command_line in _ADVICE.items():
         message = message.replace(python, command_line)
-    return _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')} {match[2] or ''}".rstrip(), message)
+    return _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".rstrip(), message)

@@ -1,19 +1,21 @@
 """The circumstances under which an audit tries a model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from .. import _checks
 from ..camera import Camera
+from ..light import is_radiance
 from ..metamers import metamer, random_metamer
 from ..optics import chromatic_psf
 
 BASELINE = "baseline"
 
-_KINDS = {"psf": "lens", "jpeg": "jpeg", "npe": "noise", "read_noise": "noise"}
+_KINDS = {"psf": "lens", "jpeg": "compression", "bits": "compression", "npe": "noise", "read_noise": "noise"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +41,7 @@ class Condition:
     --------
     >>> import spectra
     >>> spectra.Condition(camera={"jpeg": 50}).kind, spectra.Condition(alpha=0.5).kind
-    ('jpeg', 'metamer')
+    ('compression', 'metamer')
     """
 
     camera: Mapping[str, Any] = field(default_factory=dict)
@@ -70,7 +72,7 @@ class Condition:
 
     @property
     def kind(self) -> str:
-        """The one thing that changes: noise, jpeg, lens, light or metamer; else baseline or other."""
+        """The one thing that changes: noise, compression, lens, light or metamer; else baseline or other."""
         flags = {"metamer": self.is_metamer, "light": self.light != 1, "other": self.transform is not None}
         kinds = {_KINDS.get(setting, "other") for setting in self.camera} | {kind for kind in flags if flags[kind]}
         return BASELINE if not kinds else kinds.pop() if len(kinds) == 1 else "other"
@@ -80,10 +82,31 @@ class Condition:
         changes = {name: value(cube.wavelength) if callable(value) else value for name, value in self.camera.items()}
         return camera.replace(**changes) if changes else camera
 
+    def describe(self) -> str:
+        """Return the changes in words."""
+
+        def shown(value: Any) -> str:
+            if value is chromatic_psf:
+                return "the built-in, idealised chromatic lens"
+            name = getattr(value, "__name__", None) or getattr(value, "name", None)
+            return str(name or (f"a {'×'.join(map(str, value.shape))} array" if np.ndim(value) else value))
+
+        own = {
+            field.name: getattr(self, field.name)
+            for field in fields(self)[1:]
+            if getattr(self, field.name) != field.default
+        }
+        return ", ".join(f"{name}={shown(value)}" for name, value in {**self.camera, **own}.items())
+
     def metamer_of(self, cube: xr.DataArray, camera: Camera, seed: int) -> xr.DataArray:
         """Return the scene's metamer. Reflectances stay below 1, or below the pixel's own peak if that is higher."""
-        is_reflectance = cube.attrs.get("quantity") == "reflectance" or camera.illuminant is not None
-        upper = cube.max("wavelength", skipna=False).clip(min=1) if is_reflectance else None
+        upper: Any = None
+        if not is_radiance(cube.attrs):
+            # A cube that does not say what it is counts as reflectance if it could be.
+            if not (cube.data > 1).any():
+                upper = 1.0
+            elif cube.attrs.get("quantity") == "reflectance" or camera.illuminant is not None:
+                upper = cube.max("wavelength", skipna=False).clip(min=1)
         if self.strength is not None:
             return random_metamer(cube, camera, strength=self.strength, upper=upper, seed=seed)
         return metamer(
@@ -100,7 +123,7 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
         Rows that would not differ from it are left out. So are half and double light under automatic exposure,
         and noise for a response that is not scaled to a quantum efficiency.
     psf : DataArray, optional
-        The chromatic lens; by default `optics.chromatic_psf`.
+        The chromatic lens; by default `optics.chromatic_psf`, unless the camera has a lens of its own.
 
     Returns
     -------
@@ -111,7 +134,7 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
     >>> import spectra
     >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
     >>> list(spectra.default_conditions(camera))[:6]
-    ['baseline', 'no noise', 'npe 10000', 'npe 100', 'JPEG 90', 'JPEG 70']
+    ['baseline', 'no noise', 'npe 10000', 'npe 100', '8 bits', 'JPEG 90']
     """
     changes: dict[str, dict[str, Any]] = {BASELINE: {}}
     if camera.npe:
@@ -119,6 +142,8 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
     if camera.has_efficiencies:
         levels = (10 * camera.npe, camera.npe / 10) if camera.npe else (1000, 100)
         changes |= {f"npe {level:.10g}": {"npe": level} for level in levels}
+    if camera.jpeg is None and (camera.bits or 16) > 8:
+        changes["8 bits"] = {"bits": 8}  # which JPEG implies, and which may cost more than it
     if camera.jpeg is not None:
         changes["no JPEG"] = {"jpeg": None}
     changes |= {f"JPEG {quality}": {"jpeg": quality} for quality in (90, 70) if quality != camera.jpeg}
@@ -127,8 +152,9 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
         conditions |= {"half light": Condition(light=0.5), "double light": Condition(light=2.0)}
     if camera.psf is not None:
         conditions["no lens"] = Condition(camera={"psf": None})
+    if camera.psf is None or psf is not None:
+        conditions["chromatic lens"] = Condition(camera={"psf": chromatic_psf if psf is None else psf})
     return conditions | {
-        "chromatic lens": Condition(camera={"psf": chromatic_psf if psf is None else psf}),
         "fundamental metamer": Condition(alpha=0.0),
         "metamer alpha=-1": Condition(alpha=-1.0),
         "metamer alpha=2": Condition(alpha=2.0),

@@ -6,6 +6,7 @@ They are packed into one attribute. As variables, their dimensions would spoil `
 import io
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,36 +14,64 @@ import xarray as xr
 from .._dispatch.arrays import to_host
 from ..cubes import as_cube
 from ..light import LIGHT_ATTRS
+from .conditions import Condition
 
 _MOST_SAMPLES = 1_000_000
 
 
-def thinned(cube: xr.DataArray) -> xr.DataArray:
-    """Return every n-th row and column of a (y, x, wavelength) cube, in host memory."""
+def _thinned(cube: xr.DataArray) -> xr.DataArray:
     step = math.ceil(math.sqrt(cube.size / _MOST_SAMPLES))
     small = cube[::step, ::step]
     return small.copy(data=np.array(to_host(small.data)))
 
 
-def pack(cubes: Mapping[str, xr.DataArray]) -> np.ndarray:
-    """Return the cubes, of which the first is the scene, as bytes that netCDF can store."""
+def collect(
+    cubes: dict[str, xr.DataArray], label: str, condition: Condition, truth: xr.DataArray, estimate: xr.DataArray
+) -> None:
+    """Add to `cubes` the scene and estimate of the first plain condition, and then the first metamer."""
+    if not cubes and not condition.is_metamer:
+        cubes |= {"scene": _thinned(truth), "estimate": _thinned(estimate)}
+    elif len(cubes) == 2 and condition.kind == "metamer":
+        cubes[label] = _thinned(truth)
+
+
+def _as_bytes(**arrays: Any) -> np.ndarray:
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, **arrays)
+    return np.frombuffer(file.getvalue(), np.int8)  # netCDF 3 has no unsigned bytes
+
+
+def _from_bytes(packed: Any) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(np.asarray(packed, np.int8).tobytes())) as arrays:
+        return dict(arrays)
+
+
+def pack(cubes: Mapping[str, xr.DataArray]) -> np.ndarray | None:
+    """Return the cubes, of which the first is the scene, as bytes."""
+    if not cubes:
+        return None
     scene = next(iter(cubes.values()))
     peak = np.abs(scene.values[np.isfinite(scene.values)]).max(initial=0) or 1.0
     stack = np.stack([cube.values for cube in cubes.values()])
     light = {key: scene.attrs[key] for key in LIGHT_ATTRS if key in scene.attrs}
-    file = io.BytesIO()
     with np.errstate(over="ignore"):
         halves = (stack * (256 / peak)).astype(np.float16)  # mid-range, so that dark samples keep their digits
-    np.savez(file, names=list(cubes), cubes=halves, unit=peak / 256, wavelengths=scene.wavelength.values, **light)
-    return np.frombuffer(file.getvalue(), np.int8)
+    return _as_bytes(names=list(cubes), cubes=halves, unit=peak / 256, wavelengths=scene.wavelength.values, **light)
+
+
+def bundle(packed: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Return the packed cubes of several models as one attribute."""
+    return _as_bytes(models=list(packed), **{f"model_{index}": part for index, part in enumerate(packed.values())})
 
 
 def unpack(results: xr.Dataset) -> dict[str, xr.DataArray]:
-    """Return the cubes that results carry, if any."""
-    if "preview" not in results.attrs:
+    """Return the cubes that the results of one model carry, if any."""
+    bundled = _from_bytes(results.attrs["preview"]) if "preview" in results.attrs else {"models": np.empty(0)}
+    models = bundled["models"].tolist()
+    if results.model.item() not in models:
         return {}
-    with np.load(io.BytesIO(np.asarray(results.attrs["preview"], np.int8).tobytes())) as arrays:
-        light = {key: arrays[key].tolist() for key in LIGHT_ATTRS if key in arrays}
-        cubes = arrays["cubes"].astype(np.float32) * np.float32(arrays["unit"])
-        labelled = [as_cube(cube, arrays["wavelengths"]).assign_attrs(light) for cube in cubes]
-        return dict(zip(arrays["names"].tolist(), labelled, strict=True))
+    arrays = _from_bytes(bundled[f"model_{models.index(results.model.item())}"])
+    light = {key: arrays[key].tolist() for key in LIGHT_ATTRS if key in arrays}
+    cubes = arrays["cubes"].astype(np.float32) * np.float32(arrays["unit"])
+    labelled = [as_cube(cube, arrays["wavelengths"]).assign_attrs(light) for cube in cubes]
+    return dict(zip(arrays["names"].tolist(), labelled, strict=True))

@@ -1,88 +1,77 @@
 """Evaluating and auditing a model over a set of scenes."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from .. import __version__, _checks
-from .._progress import tracked
+from .. import _checks
+from .._dispatch.drivers import DEVICES
 from .._protocols import PROTOCOLS
-from .._scenes import Scenes, checked_scene, naming, scene_names
+from .._scenes import Failure, Scenes, announce, scene_names
 from ..camera import Camera
+from ..io.files import PathLike
 from ..models.calling import Model, camera_for, model_name
 from ..scoring import USUAL_METRICS, metric_names
-from . import previews
+from .batch import run_plan
 from .conditions import BASELINE, Condition, default_conditions
-from .trial import Outcome, Plan, try_scene
+from .results import tabulate
+from .store import Store
+from .trial import Plan
 
-FORMAT_VERSION = 1
-
-
-def _has_lens(camera: Camera, condition: Condition) -> bool:
-    return condition.camera.get("psf", camera.psf) is not None
+Models = Model | Mapping[str, Model] | Sequence[Model]
 
 
-def _tabulate(plan: Plan, outcomes: Mapping[Any, Outcome]) -> xr.Dataset:
-    columns = dict.fromkeys(name for outcome in outcomes.values() for row in outcome.rows.values() for name in row)
-    table = {
-        column: [
-            [outcome.rows[label].get(column, np.nan) for outcome in outcomes.values()] for label in plan.conditions
-        ]
-        for column in columns
-    }
-    training = getattr(plan.model, "training", None)
-    trained_on = set(training.get("scenes", ())) if isinstance(training, dict) else set()
-    coords = {
-        "condition": list(plan.conditions),
-        "kind": ("condition", [condition.kind for condition in plan.conditions.values()]),
-        "lens": ("condition", [_has_lens(plan.camera, condition) for condition in plan.conditions.values()]),
-        "scene": list(outcomes),
-    }
-    attrs = {
-        "model": model_name(plan.model),
-        "camera": repr(plan.camera),
-        "camera_settings": json.dumps(plan.camera.settings()),
-        "light": "; ".join(dict.fromkeys(outcome.light for outcome in outcomes.values())),
-        "generated_scenes": sum(outcome.generated for outcome in outcomes.values()),
-        "scenes_also_in_training": sum(str(name) in trained_on for name in outcomes),
-        "seed": plan.seed,
-        "protocol": plan.protocol or "default",
-        "version": __version__,
-        "format_version": FORMAT_VERSION,
-    }
-    for name, outcome in outcomes.items():
-        if outcome.previews:
-            attrs |= {"preview_scene": str(name), "preview": previews.pack(outcome.previews)}
-    return xr.Dataset({name: (("condition", "scene"), values) for name, values in table.items()}, coords, attrs)
+def _named(models: Models) -> dict[str, Model]:
+    if callable(models) or not isinstance(models, Mapping | list | tuple):
+        return {model_name(models): models}  # type: ignore[arg-type, dict-item]
+    named = (
+        {str(k): m for k, m in models.items()} if isinstance(models, Mapping) else {model_name(m): m for m in models}
+    )
+    if not named or len(named) < len(models):
+        raise ValueError(f"the {len(models)} models have the names {list(named)}; pass a dict that gives each its own")
+    return named
+
+
+def _shared_camera(models: Mapping[str, Model], camera: Camera | None) -> Camera:
+    cameras = {name: camera_for(model, camera) for name, model in models.items()}
+    if len(set(cameras.values())) > 1:
+        raise ValueError(f"the models have different cameras, {cameras}; pass the camera= on which to compare them")
+    return next(iter(cameras.values()))
 
 
 def audit(
-    model: Model,
+    model: Models,
     scenes: Scenes,
     camera: Camera | None = None,
     *,
     seed: int = 0,
+    store: PathLike | None = None,
     conditions: Mapping[str, Condition] | None = None,
     metrics: Sequence[str] = USUAL_METRICS,
     protocol: str | None = None,
     preview: Any = True,
     allow_other_camera: bool = False,
+    device: str | None = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
     """Score a model under other noise, compression, light and optics, and on metamers.
 
+    Each scene is one task on the active Dask scheduler, if one was chosen, and is read once. A scene that cannot be
+    read ends no run: it gets NaN, a reason in the ``error`` coordinate, and a warning.
+
     Parameters
     ----------
-    model : callable
+    model : callable, or a dict or list of them
         It is given a labelled (y, x, channel) image, and returns a labelled cube or a bare (y, x, bands) array.
+        Several are given the same images, and the results gain a ``model`` dimension.
     scenes : Mapping of str to DataArray
     camera : Camera, optional
         The baseline; by default the model's own.
     seed : int
         With a scene's name it decides that scene's noise, which all conditions share, and its random metamer.
+    store : path, optional
+        A folder in which each finished scene is kept, so that a rerun does only what is missing or has changed.
     conditions : Mapping of str to Condition, optional
         In place of `default_conditions`. Reports compare the others with ``"baseline"``, or else with the first.
     metrics, protocol
@@ -91,6 +80,8 @@ def audit(
         The scene of which small copies are kept for the report's pictures; by default the first.
     allow_other_camera : bool
         Try the model on a response, light or exposure mode that it was not fitted to.
+    device : {"cpu", "cuda"}, optional
+        Move each scene there first. With ``"cuda"`` the model is given an image that holds a CuPy array.
     progress : bool, optional
         By default, a bar shows on a terminal.
 
@@ -111,7 +102,9 @@ def audit(
     >>> bool((row.sam_pair >= row.sam_bound).all())
     True
     """
-    camera, names = camera_for(model, camera), scene_names(scenes)
+    models, names = _named(model), scene_names(scenes)
+    camera = _shared_camera(models, camera)
+    _checks.one_of(device, (None, *DEVICES), "device")
     conditions = default_conditions(camera) if conditions is None else conditions
     if (
         not isinstance(conditions, Mapping)
@@ -126,22 +119,32 @@ def audit(
         raise ValueError(f"preview is {preview!r}, which is no scene; the nearest names are {nearest}")
     pictured = names[:preview] if isinstance(preview, bool) else [preview]
     metrics = metric_names([*metric_names(metrics), *(["si_rmse"] if camera.exposure is not None else [])])
-    plan = Plan(model, camera, dict(conditions), tuple(metrics), protocol, int(seed), allow_other_camera)
-    outcomes = {}
-    for name in tracked(names, "Scoring", len(names), progress):
-        with naming(name):
-            outcomes[name] = try_scene(plan, name, checked_scene(scenes[name]), preview=name in pictured)
-    return _tabulate(plan, outcomes)
+    plan = Plan(models, camera, dict(conditions), tuple(metrics), protocol, int(seed), allow_other_camera, device)
+    kept = None if store is None else Store(store, plan)
+    outcomes = run_plan(plan, scenes, names, pictured, kept, progress)
+    failures = {name: found for name, found in outcomes.items() if isinstance(found, Failure)}
+    announce(failures, len(names))
+    if preview is True and names[0] in failures:
+        stand_in = [name for name in names if name not in failures][:1]
+        outcomes |= run_plan(plan, scenes, stand_in, stand_in, kept, progress=False)
+    results = tabulate(plan, outcomes)
+    return results.isel(model=0) if callable(model) else results
 
 
 def evaluate(
-    model: Model, scenes: Scenes, camera: Camera | None = None, *, seed: int = 0, **options: Any
+    model: Models,
+    scenes: Scenes,
+    camera: Camera | None = None,
+    *,
+    seed: int = 0,
+    store: PathLike | None = None,
+    **options: Any,
 ) -> xr.Dataset:
     """Photograph each scene, reconstruct it and score the result: the baseline row of `audit`.
 
     Parameters
     ----------
-    model, scenes, camera, seed
+    model, scenes, camera, seed, store
         As for `audit`.
     **options
         The other keywords of `audit`, except `conditions`.
@@ -159,5 +162,5 @@ def evaluate(
     >>> spectra.evaluate(model, spectra.datasets.generated_scenes(3)).rmse.shape
     (3,)
     """
-    results = audit(model, scenes, camera, seed=seed, conditions={BASELINE: Condition()}, **options)
+    results = audit(model, scenes, camera, seed=seed, store=store, conditions={BASELINE: Condition()}, **options)
     return results.isel(condition=0, drop=True)

@@ -6,25 +6,57 @@ import xarray as xr
 
 from ..scoring import METRICS
 from .conditions import BASELINE
-from .run import FORMAT_VERSION
+from .results import FORMAT_VERSION
 
 FEWEST_FOR_INTERVAL = 5
 
 
-def as_table(results: xr.Dataset) -> xr.Dataset:
-    """Return the results of `audit` or `evaluate` over (condition, scene)."""
-    if not isinstance(results, xr.Dataset) or "camera_settings" not in results.attrs or "scene" not in results.coords:
-        raise TypeError(f"results is a {type(results).__name__}; pass what audit or evaluate returned")
-    if results.attrs["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"results have format version {results.attrs['format_version']}, too new for this spectra; upgrade it"
-        )
+def as_tables(results: xr.Dataset) -> dict[str, xr.Dataset]:
+    """Return, for each model, the results of `audit` or `evaluate` over (condition, scene), failed scenes aside."""
+    needed = {"scene", "model", "error", "saturated", "black", "electrons_at_white"}
+    if not isinstance(results, xr.Dataset) or "camera_settings" not in results.attrs or needed - set(results.variables):
+        raise TypeError(f"results is a {type(results).__name__} or a part of one; pass what audit or evaluate returned")
+    if (version := results.attrs["format_version"]) > FORMAT_VERSION:
+        raise ValueError(f"results have format version {version}, too new for this spectra; upgrade it")
     if "condition" not in results.coords:
-        results = results.assign_coords(condition=BASELINE, kind=BASELINE, lens=False)
-    if "condition" not in results.dims:
-        along = {name: ("condition", [results[name].item()]) for name in ("kind", "lens")}
-        results = results.expand_dims("condition").assign_coords(along)
-    return (results if "scene" in results.dims else results.expand_dims("scene")).transpose("condition", "scene")
+        results = results.assign_coords(condition=BASELINE, kind=BASELINE, settings="", lens=False)
+    for dim, labels in {"model": (), "condition": ("kind", "settings", "lens"), "scene": ("error",)}.items():
+        if dim not in results.dims:
+            results = results.expand_dims(dim).assign_coords({name: (dim, [results[name].item()]) for name in labels})
+    failed = dict(zip(map(str, results.scene.values), results.error.values.tolist(), strict=True))
+    scored = results.isel(scene=results.error.values == "").assign_attrs(
+        failed={k: why for k, why in failed.items() if why}
+    )
+    if not scored.sizes["scene"]:
+        raise ValueError(f"all scenes in these results failed: {failed}; select one that did not")
+    return {name: scored.sel(model=name).transpose("condition", "scene") for name in scored.model.values.tolist()}
+
+
+def as_table(results: xr.Dataset) -> xr.Dataset:
+    """Return the one table of results that are for one model."""
+    tables = as_tables(results)
+    if len(tables) > 1:
+        raise ValueError(f"results are for the models {list(tables)}; choose one with results.sel(model=...)")
+    return next(iter(tables.values()))
+
+
+def paired(scores: xr.DataArray, reference: xr.DataArray) -> xr.Dataset:
+    """Return the means of scores over scenes, and how they differ from a reference's on the same scenes."""
+    count, margin = scores.sizes["scene"], np.nan
+    with np.errstate(invalid="ignore"):  # a perfect estimate has an infinite PSNR
+        changes = scores - reference
+        change = changes.mean("scene", skipna=False)
+        if count >= FEWEST_FOR_INTERVAL:
+            margin = scipy.special.stdtrit(count - 1, 0.975) * changes.std("scene", ddof=1, skipna=False) / count**0.5
+    mean = scores.mean("scene", skipna=False)
+    return xr.Dataset(
+        {"mean": mean, "change": change, "low": change - margin, "high": change + margin, "changes": changes}
+    )
+
+
+def scores_of(table: xr.Dataset) -> xr.DataArray:
+    """Return a table's scores over (condition, metric, scene)."""
+    return table[metrics_of(table)].to_dataarray("metric").transpose("condition", "metric", "scene").drop_attrs()
 
 
 def reference_of(table: xr.Dataset) -> str:
@@ -50,7 +82,8 @@ def summarise(results: xr.Dataset) -> xr.Dataset:
     Dataset
         Over ``condition`` and ``metric``: the ``mean``, the mean ``change`` from the baseline, and the ends ``low``
         and ``high`` of that change's 95 % interval, ``change ± t · s / √n`` by Student's t. With fewer than five
-        scenes the ends are NaN. ``changes`` has each scene's own. A NaN score makes its mean NaN.
+        scenes the ends are NaN. ``changes`` has each scene's own. A NaN score makes its mean NaN. ``scenes``
+        says how many the means are over, and ``failed_scenes`` how many others could not be read.
 
     Examples
     --------
@@ -61,16 +94,10 @@ def summarise(results: xr.Dataset) -> xr.Dataset:
     >>> bool(summary.low.sel(condition="npe 100", metric="sam") > 0)
     True
     """
-    table = as_table(results)
-    scores = table[metrics_of(table)].to_dataarray("metric").transpose("condition", "metric", "scene").drop_attrs()
-    count = scores.sizes["scene"]
-    with np.errstate(invalid="ignore"):  # a perfect estimate has an infinite PSNR
-        changes = scores - scores.sel(condition=reference_of(table), drop=True)
-        change = changes.mean("scene", skipna=False)
-        margin = np.nan
-        if count >= FEWEST_FOR_INTERVAL:
-            margin = scipy.special.stdtrit(count - 1, 0.975) * changes.std("scene", ddof=1, skipna=False) / count**0.5
-    mean = scores.mean("scene", skipna=False)
-    return xr.Dataset(
-        {"mean": mean, "change": change, "low": change - margin, "high": change + margin, "changes": changes}
-    )
+    tables = as_tables(results)
+    summaries = [
+        paired(scores := scores_of(t), scores.sel(condition=reference_of(t), drop=True)) for t in tables.values()
+    ]
+    summary = xr.concat(summaries, "model", data_vars="all") if "model" in results.dims else summaries[0]
+    failed = next(iter(tables.values())).attrs["failed"]
+    return summary.assign(scenes=summary.sizes["scene"], failed_scenes=len(failed))

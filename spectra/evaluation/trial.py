@@ -1,7 +1,7 @@
-"""Trying a model on one scene under every condition."""
+"""Trying models on one scene under every condition."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,111 +9,173 @@ import numpy as np
 import xarray as xr
 
 from .. import _grids
+from .._dispatch.drivers import mover_to
 from .._dispatch.labels import unlabel
-from .._scenes import scene_seed
+from .._protocols import PROTOCOLS
+from .._scenes import UnusableSceneError, checked_scene, scene_seed
 from ..camera import Camera
 from ..light import illuminant_name, is_radiance
 from ..models.calling import Model, reconstruct, require_own_camera, without_record
 from ..models.fitting import NEAR_ZERO
 from ..scoring import score
+from . import previews
 from .conditions import Condition
-from .previews import thinned
 
 Row = dict[str, float]
+
+_UNSCALED = 4.0  # times full scale, for the mean of an image
 
 
 @dataclass(frozen=True)
 class Plan:
     """All that an audit does with a scene."""
 
-    model: Model
+    models: Mapping[str, Model]
     camera: Camera
     conditions: Mapping[str, Condition]
     metrics: tuple[str, ...]
     protocol: str | None
     seed: int
     allow_other_camera: bool
+    device: str | None
 
 
 @dataclass
 class Outcome:
-    """What comes back from one scene."""
+    """What comes back for one model on one scene."""
 
     light: str
     generated: bool
     rows: dict[str, Row] = field(default_factory=dict)
-    previews: dict[str, xr.DataArray] = field(default_factory=dict)
+    preview: np.ndarray | None = None
 
 
-def _light_in_words(cube: xr.DataArray, camera: Camera) -> str:
-    if camera.illuminant is not None or "illuminant" in cube.attrs:
-        return f"illuminant {cube.attrs.get('illuminant') or illuminant_name(camera.illuminant)}"
-    return (
-        "the scenes' own radiance" if is_radiance(cube.attrs) else "no illuminant, so reflectances see a flat spectrum"
-    )
+@dataclass(frozen=True)
+class _Shot:
+    """A cube and its photograph, which all models share."""
+
+    truth: xr.DataArray
+    image: xr.DataArray
+    light: float
+    facts: Row
+
+
+def light_in_words(attrs: Mapping[Any, Any], camera: Camera) -> str:
+    """Return how scenes with these attributes are lit."""
+    if camera.illuminant is not None or "illuminant" in attrs:
+        return f"illuminant {attrs.get('illuminant') or illuminant_name(camera.illuminant)}"
+    return "the scenes' own radiance" if is_radiance(attrs) else "no illuminant, so reflectances see a flat spectrum"
+
+
+def _in_any_channel(flags: Any) -> Any:
+    found = flags[..., 0]
+    for channel in range(1, flags.shape[-1]):  # many times faster than `any` along so short an axis
+        found = found | flags[..., channel]
+    return found
+
+
+def _shoot(truth: xr.DataArray, camera: Camera, light: float, seed: int) -> _Shot:
+    exposed = camera.expose(truth if light == 1 else truth.copy(deep=False, data=truth.data * light), seed=seed)
+    masked = np.isnan(exposed.data[..., 0])
+    known = masked.size - int(np.count_nonzero(masked))
+    if not known:
+        raise UnusableSceneError("every pixel has a masked sample; drop any band that is masked throughout")
+    image = camera.digitise(exposed)
+    facts = {
+        "saturated": int(np.count_nonzero(_in_any_channel(exposed.data >= 1))) / known,
+        "black": 1 - int(np.count_nonzero(_in_any_channel(image.data > 0))) / known,
+        "electrons_at_white": camera.electrons_at_white(_grids.labelled_grid(truth, "the scene")),
+    }
+    if facts["saturated"] > 0.5 and (level := float(np.nanmean(exposed.data)) / light) > _UNSCALED:
+        raise ValueError(
+            f"its image has a mean of {level:.4g} where 1 is full scale, so it is probably in counts; "
+            "open it with divisor= the value that means 1, or give the camera an exposure"
+        )
+    if known < masked.size:
+        # A pixel with one masked band has no image, so none of it can be scored. And a network would spread NaN.
+        truth = truth.copy(deep=False, data=np.where(masked[..., None], np.nan, truth.data))
+        image = image.copy(deep=False, data=np.where(masked[..., None], image.data[~masked].mean(axis=0), image.data))
+    return _Shot(truth, image, light if camera.exposure is None else 1, facts)
 
 
 def _scores(truth: xr.DataArray, estimate: xr.DataArray, **options: Any) -> Row:
-    return {str(name): float(value.data) for name, value in score(truth, estimate, **options).data_vars.items()}
+    found = score(truth, estimate, **options).variables
+    return {
+        str(name): float(variable.data)
+        for name, variable in found.items()
+        if variable.dtype.kind == "f" and name not in truth.coords
+    }
 
 
 def _near_zero(truth: xr.DataArray, estimate: xr.DataArray) -> Row:
     """Return the share of samples too small to divide by, and the MRAE of the others."""
-    level = np.abs(truth.data[:: max(1, truth.shape[0] // 16)])
+    level = np.abs(truth.data[:: max(1, truth.shape[0] // 32), :: max(1, truth.shape[1] // 32)])
     level = level[np.isfinite(level)]
     scores = _scores(truth, estimate, metrics="mrae", mrae_floor=NEAR_ZERO * float(level.mean()) if level.size else 0)
-    return {
-        "near_zero": max(0.0, scores["mrae_left_out"] - scores["masked"]),
-        "mrae_above_floor": scores["mrae"],
-    }
+    return {"near_zero": max(0.0, scores["mrae_left_out"] - scores["masked"]), "mrae_above_floor": scores["mrae"]}
 
 
-def _attempt(plan: Plan, truth: xr.DataArray, camera: Camera, light: float, seed: int) -> tuple[Row, xr.DataArray]:
-    """Photograph a cube, reconstruct it and score the result."""
-    grid = _grids.labelled_grid(truth, "the scene")
-    exposed = camera.expose(truth if light == 1 else truth.copy(data=truth.data * light), seed=seed)
-    known = int(np.count_nonzero(~np.isnan(exposed.data[..., 0])))
-    saturated = int(np.count_nonzero((exposed.data >= 1).any(axis=-1))) / max(known, 1)
-    image = camera.digitise(exposed)
+def _estimate(plan: Plan, model: Model, shot: _Shot) -> xr.DataArray:
+    image = shot.image.copy() if len(plan.models) > 1 else shot.image  # one model may write to what the next is given
     if plan.allow_other_camera:
         image = without_record(image)
-    elif isinstance(own := getattr(plan.model, "camera", None), Camera):
+    elif isinstance(own := getattr(model, "camera", None), Camera):
         require_own_camera(own, unlabel(image, name="image", dim="channel"))
-    estimate = reconstruct(plan.model, image, grid)
-    if light != 1 and camera.exposure is None:
-        estimate = estimate.copy(data=estimate.data / light)
-    row = _scores(truth, estimate, metrics=plan.metrics, protocol=plan.protocol)
-    if "mrae" in row:
-        row |= _near_zero(truth, estimate)
-    return row | {"saturated": saturated, "electrons_at_white": camera.electrons_at_white(grid)}, estimate
+    estimate = reconstruct(model, image, _grids.labelled_grid(shot.truth, "the scene"))
+    return estimate if shot.light == 1 else estimate.copy(deep=False, data=estimate.data / shot.light)
 
 
-def try_scene(plan: Plan, name: Any, cube: xr.DataArray, *, preview: bool) -> Outcome:
-    """Return a scene's row for each condition. All get the same noise, so that their differences are paired."""
-    outcome = Outcome(_light_in_words(cube, plan.camera), cube.attrs.get("origin") == "generated")
+def _exact_angle(plan: Plan, truth: xr.DataArray, other: xr.DataArray, known: float | None = None) -> float:
+    """Return SAM as a true angle, for which alone the triangle inequality holds; `known` is the protocol's."""
+    if "sam" in PROTOCOLS[plan.protocol].clipped:
+        return _scores(truth, other, metrics="sam")["sam"]
+    return _scores(truth, other, metrics="sam", protocol=plan.protocol)["sam"] if known is None else known
+
+
+def _setting_of(condition: Condition) -> Any:
+    """Return a key that is the same for a metamer's condition and for its scene's."""
+    return (
+        frozenset((name, id(value)) for name, value in condition.camera.items()),
+        condition.light,
+        id(condition.transform),
+    )
+
+
+def try_scene(
+    plan: Plan, name: Any, cube: xr.DataArray, models: Collection[str], *, preview: bool
+) -> dict[str, Outcome]:
+    """Return the rows of some of the plan's models. All get the same noise, so that their differences are paired."""
+    if not (cube.data[::8, ::8] > 0).any() and not (cube.data > 0).any():
+        raise UnusableSceneError("it is black or masked throughout")
+    cube = cube if plan.device is None else cube.copy(deep=False, data=mover_to(plan.device)(cube.data))
+    outcomes = {
+        model: Outcome(light_in_words(cube.attrs, plan.camera), cube.attrs.get("origin") == "generated")
+        for model in models
+    }
     noise_seed, black_seed = (scene_seed(plan.seed, name, purpose) for purpose in ("noise", "black"))
-    originals: list[tuple[Condition, Row]] = []
+    on_scene: dict[tuple[str, Any], float] = {}
+    pictures: dict[str, dict[str, xr.DataArray]] = {model: {} for model in models}
     for label, condition in plan.conditions.items():
-        scene = cube if condition.transform is None else condition.transform(cube).transpose("y", "x", "wavelength")
-        camera = condition.camera_from(plan.camera, scene)
+        scene = cube if condition.transform is None else checked_scene(condition.transform(cube))
+        camera, setting = condition.camera_from(plan.camera, scene), _setting_of(condition)
         truth = condition.metamer_of(scene, camera, black_seed) if condition.is_metamer else scene
-        row, estimate = _attempt(plan, truth, camera, condition.light, noise_seed)
-        if not condition.is_metamer:
-            originals.append((condition, row))
-        elif condition.is_exact_metamer and "sam" in row:
-            plain = dataclasses.replace(condition, alpha=None, strength=None)
-            original = next((known for other, known in originals if _alike(other, plain)), None)
-            original = original or _attempt(plan, scene, camera, condition.light, noise_seed)[0]
-            row["sam_pair"] = (original["sam"] + row["sam"]) / 2
-            row["sam_bound"] = _scores(scene, truth, metrics="sam", protocol=plan.protocol)["sam"] / 2
-        outcome.rows[label] = row
-        if preview and not outcome.previews and truth.shape == cube.shape and not condition.is_metamer:
-            outcome.previews = {"scene": thinned(truth), "estimate": thinned(estimate)}
-        elif preview and condition.kind == "metamer" and len(outcome.previews) == 2:
-            outcome.previews[label] = thinned(truth)
-    return outcome
-
-
-def _alike(first: Condition, second: Condition) -> bool:
-    settings = [{name: id(value) for name, value in condition.camera.items()} for condition in (first, second)]
-    return settings[0] == settings[1] and (first.light, first.transform) == (second.light, second.transform)
+        shot = _shoot(truth, camera, condition.light, noise_seed)
+        bounded = condition.is_exact_metamer and "sam" in plan.metrics
+        facts = shot.facts | ({"sam_bound": _exact_angle(plan, shot.truth, scene) / 2} if bounded else {})
+        for model in models:
+            estimate = _estimate(plan, plan.models[model], shot)
+            row = _scores(shot.truth, estimate, metrics=plan.metrics, protocol=plan.protocol)
+            row |= facts | (_near_zero(shot.truth, estimate) if "mrae" in row else {})
+            if "sam" in row and not condition.is_metamer:
+                on_scene[model, setting] = _exact_angle(plan, shot.truth, estimate, row["sam"])
+            elif bounded:
+                if (model, setting) not in on_scene:
+                    plain = _shoot(scene, camera, condition.light, noise_seed)
+                    on_scene[model, setting] = _exact_angle(
+                        plan, plain.truth, _estimate(plan, plan.models[model], plain)
+                    )
+                row["sam_pair"] = (on_scene[model, setting] + _exact_angle(plan, shot.truth, estimate, row["sam"])) / 2
+            outcomes[model].rows[label] = row
+            if preview and truth.shape == cube.shape:
+                previews.collect(pictures[model], label, condition, shot.truth, estimate)
+    return {model: dataclasses.replace(outcomes[model], preview=previews.pack(pictures[model])) for model in models}

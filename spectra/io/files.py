@@ -2,15 +2,16 @@
 
 import contextlib
 import os
-import uuid
+import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from .. import _grids
+from .. import _checks, _grids
+from .._checks import MissingOptionError
 
 PathLike = str | os.PathLike[str]
 
@@ -31,9 +32,14 @@ def writable(path: PathLike) -> Path:
     target = Path(path).expanduser()
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder; give the name of a file")
+    require_folder_for(target)
+    return target
+
+
+def require_folder_for(target: Path) -> None:
+    """Refuse a path whose folder is not there."""
     if not target.parent.is_dir():
         raise FileNotFoundError(f"{target} cannot be written, as there is no folder {target.parent}; create it first")
-    return target
 
 
 @contextlib.contextmanager
@@ -50,20 +56,46 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomic(path: PathLike) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is whole."""
-    target = writable(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+def draft_of(path: PathLike) -> Iterator[Path]:
+    """Yield a place for a file or folder, which takes the place of `path` only once it is whole."""
+    target = Path(path).expanduser().resolve()
+    require_folder_for(target)
     try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with tempfile.TemporaryDirectory(prefix=".", suffix=".part", dir=target.parent) as folder:
+            yield (draft := Path(folder, target.name))
+            if draft.is_file():
+                with draft.open("rb+") as file:
+                    os.fsync(file.fileno())
+                draft.replace(target)
+            else:
+                _replace_folder(draft, target)
     except OSError as error:
         raise OSError(f"{path} cannot be written ({error.strerror or error}); choose another place") from error
+
+
+def _replace_folder(draft: Path, target: Path) -> None:
+    """No system swaps folders in one step, so the old one moves aside, and back if the new one does not arrive."""
+    old = draft.with_name(f"{draft.name}.old")
+    try:
+        if target.exists():
+            target.rename(old)
+        draft.rename(target)
     finally:
-        draft.unlink(missing_ok=True)
+        if old.exists() and not target.exists():
+            old.rename(target)
+
+
+@contextlib.contextmanager
+def atomic(path: PathLike) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is whole."""
+    with draft_of(writable(path)) as draft, draft.open("xb") as file:
+        yield file
+
+
+def signature(path: Path) -> list[tuple[str, int, int, int]]:
+    """Return what changes whenever a file, or any file in a folder, does."""
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return [(file.name, (status := file.stat()).st_size, status.st_mtime_ns, status.st_ctime_ns) for file in files]
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
@@ -75,7 +107,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
         return {name: np.asarray(archive[name]) for name in archive.files}
 
 
-_WAVELENGTH_NAMES = {
+WAVELENGTH_NAMES = {
     "wavelength",
     "wavelengths",
     "wavelengths_nm",
@@ -91,7 +123,7 @@ def take_wavelengths(arrays: dict[str, np.ndarray], path: Path, given: object) -
     """Remove a file's wavelengths from its arrays and return them in nm. Given ones must agree, or stand in."""
     wanted = None if given is None else _grids.as_grid(given)
     for name, values in arrays.items():
-        if name.casefold() in _WAVELENGTH_NAMES and values.size > 1 and values.squeeze().ndim == 1:
+        if name.casefold() in WAVELENGTH_NAMES and values.size > 1 and values.squeeze().ndim == 1:
             values = arrays.pop(name).ravel()
             if np.array_equal(np.diff(values), np.ones(values.size - 1)) and values[0] in (0, 1):
                 break  # band numbers
@@ -106,7 +138,7 @@ def take_wavelengths(arrays: dict[str, np.ndarray], path: Path, given: object) -
     return wanted
 
 
-def choose_array(arrays: dict[str, np.ndarray], path: Path, variable: str | None, bands: int | None) -> np.ndarray:
+def choose_array(arrays: dict[str, Any], path: Path, variable: str | None, bands: int | None) -> Any:
     """Return the named array, or else the only three-dimensional one that can hold the bands."""
     listing = ", ".join(f"{name} {values.shape}" for name, values in arrays.items()) or "no arrays"
     solid = {name: values for name, values in arrays.items() if values.ndim == 3}
@@ -119,18 +151,24 @@ def choose_array(arrays: dict[str, np.ndarray], path: Path, variable: str | None
         solid = fitting or solid
     if len(solid) != 1:
         remedy = "name one with variable=" if solid else "a three-dimensional array is needed"
-        raise ValueError(f"{path} holds {listing}; {remedy}")
+        raise (MissingOptionError if solid else ValueError)(f"{path} holds {listing}; {remedy}")
     return next(iter(solid.values()))
 
 
-def bands_last(values: np.ndarray, path: Path, grid: np.ndarray) -> np.ndarray:
-    """Return a three-dimensional array as (y, x, bands): as it is if that fits, else by its one fitting axis."""
-    fitting = [axis for axis, size in enumerate(values.shape) if size == grid.size]
-    if 2 in fitting:
-        return values
-    if len(fitting) != 1:
-        raise ValueError(
-            f"{path} holds an array of shape {values.shape}, and no single axis fits the wavelengths "
-            f"{_grids.describe(grid)}; give its own wavelengths, or save it as (y, x, bands)"
+def band_axis(shape: tuple[int, ...], path: Path, grid: np.ndarray | None, axis: int | None) -> tuple[int, np.ndarray]:
+    """Return the axis of a three-dimensional array that fits the wavelengths, and those."""
+    if grid is None:
+        raise MissingOptionError(
+            f"{path} holds a {shape} array but no wavelengths; pass, say, wavelengths='400:10:700'"
         )
-    return np.moveaxis(values, fitting[0], 2)
+    if axis is not None:
+        _checks.number(axis, "axis", -3, 2, whole=True)
+    fitting = [index for index, size in enumerate(shape) if size == grid.size and (axis is None or index == axis % 3)]
+    if len(fitting) > 1:
+        raise MissingOptionError(
+            f"{path} holds a {shape} array, and several axes could be the bands; name one, as with axis={fitting[-1]}"
+        )
+    if not fitting:
+        where = "no axis fits" if axis is None else f"axis {axis} does not fit"
+        raise ValueError(f"{path} holds a {shape} array, and {where} {_grids.describe(grid)}; give its own wavelengths")
+    return fitting[0], grid

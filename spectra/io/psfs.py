@@ -2,14 +2,17 @@
 
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from .._psfs import checked_psf
 from . import cave
-from .files import PathLike, bands_last, choose_array, existing, read_npz, take_wavelengths
+from .files import PathLike, band_axis, choose_array, existing, read_npz, take_wavelengths
 
 
-def open_psf(path: PathLike, *, wavelengths: Any = None, variable: str | None = None) -> xr.DataArray:
+def open_psf(
+    path: PathLike, *, wavelengths: Any = None, variable: str | None = None, axis: int | None = None
+) -> xr.DataArray:
     """Open a stack of point spread functions from an .npz file.
 
     Parameters
@@ -21,6 +24,8 @@ def open_psf(path: PathLike, *, wavelengths: Any = None, variable: str | None = 
         Band centres in nm, for another file that has none.
     variable : str, optional
         The stack to take from a file with several.
+    axis : int, optional
+        The axis of the bands, where another is as long.
 
     Returns
     -------
@@ -39,11 +44,10 @@ def open_psf(path: PathLike, *, wavelengths: Any = None, variable: str | None = 
     arrays = {name: values for name, values in read_npz(path).items() if values.dtype.kind in "fiu"}
     grid = take_wavelengths(arrays, path, wavelengths)
     values = choose_array(arrays, path, variable, None if grid is None else grid.size)
-    if grid is None and values is arrays.get("PSFs") and values.shape[2] == cave.WAVELENGTHS.size:
-        grid = cave.WAVELENGTHS
-    if grid is None:
-        raise ValueError(f"{path} holds a {values.shape} stack but no wavelengths; pass, say, wavelengths='400:10:700'")
-    stack = bands_last(values, path, grid).transpose(2, 0, 1).astype(float)
+    if id(values) == id(arrays.get("PSFs")) and values.shape[2] == cave.WAVELENGTHS.size:
+        grid, axis = cave.WAVELENGTHS if grid is None else grid, 2 if axis is None else axis
+    axis, grid = band_axis(values.shape, path, grid, axis)
+    stack = np.moveaxis(values, axis, 0).astype(float)
     psf = xr.DataArray(stack, {"wavelength": grid}, ("wavelength", "y", "x"), name=variable or path.stem)
     try:
         checked_psf(psf)

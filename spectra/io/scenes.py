@@ -8,7 +8,7 @@ from typing import Any
 import xarray as xr
 
 from .cubes import SUFFIXES, is_cube, open_cube, scene_name
-from .files import PathLike, existing
+from .files import PathLike, existing, signature
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,6 +20,11 @@ class SceneFiles(Mapping[str, xr.DataArray]):
 
     def __getitem__(self, name: str) -> xr.DataArray:
         return open_cube(self.paths[name], **self.options)
+
+    def state_of(self, name: str) -> Any:
+        """Return, without reading a scene, something that changes whenever it does."""
+        options = {key: value for key, value in self.options.items() if key != "chunks"}
+        return signature(self.paths[name]), options
 
     def __contains__(self, name: object) -> bool:
         return name in self.paths
@@ -41,6 +46,7 @@ def open_scenes(
     wavelengths: Any = None,
     variable: str | None = None,
     divisor: float | None = None,
+    axis: int | None = None,
     chunks: Any = None,
 ) -> Mapping[str, xr.DataArray]:
     """List the scenes in a folder, without reading them.
@@ -51,7 +57,7 @@ def open_scenes(
         It may mix all that `open_cube` reads; other files are passed over. The path of one scene gives a set of one.
     split : str, optional
         Use the subfolder of this name, such as ``"train"``.
-    wavelengths, variable, divisor, chunks
+    wavelengths, variable, divisor, axis, chunks
         As for `open_cube`, for every scene.
 
     Returns
@@ -78,4 +84,6 @@ def open_scenes(
         inner = [entry.name for entry in entries if entry.is_dir()]
         remedy = f"try one of its subfolders: {', '.join(inner[:5])}" if inner else "point to a folder that has some"
         raise ValueError(f"{folder} holds no scenes (CAVE folders or {', '.join(SUFFIXES)} files); {remedy}")
-    return SceneFiles(paths, {"wavelengths": wavelengths, "variable": variable, "divisor": divisor, "chunks": chunks})
+    return SceneFiles(
+        paths, {"wavelengths": wavelengths, "variable": variable, "divisor": divisor, "axis": axis, "chunks": chunks}
+    )

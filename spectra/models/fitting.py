@@ -1,5 +1,7 @@
 """Fitting classical models in one pass over the scenes."""
 
+import collections
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +10,8 @@ import xarray as xr
 
 from .. import _checks, _grids
 from .._dispatch.arrays import to_host
-from .._progress import tracked
-from .._scenes import Scenes, checked_scene, naming, scene_names, scene_seed
+from .._kernels.encoding import brightness_sums, exposure_gain
+from .._scenes import Failure, Scenes, announce, for_each_scene, naming, scene_names, scene_seed
 from ..camera import Camera, require_camera
 from ..light import LIGHT_ATTRS
 from .features import METHODS, expand, terms
@@ -39,11 +41,29 @@ class Moments:
         return Moments(self.gram + other.gram, self.cross + other.cross, self.pixels + other.pixels, self.grid, light)
 
 
+class _RunningTotal:
+    """Adds the scenes' moments in the order of their names, so that round-off is the same on any scheduler."""
+
+    def __init__(self, names: list[Any]) -> None:
+        self.moments: Moments | None = None
+        self.failures: dict[Any, Failure] = {}
+        self._due, self._early = collections.deque(names), dict[Any, Moments | Failure]()
+
+    def add(self, name: Any, result: Moments | Failure) -> None:
+        self._early[name] = result
+        while self._due and self._due[0] in self._early:
+            result = self._early.pop(name := self._due.popleft())
+            if isinstance(result, Failure):
+                self.failures[name] = result
+                continue
+            with naming(name):
+                self.moments = result if self.moments is None else self.moments + result
+
+
 def _expected_image(cube: xr.DataArray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the variance of each sample of a capture, before clipping and JPEG."""
     image = to_host(camera.replace(npe=0, exposure=None).expose(cube).data).astype(float).clip(0)
-    level = image[np.isfinite(image)].mean() if camera.exposure and np.isfinite(image).any() else 0
-    gain = camera.exposure / level if camera.exposure and level > 0 else 1
+    gain = exposure_gain(brightness_sums(image), camera.exposure).item() if camera.exposure else 1
     variance = np.full_like(image, 0 if camera.bits is None else (2**camera.bits - 1) ** -2 / 12)
     if electrons := camera.electrons_at_white(cube.wavelength):
         variance += (gain / electrons) ** 2 * (electrons * image + camera.read_noise**2)
@@ -51,7 +71,7 @@ def _expected_image(cube: xr.DataArray, camera: Camera) -> tuple[np.ndarray, np.
 
 
 def scene_moments(
-    name: Any, cube: xr.DataArray, *, method: str, degree: int, relative: bool, camera: Camera, seed: int
+    name: Any, cube: xr.DataArray, _extra: None, *, method: str, degree: int, relative: bool, camera: Camera, seed: int
 ) -> Moments:
     """Return one scene's share of the normal equations."""
     if method == "wiener":
@@ -85,7 +105,10 @@ def _solve(moments: Moments, ridge: float) -> np.ndarray:
     """Return the (terms, bands) coefficients. Terms that repeat others share their weight."""
     count = moments.cross.shape[1]
     if moments.pixels < count or not moments.gram.any():
-        raise ValueError(f"the scenes have {moments.pixels} usable pixels for {count} terms, or are black; add scenes")
+        raise ValueError(
+            f"the scenes have {moments.pixels} usable pixels for {count} terms, or are black; "
+            "add scenes, and drop any band that is masked throughout"
+        )
     gram = moments.gram + ridge * moments.pixels * np.eye(count)
     sizes = np.sqrt(np.einsum("bii->bi", gram))
     sizes[sizes == 0] = 1  # terms of high degree are tiny, and would be lost without this scaling
@@ -107,6 +130,8 @@ def fit(
     """Fit a classical model: the matrix ``M`` that minimises ``mean(w (φ(I) M − S)²) + ridge · ‖M‖²`` in each band.
 
     Scenes are read one at a time, and memory does not grow with their number. Masked pixels are left out.
+    The work runs on the active Dask scheduler, if one was chosen. Scenes that cannot be read are named in a warning
+    and in ``model.training["failed"]``.
 
     Parameters
     ----------
@@ -149,20 +174,21 @@ def fit(
     degree = (1 if method == "wiener" else 2) if degree is None else degree
     _checks.number(degree, f"the degree of {method!r}", 1, 1 if method == "wiener" else 10, whole=True)
     terms(method, require_camera(camera).channels, degree := int(degree))
-    names, total = scene_names(scenes), None
-    for name in tracked(names, "Fitting", len(names), progress):
-        with naming(name):
-            cube = checked_scene(scenes[name])
-            moments = scene_moments(
-                name,
-                cube,
-                method=method,
-                degree=degree,
-                relative=error == "relative",
-                camera=camera,
-                seed=seed,
-            )
-            total = moments if total is None else total + moments
-    assert total is not None
-    training = {"scenes": list(map(str, names)), "error": error, "ridge": float(ridge), "seed": int(seed)}
-    return Regression(method, degree, camera, total.grid, _solve(total, ridge), training, total.light)
+    names = scene_names(scenes)
+    work = functools.partial(
+        scene_moments, method=method, degree=degree, relative=error == "relative", camera=camera, seed=seed
+    )
+    total = _RunningTotal(names)
+    for_each_scene(work, scenes, dict.fromkeys(names), total.add, "Fitting", progress)
+    announce(total.failures, len(names))
+    assert total.moments is not None
+    training = {
+        "scenes": [str(name) for name in names if name not in total.failures],
+        "failed": {str(name): failure.reason for name, failure in total.failures.items()},
+        "error": error,
+        "ridge": float(ridge),
+        "seed": int(seed),
+    }
+    return Regression(
+        method, degree, camera, total.moments.grid, _solve(total.moments, ridge), training, total.moments.light
+    )

@@ -9,11 +9,12 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from .. import plot
-from ..evaluation.summary import FEWEST_FOR_INTERVAL, as_table, metrics_of, reference_of
+from ..evaluation.summary import FEWEST_FOR_INTERVAL, as_tables, reference_of
 from ..io.files import PathLike, atomic, writable
-from ..scoring import LABELS
-from . import tables
-from .verdict import cautions, counted, setup, verdict
+from .comparison import compare
+from .sections import section
+from .tables import figure
+from .verdict import failures, scene_count, setup
 
 
 def report_path(path: PathLike) -> Path:
@@ -24,9 +25,9 @@ def report_path(path: PathLike) -> Path:
     return target
 
 
-def _data_url(figure: Figure) -> str:
+def _data_url(picture: Figure) -> str:
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=160, metadata={"Software": None})
+    picture.savefig(file, format="png", dpi=160, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
@@ -36,7 +37,7 @@ def write_report(results: xr.Dataset, path: PathLike) -> Path:
     Parameters
     ----------
     results : Dataset
-        From `audit` or `evaluate`.
+        From `audit` or `evaluate`. Several models are compared, and then each has its own part.
     path : path
         Ending in ``.html``. A file that is there is replaced only once the new one is whole.
 
@@ -53,7 +54,7 @@ def write_report(results: xr.Dataset, path: PathLike) -> Path:
     >>> spectra.write_report(spectra.evaluate(model, scenes), getfixture("tmp_path") / "audit.html").name
     'audit.html'
     """
-    table, target = as_table(results), report_path(path)
+    tables, target = as_tables(results), report_path(path)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("spectra.report", "."),
         autoescape=True,
@@ -61,22 +62,21 @@ def write_report(results: xr.Dataset, path: PathLike) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = tables.figure
-    metrics, reference = metrics_of(table), reference_of(table)
-    by_scene = table[metrics].sel(condition=reference).to_dataarray().transpose("scene", ...).values
+    environment.filters["figure"] = figure
+    first = next(iter(tables.values()))
     page = environment.get_template("page.html").render(
-        attrs=table.attrs,
-        scenes=counted(table.sizes["scene"], "generated scene" if table.attrs["generated_scenes"] else "scene"),
-        verdict=verdict(table),
-        cautions=cautions(table),
-        setup=setup(table),
-        reference=reference,
-        has_intervals=table.sizes["scene"] >= FEWEST_FOR_INTERVAL,
-        headings=[LABELS[metric] for metric in metrics],
-        rows=tables.score_rows(table),
-        bounds=tables.bound_rows(table),
-        by_scene=zip(table.scene.values.tolist(), by_scene, strict=True),
-        pictures={name: _data_url(figure) for name, figure in plot.report_figures(table).items()},
+        scenes=scene_count(first),
+        failures=failures(tables),
+        setup=setup(first),
+        reference=reference_of(first),
+        has_intervals=first.sizes["scene"] >= FEWEST_FOR_INTERVAL,
+        pictured=first.attrs.get("preview_scene"),
+        comparison=compare(tables),
+        sections=[section(table) for table in tables.values()],
+        pictures={
+            model: {name: _data_url(picture) for name, picture in plot.report_figures(table).items()}
+            for model, table in tables.items()
+        },
     )
     with atomic(target) as file:
         file.write(page.encode(errors="replace"))

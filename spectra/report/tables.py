@@ -31,7 +31,7 @@ class ScoreRow:
 
     name: str
     cells: list[Cell]
-    saturated: str
+    saturated: str = ""
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ def trend(entry: xr.Dataset) -> str:
     return "better" if bool(low > 0) == (entry.metric.item() in HIGHER_IS_BETTER) else "worse"
 
 
-def _cell(entry: xr.Dataset, is_reference: bool, unreliable: bool) -> Cell:
+def cell(entry: xr.Dataset, is_reference: bool, unreliable: bool) -> Cell:
+    """Return the cell for one condition and metric of a summary."""
     value = figure(float(entry["mean"]), digits=4 if entry.metric.item() in HIGHER_IS_BETTER else 3)
     if is_reference:
         return Cell(value, unreliable=unreliable)
@@ -106,7 +107,7 @@ def score_rows(table: xr.Dataset) -> list[ScoreRow]:
         ScoreRow(
             name,
             [
-                _cell(
+                cell(
                     summary.sel(condition=name, metric=metric),
                     name == reference,
                     metric == "mrae" and name in doubtful,

@@ -6,10 +6,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..evaluation.summary import as_table, metrics_of
-from ..scoring import LABELS
-from .tables import bound_rows, figure, score_rows
-from .verdict import cautions, setup, verdict
+from ..evaluation.summary import as_tables
+from .comparison import compare
+from .sections import Section, section
+from .tables import ScoreRow, figure
+from .verdict import setup
 
 _STYLES = {"worse": "red", "better": "green", "": ""}
 
@@ -18,27 +19,41 @@ def _table(first: str, *others: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     table.add_column(first, overflow="fold")
     for heading in others:
-        table.add_column(heading, justify="right", overflow="fold")
+        table.add_column(Text(heading), justify="right", overflow="fold")
     return table
 
 
-def print_results(results: xr.Dataset, console: Console) -> None:
-    """Print the circumstances, the tables and the verdict."""
-    table = as_table(results)
-    for label, text in setup(table).items():
-        console.print(Text.assemble((f"{label}: ", "bold"), text))
-    scores = _table("Condition", *(LABELS[metric] for metric in metrics_of(table)), "Saturated")
-    for row in score_rows(table):
-        cells = (Text(cell.value + ("†" if cell.unreliable else " "), _STYLES[cell.trend]) for cell in row.cells)
-        scores.add_row(Text(row.name), *cells, row.saturated)
-    console.print(scores)
-    if rows := bound_rows(table):
-        limit = "Limit without the lens" if any(row.lens for row in rows) else "No method is below"
+def _scores(headings: list[str], rows: list[ScoreRow]) -> Table:
+    table = _table("Condition", *headings)
+    for row in rows:
+        cells = [Text(cell.value + ("†" if cell.unreliable else " "), _STYLES[cell.trend]) for cell in row.cells]
+        table.add_row(Text(row.name), *cells, *filter(None, [row.saturated]))
+    return table
+
+
+def _print_section(part: Section, console: Console) -> None:
+    console.print(Text(f"\nModel: {part.name}", "bold"))
+    console.print(_scores([*part.headings, "Saturated"], part.rows))
+    if part.bounds:
+        limit = "Limit without the lens" if any(row.lens for row in part.bounds) else "No method is below"
         bounds = _table("Scene and its", "SAM, mean of the two", limit)
-        for pair in rows:
+        for pair in part.bounds:
             bounds.add_row(Text(pair.name), figure(pair.pair), figure(pair.bound))
         console.print(bounds)
-    for sentence in verdict(table):
+    for sentence in part.verdict:
         console.print(Text(sentence))
-    for note in cautions(table):
+    for note in part.cautions:
         console.print(Text(note, "yellow"))
+
+
+def print_results(results: xr.Dataset, console: Console) -> None:
+    """Print the circumstances, each model's tables and verdict, and how the models compare."""
+    tables = as_tables(results)
+    for label, text in setup(next(iter(tables.values()))).items():
+        console.print(Text.assemble((f"{label}: ", "bold"), text))
+    for table in tables.values():
+        _print_section(section(table), console)
+    if comparison := compare(tables):
+        label, rows = next(iter(comparison.tables.items()))
+        console.print(Text(f"\n{label} of each model", "bold"), _scores(list(tables), rows))
+        console.print(Text("\n".join(comparison.verdict)))

@@ -1,0 +1,89 @@
+"""The audit's table from a plain loop of h5py, SciPy, NumPy and Pillow, written with care for speed."""
+
+import io
+
+import h5py
+import numpy as np
+import scipy.fft
+import scipy.signal
+from PIL import Image
+
+from .peers import product
+
+
+def exact_metamer(cube, basis, alpha, black):
+    """Newton's method with step halving, on the pixels that need it."""
+    spectra, narrow = cube.reshape(-1, cube.shape[-1]), basis.astype(np.float32)
+    if black is None:
+        out = spectra @ (alpha * np.eye(len(basis)) + (1 - alpha) * basis @ basis.T).astype(np.float32)
+    else:
+        out = spectra + np.sqrt(np.einsum("nk,nk->n", spectra, spectra))[:, None] * black.astype(np.float32)
+    todo = np.flatnonzero((out.min(axis=1) < 0) | (out.max(axis=1) > 1))
+    shifted, targets = out[todo].astype(float), (spectra[todo] @ narrow).astype(float)
+    pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
+    step, previous = np.zeros_like(targets), np.full(len(todo), np.inf)
+    for _ in range(60):
+        inside = shifted.clip(0, 1)
+        gradient = inside @ basis - targets
+        miss = np.einsum("nc,nc->n", gradient, gradient)
+        going = miss > 1e-12 * np.einsum("nc,nc->n", targets, targets)
+        out[todo[~going]] = inside[~going]
+        todo, shifted, targets, gradient, miss, step, previous = (
+            array[going] for array in (todo, shifted, targets, gradient, miss, step, previous)
+        )
+        if not todo.size:
+            break
+        hessian = (((shifted > 0) & (shifted < 1)) @ pairs).reshape(-1, 3, 3) + 1e-9 * np.eye(3)
+        better = (miss < previous)[:, None]
+        move = np.where(better, -np.linalg.solve(hessian, gradient[..., None])[..., 0], -step / 2)
+        step, previous = np.where(better, move, step / 2), np.minimum(miss, previous)
+        shifted += move @ basis.T
+    out[todo] = spectra[todo]
+    return out.reshape(cube.shape)
+
+
+def angle(first, second):
+    te, tt, ee = (np.einsum("yxk,yxk->yx", *pair) for pair in ((first, second), (first, first), (second, second)))
+    return np.arccos(np.clip(te / np.maximum(np.sqrt(tt * ee), 1e-30), -1, 1))[tt > 0].mean()
+
+
+def scores(truth, estimate):
+    difference = estimate - truth
+    by_band = np.einsum("yxk,yxk->k", difference, difference) / (truth.size / truth.shape[-1])
+    known = truth > 0
+    relative = np.divide(np.abs(difference, out=difference), truth, out=difference, where=known)
+    return relative.mean(where=known), np.sqrt(by_band.mean()), -10 * np.log10(by_band).mean(), angle(truth, estimate)
+
+
+def audit_scene(path, weights, electrons, coefficients, psf, black, generator):
+    """Return the rows of the default conditions: MRAE, RMSE, PSNR, SAM, the saturated share and the bound."""
+    with h5py.File(path) as file:
+        cube = file["cube"][...]
+    basis, sharp = np.linalg.qr(weights.astype(float))[0], product(cube, weights, -1)
+
+    def row(truth, image, electrons=electrons, light=1, bits=False, jpeg=None):
+        image = image * light
+        if electrons:
+            image = generator.poisson(image * electrons).astype(np.float32) / electrons
+        saturated, image = (image.max(axis=-1) >= 1).mean(), image.clip(0, 1)
+        if bits or jpeg:
+            pixels = (image * 255).astype(np.uint8)
+            if jpeg:
+                Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=jpeg)
+                pixels = np.asarray(Image.open(file))
+            image = pixels / np.float32(255)
+        bound = np.nan if truth is cube else angle(cube, truth) / 2
+        return *scores(truth, product(image, coefficients / light, -1)), saturated, bound
+
+    padded = np.pad(np.moveaxis(cube, -1, 0), [(0, 0), *((size // 2,) * 2 for size in psf.shape[1:])], "symmetric")
+    with scipy.fft.set_workers(-1):
+        blurred = np.moveaxis(product(scipy.signal.fftconvolve(padded, psf, "valid", axes=(1, 2)), weights, 0), 0, -1)
+    return [
+        *(row(cube, sharp, factor * electrons) for factor in (1, 0, 10, 0.1)),
+        row(cube, sharp, bits=True),
+        *(row(cube, sharp, jpeg=quality) for quality in (90, 70)),
+        *(row(cube, sharp, light=light) for light in (0.5, 2)),
+        row(cube, blurred.clip(0)),
+        *(row(exact_metamer(cube, basis, alpha, None), sharp) for alpha in (0, -1, 2)),
+        row(exact_metamer(cube, basis, 1, black), sharp),
+    ]

@@ -1,0 +1,153 @@
+"""Running one task for each scene, on whatever Dask scheduler is active."""
+
+import collections
+import contextlib
+import functools
+import logging
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from .threads import single_threaded
+
+Work = Callable[[Any, Any], Any]
+Receiver = Callable[[int, Any], None]
+
+_TASKS_FOR_EACH_THREAD = 4
+
+
+class WorkersKilledError(RuntimeError):
+    """The result of a task that took its worker down each time that it was tried."""
+
+
+def _alone(work: Work, shared: Any, item: Any) -> Any:
+    with single_threaded():
+        return work(shared, item)
+
+
+def _boxed(work: Work, shared: Any, item: Any) -> list[Any]:
+    return [_alone(work, shared, item)]
+
+
+class _Opaque:
+    """Keeps Dask from searching an argument for tasks, keys and collections."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.content(*arguments)
+
+
+def _on_local_scheduler(get: Any, work: Work, shared: Any, items: Sequence[Any], receive: Receiver) -> None:
+    from dask.callbacks import Callback
+
+    name = f"scene-{uuid.uuid4().hex}"
+    graph = {
+        (name, index): (_Opaque(functools.partial(_boxed, work, shared, item)),) for index, item in enumerate(items)
+    }
+
+    def finished(key: Any, box: list[Any], *_: Any) -> None:
+        if key in graph and box:  # emptied, or the scheduler would keep every result to the end
+            receive(key[1], box.pop())
+
+    with Callback(posttask=finished):
+        boxes = get(graph, list(graph))
+    for key, box in zip(graph, boxes, strict=True):  # for schedulers that have no callbacks
+        finished(key, box)
+
+
+def _unpickled(content: bytes) -> Any:
+    import cloudpickle
+
+    return cloudpickle.loads(content)
+
+
+def _on_worker(job: tuple[Work, Any], item: _Opaque) -> Any:
+    return _alone(*job, item.content)
+
+
+def _on_cluster(client: Any, work: Work, shared: Any, items: Sequence[Any], receive: Receiver) -> None:
+    import cloudpickle
+    import distributed
+
+    # The result of a task: a worker fetches it once, and the scheduler can make it again if workers die.
+    job = client.submit(_unpickled, cloudpickle.dumps((work, shared)), pure=False)
+    name, waiting, running = f"scene-{uuid.uuid4().hex}", collections.deque(enumerate(items)), dict[Any, int]()
+    completed = distributed.as_completed(loop=client.loop)
+
+    def top_up() -> None:
+        wanted = _TASKS_FOR_EACH_THREAD * max(sum(client.nthreads().values()), 4)
+        while waiting and len(running) < wanted:
+            index, item = waiting.popleft()
+            future = client.submit(_on_worker, job, _Opaque(item), key=(name, index), priority=-index)
+            running[future] = index
+            completed.add(future)
+
+    try:
+        top_up()
+        for future in completed:
+            try:
+                result = future.result()
+            except distributed.KilledWorker:
+                result = WorkersKilledError("every worker that took it died, perhaps for want of memory")
+            receive(running.pop(future), result)
+            future.release()
+            top_up()
+    finally:
+        client.cancel([job, *running])
+
+
+def run_tasks(work: Work, shared: Any, items: Sequence[Any], receive: Receiver) -> None:
+    """Call ``receive(index, work(shared, item))`` in this thread for each item, in the order that they finish.
+
+    Unless a scheduler has been chosen, they run here, one after another, with the cores shared inside each.
+    """
+    import dask.base
+    import dask.local
+
+    get = dask.base.get_scheduler()
+    if get in (None, dask.local.get_sync) or not items:
+        for index, item in enumerate(items):
+            receive(index, work(shared, item))
+    elif hasattr(client := getattr(get, "__self__", None), "scheduler_info"):
+        _on_cluster(client, work, shared, items, receive)
+    else:
+        _on_local_scheduler(get, work, shared, items, receive)
+
+
+def local_cluster(workers: int, **options: Any) -> Any:
+    """Start single-threaded worker processes that can be reached from this machine only."""
+    import distributed
+
+    return distributed.LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+        **options,
+    )
+
+
+@contextlib.contextmanager
+def cluster(address: str | None, workers: int | None) -> Iterator[None]:
+    """Make a cluster the active scheduler: the one at `address`, once it has `workers`, or else new processes."""
+    if address is None and workers is None:
+        yield
+        return
+    import distributed
+
+    with contextlib.ExitStack() as stack:
+        if address is None:
+            address = stack.enter_context(local_cluster(workers or 1))
+        try:
+            client = stack.enter_context(distributed.Client(address))
+        except (OSError, ValueError) as error:
+            raise OSError(
+                f"no Dask scheduler answers at {address} ({error}); check that it runs, and its address"
+            ) from None
+        if workers:
+            client.wait_for_workers(workers)
+        yield

@@ -1,0 +1,75 @@
+"""Putting outcomes into the Dataset that users get."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .. import __version__
+from .._scenes import Failure
+from ..models.calling import Model
+from . import previews
+from .batch import Outcomes
+from .trial import Plan, light_in_words
+
+FORMAT_VERSION = 1
+
+
+def _training_notes(plan: Plan, model: Model, scenes: Mapping[Any, Any], light: str) -> dict[str, Any]:
+    """Return what a fitted model's record says that bears on these results."""
+    training, lit = getattr(model, "training", None), getattr(model, "light", None)
+    training = training if isinstance(training, dict) else {}
+    trained_on = set(training.get("scenes", ()))
+    own_light = light_in_words(lit, plan.camera) if isinstance(lit, dict) else light
+    return {
+        "also_tested": sum(str(name) in trained_on for name in scenes),
+        "failed": training.get("failed", {}),
+        "other_light": "" if own_light == light else own_light,
+    }
+
+
+def tabulate(plan: Plan, outcomes: Mapping[Any, Outcomes | Failure]) -> xr.Dataset:
+    """Return a Dataset over (model, condition, scene), with NaN and a reason for each scene that failed."""
+    scored = {name: found for name, found in outcomes.items() if not isinstance(found, Failure)}
+    firsts = [found[next(iter(plan.models))] for found in scored.values()]
+    columns = dict.fromkeys(name for row in firsts[0].rows.values() for name in row)
+
+    def column(name: str) -> list[Any]:
+        return [
+            [
+                [scored[s][model].rows[label].get(name, np.nan) if s in scored else np.nan for s in outcomes]
+                for label in plan.conditions
+            ]
+            for model in plan.models
+        ]
+
+    conditions = plan.conditions.values()
+    coords = {
+        "model": list(plan.models),
+        "condition": list(plan.conditions),
+        "kind": ("condition", [condition.kind for condition in conditions]),
+        "settings": ("condition", [condition.describe() for condition in conditions]),
+        "lens": ("condition", [c.camera.get("psf", plan.camera.psf) is not None for c in conditions]),
+        "scene": list(outcomes),
+        "error": ("scene", [found.reason if isinstance(found, Failure) else "" for found in outcomes.values()]),
+    }
+    light = "; ".join(dict.fromkeys(outcome.light for outcome in firsts))
+    attrs = {
+        "camera": repr(plan.camera),
+        "camera_settings": json.dumps(plan.camera.settings()),
+        "channels": plan.camera.channels,
+        "light": light,
+        "generated_scenes": sum(outcome.generated for outcome in firsts),
+        "failed_scenes": len(outcomes) - len(scored),
+        "training": json.dumps({name: _training_notes(plan, m, scored, light) for name, m in plan.models.items()}),
+        "seed": plan.seed,
+        "protocol": plan.protocol or "default",
+        "version": __version__,
+        "format_version": FORMAT_VERSION,
+    }
+    for name, found in scored.items():
+        if packed := {model: outcome.preview for model, outcome in found.items() if outcome.preview is not None}:
+            attrs |= {"preview_scene": str(name), "preview": previews.bundle(packed)}
+    return xr.Dataset({name: (("model", "condition", "scene"), column(name)) for name in columns}, coords, attrs)

@@ -31,7 +31,7 @@ def write_scenes(folder):
 
 
 def on_workers(model, scenes, workers):
-    """Return the results, the seconds including the workers' start, and the peak memory of all processes."""
+    """Return the results, the seconds with and without the workers' start, and the peak memory of all processes."""
     peak, done = 0, threading.Event()
 
     def watch():
@@ -43,8 +43,10 @@ def on_workers(model, scenes, workers):
     start = time.perf_counter()
     with local_cluster(workers) as cluster, distributed.Client(cluster):
         (watcher := threading.Thread(target=watch)).start()
+        spectra.audit(model, dict.fromkeys(range(2 * workers), standard()[0][:16, :16]))  # the workers' imports
+        ready = time.perf_counter()
         results = spectra.audit(model, scenes)
-        seconds = time.perf_counter() - start
+        seconds = {"whole": time.perf_counter() - start, "once started": time.perf_counter() - ready}
         done.set()
         watcher.join()
     return results, seconds, peak
@@ -69,14 +71,18 @@ def rows(folder):
     _, _, few_peak = on_workers(model, few, 2)
     results, two, many_peak = on_workers(model, many, 2)
     yield f"memory for {MANY} scenes over that for {FEW}", "flat", f"{many_peak / few_peak:.2f}×"
-    yield "two workers over one", "1.7×", f"{on_workers(model, many, 1)[1] / two:.2f}×"
+    yield (
+        "two workers over one, once started",
+        "1.7×",
+        f"{on_workers(model, many, 1)[1]['once started'] / two['once started']:.2f}×",
+    )
 
     table, plain = in_plain_loop(model, few.paths.values())
     # Noise differs between the two, and so does the last row's random direction.
     ours = results[["rmse", "psnr", "sam", "saturated", "sam_bound"]].isel(scene=slice(FEW)).mean("scene")
     np.testing.assert_allclose(table.mean(axis=0)[:-1, 1:], ours.to_dataarray().T[:-1], rtol=0.01, atol=1e-4)
     plain *= MANY / FEW
-    yield "two workers over the plain loop", "5×", f"{plain / two:.1f}×"
+    yield "two workers, with their start, over the plain loop", "5×", f"{plain / two['whole']:.1f}×"
     start = time.perf_counter()
     spectra.audit(model, many)
     yield "one process over the plain loop", "", f"{plain / (time.perf_counter() - start):.1f}×"

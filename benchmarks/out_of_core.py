@@ -1,7 +1,9 @@
 """An 8 GB cube on disk, through metamer, capture with a PSF, a Wiener model and scoring."""
 
 import concurrent.futures
+import functools
 import multiprocessing
+import os
 import resource
 import tempfile
 import time
@@ -16,33 +18,33 @@ import spectra
 from .inputs import GRID, standard
 from .timing import medians, show
 
-CHUNK, CHUNKS_A_SIDE = 512, 16
+SIDE, CHUNK = 8192, (256, 1024, 31)
 
 
 def write_large_cube(path):
-    cube = standard()[0]
-    tile = np.pad(cube.values, [(0, CHUNK - cube.shape[0]), (0, 0), (0, 0)], "symmetric")
-    gains = da.random.default_rng(0).uniform(0.5, 1, (CHUNKS_A_SIDE, CHUNKS_A_SIDE, 1), chunks=1).astype(np.float32)
+    tile = np.tile(standard()[0].values[100 : 100 + CHUNK[0]], (1, 2, 1))
+    counts = SIDE // CHUNK[0], SIDE // CHUNK[1], 1
+    gains = da.random.default_rng(0).uniform(0.5, 1, counts, chunks=1).astype(np.float32)
     data = gains.map_blocks(lambda gain: np.ascontiguousarray(tile * gain), chunks=tile.shape, meta=tile[:0])
     spectra.save_cube(spectra.as_cube(data, GRID), path)
 
 
+def scores_of(model, scene):
+    twin = spectra.metamer(scene, model.camera)
+    return spectra.score(twin, model(model.camera.capture(twin, seed=0)))
+
+
 def job():
     cube, response, psf = standard()
-    camera = spectra.Camera(response, psf=psf, npe=1000)
-    model = spectra.fit("wiener", {"train": cube}, camera)
-
-    def scores(scene):
-        twin = spectra.metamer(scene, camera)
-        return spectra.score(twin, model(camera.capture(twin, seed=0)))
-
-    return scores
+    return functools.partial(
+        scores_of, spectra.fit("wiener", {"train": cube}, spectra.Camera(response, psf=psf, npe=1000))
+    )
 
 
-def from_disk(path):
+def from_disk(scores, path):
     """Return the seconds for the job and for reading alone, and this process's peak memory."""
-    scores, cube = job(), spectra.open_cube(path, chunks="auto")
-    scores(cube[: 2 * CHUNK, : 2 * CHUNK]).compute()
+    cube = spectra.open_cube(path, chunks="auto")
+    scores(cube[:512, :2048]).compute()
     start = time.perf_counter()
     scores(cube).compute()
     middle = time.perf_counter()
@@ -60,12 +62,14 @@ def rows():
     for suffix in (".zarr", ".nc"):
         with tempfile.TemporaryDirectory() as own:
             write_large_cube(path := Path(own, f"large{suffix}"))
+            os.sync()  # or writing would go on while the job is timed
             cube = spectra.open_cube(path, chunks="auto")
-            seconds, reading, peak = in_fresh_process(from_disk, path)
-            pieces = {side: cube[:side, :side].compute() for side in (CHUNK, 4 * CHUNK)}
+            runs = np.array([in_fresh_process(from_disk, scores, path) for _ in range(3)])
+            (seconds, reading, _), peak = np.median(runs, axis=0), runs[:, 2].max()
+            pieces = {side: cube[:side, :side].compute() for side in (512, 2048, 4096)}
             times = medians({side: lambda piece=piece: scores(piece) for side, piece in pieces.items()})
         best_rate = max(side**2 / time for side, time in times.items())
-        rate = (CHUNK * CHUNKS_A_SIDE) ** 2 / (seconds - reading)
+        rate = SIDE**2 / (seconds - reading)
         yield (
             suffix,
             f"{cube.nbytes / 1e9:.1f} GB",
@@ -78,7 +82,7 @@ def rows():
 def task_rows():
     scores = job()
     for side in (4, 16, 64):
-        cube = spectra.as_cube(da.ones((side * CHUNK, side * CHUNK, 31), np.float32, chunks=(CHUNK, CHUNK, 31)), GRID)
+        cube = spectra.as_cube(da.ones((side * CHUNK[0], side * CHUNK[1], 31), np.float32, chunks=CHUNK), GRID)
         tasks = len(dask.optimize(scores(cube).sam.data)[0].dask)
         yield str(side**2), str(tasks), f"{tasks / side**2:.1f}"
 

@@ -11,7 +11,8 @@ import xarray as xr
 
 from . import _checks, _grids, _tables
 from ._dispatch.arrays import Array, host_constant
-from ._dispatch.blocks import map_neighbourhoods, map_pixels, second_reading, sum_images
+from ._dispatch.blocks import map_pixels, second_reading, sum_images
+from ._dispatch.halos import map_neighbourhoods
 from ._dispatch.labels import Bare, unlabel
 from ._kernels import encoding
 from ._kernels.linear import mix

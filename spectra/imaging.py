@@ -7,7 +7,8 @@ import numpy as np
 
 from . import _checks, _grids
 from ._dispatch.arrays import Array, detached, with_gradient_of
-from ._dispatch.blocks import map_neighbourhoods, map_pixels
+from ._dispatch.blocks import map_pixels
+from ._dispatch.halos import map_neighbourhoods
 from ._dispatch.labels import unlabel
 from ._kernels.convolution import blur_block
 from ._kernels.linear import mix

@@ -11,7 +11,8 @@ from array_api_compat import array_namespace
 
 from . import _checks, _grids
 from ._dispatch.arrays import Array, cast
-from ._dispatch.blocks import in_one_library, map_pixels, sum_images, without_halo
+from ._dispatch.blocks import in_one_library, map_pixels, sum_images
+from ._dispatch.halos import without_halo
 from ._dispatch.labels import SPATIAL, Bare, require_same_labels, unlabel
 from ._kernels.colour_difference import difference_sums
 from ._kernels.errors import TOTALS, Rules, error_sums

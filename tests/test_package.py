@@ -4,7 +4,6 @@ import ast
 import importlib.util
 import os
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -113,9 +112,8 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "tutorials").glob("*.py")), ids=lambda path: path.name)
-def test_tutorials_run(path, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(path), run_name="__main__")
+def test_tutorials_run(path, tmp_path):
+    subprocess.run([sys.executable, path], cwd=tmp_path, check=True, timeout=300)
     assert list(tmp_path.iterdir())
 
 

@@ -18,9 +18,6 @@ from .threads import single_threaded
 
 _LARGE_BYTES = 1 << 27
 
-Halo = tuple[tuple[int, int], tuple[int, int]]
-"""How many rows (above, below) and columns (left, right) of a block are only its neighbours' pixels."""
-
 
 def constant_for(values: np.ndarray, data: Array) -> Array:
     """Return small host `values` in the library, device and type in which kernels will meet `data`."""
@@ -47,10 +44,11 @@ def in_one_library(first: Array, second: Array) -> tuple[Array, Array]:
 
 def _run_block(kernel: Kernel, context: Callable[[Any], dict[str, Any]], *blocks: Array, block_id: Any = None) -> Array:
     with single_threaded():
-        return _run(kernel, *blocks, **context(block_id))
+        return run_kernel(kernel, *blocks, **context(block_id))
 
 
-def _run(kernel: Kernel, data: Array, *others: Array, **options: Any) -> Array:
+def run_kernel(kernel: Kernel, data: Array, *others: Array, **options: Any) -> Array:
+    """Call a kernel on an eager array."""
     with explaining_exhaustion(data):
         return kernel(data, *others, **options)
 
@@ -63,11 +61,6 @@ def _origin(starts: list[list[int]], block_id: tuple[int, ...]) -> dict[str, Any
     return {"origin": tuple(axis[index] for axis, index in zip(starts, block_id, strict=True))}
 
 
-def _halo(depths: Sequence[int], counts: Sequence[int], periodic: bool, block_id: tuple[int, ...]) -> dict[str, Any]:
-    sides = zip(depths, counts, block_id[-3:-1], strict=True)
-    return {"halo": tuple((d * (periodic or i > 0), d * (periodic or i < count - 1)) for d, count, i in sides)}
-
-
 def _map_blocks(kernel: Kernel, context: Any, arrays: Sequence[Array], chunks: Any, dtype: Any = None) -> Array:
     import dask.array as da
 
@@ -76,7 +69,7 @@ def _map_blocks(kernel: Kernel, context: Any, arrays: Sequence[Array], chunks: A
     return da.map_blocks(functools.partial(_run_block, kernel, context), *arrays, chunks=chunks, meta=meta, token=token)
 
 
-def _with_whole_spectra(data: Array) -> Array:
+def with_whole_spectra(data: Array) -> Array:
     """Put all bands in one chunk, with fewer pixels if that would make it large, and drop empty chunks."""
     chunks: list[Any] = [tuple(filter(None, sizes)) for sizes in data.chunks[:-1]]
     if len(data.chunks[-1]) > 1 and math.prod(data.chunksize[:-1]) * data.shape[-1] * data.itemsize > _LARGE_BYTES:
@@ -100,7 +93,7 @@ def _chunked_alike(data: Array, others: Sequence[Array]) -> list[Array]:
     """Put all bands in one chunk, and give arrays that broadcast to `data` its chunks."""
     import dask.array as da
 
-    data = _with_whole_spectra(data)
+    data = with_whole_spectra(data)
 
     def alike(other: Array) -> Array:
         chunks = [mine if size == sum(mine) else -1 for size, mine in zip(other.shape, data.chunks, strict=True)]
@@ -115,7 +108,7 @@ def map_pixels(kernel: Kernel, data: Array, *others: Array, bands: int | None = 
     The result has `bands` bands, by default as many as `data`. A `placed` kernel is also told its block's `origin`.
     """
     if not is_dask_array(data):
-        return _run(kernel, data, *others, **({"origin": (0,) * data.ndim} if placed else {}))
+        return run_kernel(kernel, data, *others, **({"origin": (0,) * data.ndim} if placed else {}))
     arrays = _chunked_alike(data, others)
     chunks = arrays[0].chunks
     context = (
@@ -131,52 +124,12 @@ def _keeping_pixel_axes(kernel: Kernel, *blocks: Array) -> Array:
 def sum_images(kernel: Kernel, data: Array, *others: Array, totals: int) -> Array:
     """Return ``kernel(data, *others)``, for a kernel that returns float64 sums (..., totals) over y and x."""
     if not is_dask_array(data):
-        return _run(kernel, data, *others)
+        return run_kernel(kernel, data, *others)
     arrays = _chunked_alike(data, others)
     *batch, rows, columns, _ = arrays[0].chunks
     chunks = (*batch, (1,) * len(rows), (1,) * len(columns), (totals,))
     parts = _map_blocks(functools.partial(_keeping_pixel_axes, kernel), _nothing, arrays, chunks, np.float64)
-    return parts.sum(axis=(-3, -2))
-
-
-def _merged(chunks: Sequence[int], least: int, multiple: int) -> tuple[int, ...]:
-    """Return chunks of at least `least`, cut at multiples of `multiple`, and as near to `chunks` as may be."""
-    cuts, size = [0], sum(chunks)
-    for cut in itertools.accumulate(chunks):
-        cut -= cut % multiple
-        if min(cut - cuts[-1], size - cut) >= max(least, 1):
-            cuts.append(cut)
-    return tuple(after - before for before, after in itertools.pairwise([*cuts, size]))
-
-
-def map_neighbourhoods(
-    kernel: Kernel,
-    data: Array,
-    reach: tuple[int, int],
-    *,
-    bands: int,
-    periodic: bool = False,
-    multiple: int = 1,
-) -> Array:
-    """Return ``kernel(data, halo=...)``, for a kernel that looks `reach` pixels along y and x.
-
-    The kernel returns its block without the halo, and itself pads the sides that have none. Blocks begin at
-    multiples of `multiple`.
-    """
-    if not is_dask_array(data):
-        return _run(kernel, data, halo=((0, 0), (0, 0)))
-    from dask.array.overlap import overlap
-
-    data = _with_whole_spectra(data)
-    sides = [_merged(chunks, depth, multiple) for chunks, depth in zip(data.chunks[-3:-1], reach, strict=True)]
-    data = data.rechunk((*data.chunks[:-3], *sides, -1))
-    depths = [depth if len(chunks) > 1 else 0 for chunks, depth in zip(sides, reach, strict=True)]
-    wide = overlap(data, (*[0] * (data.ndim - 3), *depths, 0), "periodic" if periodic else "none", allow_rechunk=False)
-    context = functools.partial(_halo, depths, [len(chunks) for chunks in sides], periodic)
-    return _map_blocks(kernel, context, [wide], (*data.chunks[:-1], (bands,)))
-
-
-def without_halo(block: Array, halo: Halo) -> Array:
-    """Return the pixels of a block that are its own."""
-    (above, below), (left, right) = halo
-    return block[..., above : block.shape[-3] - below, left : block.shape[-2] - right, :]
+    # Running sums make Dask sweep the image a line of chunks at a time, along its shorter side. After a blur, chunks
+    # wait for their neighbours, and with a tree of sums about twice as many would be waiting.
+    parts = parts.swapaxes(-3, -2) if len(columns) > len(rows) else parts
+    return parts.cumsum(axis=-2)[..., -1, :].cumsum(axis=-2)[..., -1, :]

@@ -5,8 +5,8 @@ import scipy.fft
 from array_api_compat import array_namespace
 
 from .._dispatch.arrays import Array, beside, cast
-from .._dispatch.blocks import Halo, without_halo
 from .._dispatch.drivers import accelerated
+from .._dispatch.halos import Halo, without_halo
 from .linear import mix, without_negatives
 from .row_transforms import convolve_on_cpu
 

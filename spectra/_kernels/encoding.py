@@ -7,7 +7,7 @@ from array_api_compat import array_namespace
 from PIL import Image
 
 from .._dispatch.arrays import Array, beside, detached, needs_gradient, to_host, with_gradient_of
-from .._dispatch.blocks import Halo, without_halo
+from .._dispatch.halos import Halo, without_halo
 
 JPEG_BLOCK = 16
 """The side of the squares that JPEG codes together, when chroma is at half resolution."""

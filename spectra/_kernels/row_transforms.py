@@ -4,7 +4,6 @@ Beside a two-dimensional transform this halves the FFTs, needs no transfer funct
 and lets a band pay only for those rows of its own kernel that are not zero.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import scipy.fft
 from .._dispatch import lanes
 from .._dispatch.compiled import helper, loop
 from .._dispatch.lanes import WIDTH
+from .._dispatch.scratch import temporary
 from .._dispatch.threads import in_spans
 from .._dispatch.tiles import prefetch_line, read, write
 from .linear import copy_spectra
@@ -78,12 +78,6 @@ def _convolve_columns(
         band_taps += count * step
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
-
-
 def _stored_width(length: int) -> int:
     """Return the reals in a transformed row: an odd number of lanes, which spreads a column over the cache."""
     return (-(-(length + 2) // WIDTH) | 1) * WIDTH
@@ -100,7 +94,7 @@ def _taps(psf: np.ndarray, length: int, dtype: np.dtype) -> tuple[np.ndarray, np
     used[:, psf.shape[1] // 2] = True  # so that a NaN always shows in its own row
     inside = np.maximum.accumulate(used, axis=1) & np.maximum.accumulate(used[:, ::-1], axis=1)[:, ::-1]
     rows = psf[:, ::-1][inside].astype(dtype)
-    taps = _aligned((len(rows), _stored_width(length)), dtype)
+    taps = temporary((len(rows), _stored_width(length)), dtype)
     in_spans(
         lambda i, j: _transform_into(taps[i:j], rows[i:j], length),
         len(rows),
@@ -110,9 +104,15 @@ def _taps(psf: np.ndarray, length: int, dtype: np.dtype) -> tuple[np.ndarray, np
 
 
 def _transform_rows(
-    image: np.ndarray, columns: np.ndarray, margin: int, length: int, non_negative: bool, spectra: np.ndarray
+    image: np.ndarray,
+    columns: np.ndarray,
+    margin: int,
+    length: int,
+    non_negative: bool,
+    needed: np.ndarray,
+    spectra: np.ndarray,
 ) -> None:
-    """Pad each row of a (y, x, band) image and transform it into `spectra`."""
+    """Pad each row of a (y, x, band) image and transform it into `spectra`, where (band, row) is `needed`."""
     height, width, bands = image.shape
     border = np.r_[:margin, margin + width : len(columns)]
     border = border[columns[border] >= 0]
@@ -122,7 +122,9 @@ def _transform_rows(
         inside = padded[..., margin : margin + width].transpose(1, 2, 0)
         copy_spectra(image[first:last], inside, non_negative=non_negative)
         padded[..., border] = padded[..., margin + columns[border]]
-        _transform_into(spectra[:, first:last], padded, length)
+        wanted = needed[:, first:last].any(axis=1)
+        for begin, end in np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2):
+            _transform_into(spectra[begin:end, first:last], padded[begin:end], length)
 
     in_spans(transform, height, -(-_SAMPLES_PER_STRIP // (bands * length)))
 
@@ -146,12 +148,17 @@ def convolve_on_cpu(
     size = len(rows) - kernel_height + 1, len(columns) - kernel_width + 1
     out = np.empty_like(cube, shape=(*cube.shape[:-3], *size, channels))
 
-    spectra = _aligned((bands, height + 1, stored), real)
+    spectra = temporary((bands, height + 1, stored), real, "row transforms")
     spectra[:, height] = 0
     row_offsets = np.pad(rows % (height + 1), (0, _ROWS_AT_ONCE), mode="edge") * spectra.strides[1]
 
+    # A block's halo is as deep as the tallest kernel reaches, and most bands need little of it.
+    needed = np.zeros((bands, height + 1), bool)
+    for band, (top, count) in enumerate(taps[1]):
+        needed[band, rows[top : top + count + size[0] - 1]] = True
+
     def finish(first: int, last: int) -> None:
-        sums = _aligned((channels, -(-(last - first) // _ROWS_AT_ONCE) * _ROWS_AT_ONCE, stored), real)
+        sums = temporary((channels, -(-(last - first) // _ROWS_AT_ONCE) * _ROWS_AT_ONCE, stored), real)
         sums.fill(0)
         _convolve_columns(spectra, row_offsets[first:], *taps, weights, sums)
         transformed = sums[:, : last - first].view(np.result_type(real, np.complex64))
@@ -160,6 +167,6 @@ def convolve_on_cpu(
 
     strip_height = _ROWS_AT_ONCE * max(4, _SAMPLES_PER_STRIP // (3 * _ROWS_AT_ONCE * channels * length))
     for index in np.ndindex(cube.shape[:-3]):
-        _transform_rows(cube[index], columns, margin, length, non_negative, spectra)
+        _transform_rows(cube[index], columns, margin, length, non_negative, needed, spectra)
         in_spans(finish, size[0], strip_height)
     return out

@@ -103,7 +103,7 @@ class Condition:
         upper: Any = None
         if not is_radiance(cube.attrs):
             # A cube that does not say what it is counts as reflectance if it could be.
-            if not (cube.data > 1).any():
+            if cube.data.max() <= 1 or not (cube.data > 1).any():  # the first is quicker, but not for masks
                 upper = 1.0
             elif cube.attrs.get("quantity") == "reflectance" or camera.illuminant is not None:
                 upper = cube.max("wavelength", skipna=False).clip(min=1)

@@ -1,6 +1,7 @@
 """Trying models on one scene under every condition."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ from .conditions import Condition
 
 Row = dict[str, float]
 
+_ROWS_FOR_DIAGNOSIS = 120
 _UNSCALED = 4.0  # times full scale, for the mean of an image
 
 
@@ -74,8 +76,11 @@ def _in_any_channel(flags: Any) -> Any:
     return found
 
 
-def _shoot(truth: xr.DataArray, camera: Camera, light: float, seed: int) -> _Shot:
-    exposed = camera.expose(truth if light == 1 else truth.copy(deep=False, data=truth.data * light), seed=seed)
+def _expose(truth: xr.DataArray, camera: Camera, light: float, seed: int) -> xr.DataArray:
+    return camera.expose(truth if light == 1 else truth.copy(deep=False, data=truth.data * light), seed=seed)
+
+
+def _shoot(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light: float) -> _Shot:
     masked = np.isnan(exposed.data[..., 0])
     known = masked.size - int(np.count_nonzero(masked))
     if not known:
@@ -99,20 +104,21 @@ def _shoot(truth: xr.DataArray, camera: Camera, light: float, seed: int) -> _Sho
 
 
 def _scores(truth: xr.DataArray, estimate: xr.DataArray, **options: Any) -> Row:
-    found = score(truth, estimate, **options).variables
-    return {
-        str(name): float(variable.data)
-        for name, variable in found.items()
-        if variable.dtype.kind == "f" and name not in truth.coords
-    }
+    found = score(truth, estimate, **options)
+    return {str(name): float(found.variables[name].data) for name in found}
 
 
-def _near_zero(truth: xr.DataArray, estimate: xr.DataArray) -> Row:
-    """Return the share of samples too small to divide by, and the MRAE of the others."""
-    level = np.abs(truth.data[:: max(1, truth.shape[0] // 32), :: max(1, truth.shape[1] // 32)])
+def _near_zero(truth: Any, estimate: Any) -> Row:
+    """Return, for bare cubes, the share of samples too small to divide by and the MRAE of the others."""
+    step = max(1, len(truth) // _ROWS_FOR_DIAGNOSIS)
+    truth, estimate = truth[::step], estimate[::step]
+    level = np.abs(truth[:: max(1, truth.shape[0] // 32), :: max(1, truth.shape[1] // 32)])
     level = level[np.isfinite(level)]
-    scores = _scores(truth, estimate, metrics="mrae", mrae_floor=NEAR_ZERO * float(level.mean()) if level.size else 0)
-    return {"near_zero": max(0.0, scores["mrae_left_out"] - scores["masked"]), "mrae_above_floor": scores["mrae"]}
+    floor = NEAR_ZERO * float(level.mean()) if level.size else 0
+    found = {
+        name: float(value) for name, value in score(truth, estimate, metrics="mrae", mrae_floor=floor, axis=-1).items()
+    }
+    return {"near_zero": max(0.0, found["mrae_left_out"] - found["masked"]), "mrae_above_floor": found["mrae"]}
 
 
 def _estimate(plan: Plan, model: Model, shot: _Shot) -> xr.DataArray:
@@ -153,24 +159,29 @@ def try_scene(
         for model in models
     }
     noise_seed, black_seed = (scene_seed(plan.seed, name, purpose) for purpose in ("noise", "black"))
+    usual_exposure = functools.cache(lambda: _expose(cube, plan.camera, 1, noise_seed))
     on_scene: dict[tuple[str, Any], float] = {}
     pictures: dict[str, dict[str, xr.DataArray]] = {model: {} for model in models}
     for label, condition in plan.conditions.items():
         scene = cube if condition.transform is None else checked_scene(condition.transform(cube))
         camera, setting = condition.camera_from(plan.camera, scene), _setting_of(condition)
         truth = condition.metamer_of(scene, camera, black_seed) if condition.is_metamer else scene
-        shot = _shoot(truth, camera, condition.light, noise_seed)
+        if truth is cube and condition.light == 1 and set(condition.camera) <= {"bits", "jpeg"}:
+            exposed = usual_exposure()
+        else:
+            exposed = _expose(truth, camera, condition.light, noise_seed)
+        shot = _shoot(truth, exposed, camera, condition.light)
         bounded = condition.is_exact_metamer and "sam" in plan.metrics
         facts = shot.facts | ({"sam_bound": _exact_angle(plan, shot.truth, scene) / 2} if bounded else {})
         for model in models:
             estimate = _estimate(plan, plan.models[model], shot)
             row = _scores(shot.truth, estimate, metrics=plan.metrics, protocol=plan.protocol)
-            row |= facts | (_near_zero(shot.truth, estimate) if "mrae" in row else {})
+            row |= facts | (_near_zero(shot.truth.data, estimate.data) if "mrae" in row else {})
             if "sam" in row and not condition.is_metamer:
                 on_scene[model, setting] = _exact_angle(plan, shot.truth, estimate, row["sam"])
             elif bounded:
                 if (model, setting) not in on_scene:
-                    plain = _shoot(scene, camera, condition.light, noise_seed)
+                    plain = _shoot(scene, _expose(scene, camera, condition.light, noise_seed), camera, condition.light)
                     on_scene[model, setting] = _exact_angle(
                         plan, plain.truth, _estimate(plan, plan.models[model], plain)
                     )

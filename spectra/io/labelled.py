@@ -42,12 +42,10 @@ def band_dimension(array: xr.DataArray) -> int | None:
 
 
 def usual_chunks(cube: xr.DataArray) -> dict[Any, int]:
-    """Return square chunks of whole spectra, of about 32 MB."""
-    side = 1 << max(0, int(np.log2(_CHUNK_BYTES / (cube.sizes["wavelength"] * cube.dtype.itemsize)) / 2))
-    return {
-        dim: min(size, side if dim in ("y", "x") else size if dim == "wavelength" else 1)
-        for dim, size in cube.sizes.items()
-    }
+    """Return chunks of whole spectra, of about 32 MB. They are wide, since a blur keeps a row of them in memory."""
+    side = 1 << max(1, int(np.log2(_CHUNK_BYTES / (cube.sizes["wavelength"] * cube.dtype.itemsize)) / 2))
+    most: dict[Any, int] = {"y": side // 2, "x": 2 * side, "wavelength": cube.sizes["wavelength"]}
+    return {dim: min(size, most.get(dim, 1)) for dim, size in cube.sizes.items()}
 
 
 def _as_dataset(cube: xr.DataArray) -> xr.Dataset:

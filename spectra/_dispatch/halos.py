@@ -1,0 +1,118 @@
+"""Running a kernel that looks at neighbouring pixels over the blocks of a Dask array.
+
+Dask's own `overlap` has twice the tasks, and builds every padded block in fresh memory.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, is_dask_array
+
+from .arrays import Array
+from .blocks import run_kernel, with_whole_spectra
+from .drivers import Kernel
+from .scratch import Scratch, temporary
+from .threads import single_threaded
+
+Halo = tuple[tuple[int, int], tuple[int, int]]
+"""How many rows (above, below) and columns (left, right) of a block are only its neighbours' pixels."""
+
+
+def without_halo(block: Array, halo: Halo) -> Array:
+    """Return the pixels of a block that are its own."""
+    (above, below), (left, right) = halo
+    return block[..., above : block.shape[-3] - below, left : block.shape[-2] - right, :]
+
+
+def _merged(chunks: Sequence[int], least: int, multiple: int) -> tuple[int, ...]:
+    """Return chunks of at least `least`, cut at multiples of `multiple`, and as near to `chunks` as may be."""
+    cuts, size = [0], sum(chunks)
+    for cut in itertools.accumulate(chunks):
+        cut -= cut % multiple
+        if min(cut - cuts[-1], size - cut) >= max(least, 1):
+            cuts.append(cut)
+    return tuple(after - before for before, after in itertools.pairwise([*cuts, size]))
+
+
+def _facing(side: int, depth: int) -> slice:
+    """Return the part that a block needs of its neighbour before (−1) or after (1) it, or of one in line (0)."""
+    return slice(-depth, None) if side < 0 else slice(depth) if side else slice(None)
+
+
+def _strip(block: Array, rows: slice, columns: slice) -> Array:
+    return block[..., rows, columns, :].copy(order="K")  # a view would keep the whole block in memory
+
+
+def _joined(pieces: list[list[Array]]) -> Array:
+    centre = pieces[0][0]
+    if not isinstance(centre, np.ndarray):
+        xp = array_namespace(centre)
+        return xp.concat([xp.concat(row, axis=-2) for row in pieces], axis=-3)
+    heights, widths = [row[0].shape[-3] for row in pieces], [piece.shape[-2] for piece in pieces[0]]
+    shape = (*centre.shape[:-3], sum(heights), sum(widths), centre.shape[-1])
+    order = np.argsort(np.abs(centre.strides))[::-1]  # the pieces' own layout, so that copying is plain
+    whole = temporary(tuple(shape[axis] for axis in order), centre.dtype, "halo").transpose(np.argsort(order))
+    for row, rows in zip(pieces, np.split(whole, np.cumsum(heights)[:-1], axis=-3), strict=True):
+        np.concatenate(row, axis=-2, out=rows)
+    return whole
+
+
+def _run_with_halo(kernel: Kernel, scratch: Scratch, depths: Any, sides: tuple[Any, Any], *sources: Array) -> Array:
+    """Run the kernel on a block and the strips of its neighbours. Corners are cut from the strips above and below."""
+    source = iter(sources)
+    pieces = [
+        [next(source)[..., _facing(across * bool(down), depths[1]), :] for across in sides[1]] for down in sides[0]
+    ]
+    halo = tuple((depth * (-1 in side), depth * (1 in side)) for depth, side in zip(depths, sides, strict=True))
+    with single_threaded(), scratch.in_use():
+        return run_kernel(kernel, _joined(pieces) if len(sources) > 1 else sources[0], halo=halo)
+
+
+def map_neighbourhoods(
+    kernel: Kernel, data: Array, reach: tuple[int, int], *, bands: int, periodic: bool = False, multiple: int = 1
+) -> Array:
+    """Return ``kernel(data, halo=...)``, for a kernel that looks `reach` pixels along y and x.
+
+    The kernel returns a new array without the halo, and itself pads the sides that have none. Blocks begin at
+    multiples of `multiple`.
+    """
+    if not is_dask_array(data):
+        return run_kernel(kernel, data, halo=((0, 0), (0, 0)))
+    import dask.array as da
+    from dask.base import tokenize
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import Task, TaskRef
+
+    data = with_whole_spectra(data)
+    chunks = [_merged(sizes, depth, multiple) for sizes, depth in zip(data.chunks[-3:-1], reach, strict=True)]
+    data, counts = data.rechunk((*data.chunks[:-3], *chunks, -1)), [len(sizes) for sizes in chunks]
+    token, graph = tokenize(kernel, data, reach, periodic), {}
+    name, run = f"neighbourhood-{token}", functools.partial(_run_with_halo, kernel, Scratch(), reach)
+
+    def source(batch: list[int], row: int, column: int, down: int, across: int) -> TaskRef:
+        block = (data.name, *batch, (row + down) % counts[0], (column + across) % counts[1], 0)
+        if not down and not across:
+            return TaskRef(block)
+        across *= not down
+        key = (f"strip-{token}", *block[1:], down, across)
+        graph[key] = Task(key, _strip, TaskRef(block), _facing(down, reach[0]), _facing(across, reach[1]))
+        return TaskRef(key)
+
+    for *batch, row, column in np.ndindex(data.numblocks[:-1]):
+        sides = tuple(
+            tuple(
+                side
+                for side in (-1, 0, 1)
+                if not side or (depth and count > 1 and (periodic or 0 <= at + side < count))
+            )
+            for at, count, depth in zip((row, column), counts, reach, strict=True)
+        )
+        key = (name, *batch, row, column, 0)
+        graph[key] = Task(
+            key, run, sides, *(source(batch, row, column, *offset) for offset in itertools.product(*sides))
+        )
+    layers = HighLevelGraph.from_collections(name, graph, dependencies=[data])
+    return da.Array(layers, name, (*data.chunks[:-1], (bands,)), meta=data._meta)

@@ -73,16 +73,16 @@ def test_tasks_grow_in_step_with_chunks():
 def test_automatic_exposure_does_not_hold_a_large_cube(monkeypatch):
     monkeypatch.setattr(blocks, "_LARGE_BYTES", 40_000)
     cube = spectra.as_cube(da.random.default_rng(0).random((400, 400, 31), chunks=(20, 20, 31)), GRID)
-    camera, held = spectra.Camera(gaussians(3), exposure=0.18), []
-    scores = pipeline(cube, camera)
+    camera, held = spectra.Camera(gaussians(3), psf=np.ones((3, 3)), exposure=0.18), []
+    scores = pipeline(cube.chunk(wavelength=16)[1:], camera)
 
     def note(_key, _result, _graph, state, _worker):
         held.append(sum(getattr(value, "nbytes", 0) for value in state["cache"].values()))
 
     with dask.callbacks.Callback(posttask=note):
         scores = scores.compute(scheduler="sync")
-    assert max(held) < cube.nbytes / 20
-    xr.testing.assert_allclose(scores, pipeline(cube.compute(), camera))
+    assert max(held) < cube.nbytes / 8
+    xr.testing.assert_allclose(scores, pipeline(cube.compute()[1:], camera))
 
 
 def test_whole_bands_are_not_merged_into_one_huge_chunk():

@@ -84,9 +84,24 @@ def second_reading(data: Array) -> Array:
     """
     if not is_dask_array(data) or data.nbytes < _LARGE_BYTES // 4:
         return data
-    from dask.graph_manipulation import clone
+    import dask
+    import dask.array as da
+    from dask._task_spec import convert_legacy_graph
+    from dask.task_spec import DataNode
 
-    return clone(data, seed=data.name)
+    # Dask's own `clone` misses the references inside tasks of its newer kind.
+    (fused,) = dask.optimize(data)
+    graph = dict(fused.dask)
+    tasks = convert_legacy_graph(graph)
+    # What is in memory already, here or on a cluster, keeps its name.
+    names = {
+        key: f"again-{key}" if isinstance(key, str) else (f"again-{key[0]}", *key[1:])
+        for key, task in tasks.items()
+        if not isinstance(task, DataNode) and not hasattr(graph[key], "client")
+    }
+    again = {key: task for key, task in graph.items() if key not in names}
+    again |= {new: tasks[key].substitute(names, key=new) for key, new in names.items()}
+    return da.Array(again, f"again-{fused.name}", fused.chunks, meta=fused._meta)
 
 
 def _chunked_alike(data: Array, others: Sequence[Array]) -> list[Array]:

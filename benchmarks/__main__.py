@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-USUAL = ["core", "interfaces", "out_of_core", "cluster"]
+USUAL = ["core", "interfaces", "reading", "out_of_core", "cluster"]
 SUITES = [*USUAL, "gpu"]
 
 if __name__ == "__main__":

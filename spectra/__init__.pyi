@@ -2,6 +2,8 @@ from . import datasets as datasets
 from . import metrics as metrics
 from . import optics as optics
 from . import plot as plot
+from . import presets as presets
+from .calibration import calibrate as calibrate
 from .camera import Camera as Camera
 from .colorimetry import to_srgb as to_srgb
 from .cubes import as_cube as as_cube
@@ -16,9 +18,14 @@ from .imaging import project as project
 from .imaging import shot_noise as shot_noise
 from .io.cubes import open_cube as open_cube
 from .io.cubes import save_cube as save_cube
+from .io.photographs import open_image as open_image
+from .io.photographs import save_image as save_image
 from .io.psfs import open_psf as open_psf
+from .io.responses import open_illuminant as open_illuminant
 from .io.responses import open_response as open_response
+from .io.responses import save_response as save_response
 from .io.scenes import open_scenes as open_scenes
+from .io.submissions import write_submission as write_submission
 from .light import illuminate as illuminate
 from .metamers import clipping_error as clipping_error
 from .metamers import decompose as decompose

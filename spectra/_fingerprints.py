@@ -1,13 +1,17 @@
 """Digests that tell whether two runs were given the same things, in any process."""
 
+import dis
 import functools
 import hashlib
+import importlib.util
 import inspect
+import os
 import site
 import sys
 import sysconfig
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,31 +23,66 @@ from ._dispatch.arrays import to_host
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 
-def _library_version(module_name: str | None) -> str | None:
-    """Return the version of an installed library, whose names stand for its code; None for a user's own module."""
+def _library_version(module_name: str | None) -> Any:
+    """Return what tells the versions of an installed module apart, whose names then stand for its code.
+
+    Return None for a user's own module.
+    """
     name = (module_name or "").partition(".")[0]
-    module = sys.modules.get(name)
-    path = getattr(module, "__file__", None) or ""
-    if name == "spectra" or name in sys.stdlib_module_names or (name != "__main__" and path.startswith(_INSTALLED)):
-        return str(getattr(module, "__version__", ""))
-    return None
+    if name == "spectra" or name in sys.stdlib_module_names:
+        return ""
+    path = getattr(sys.modules.get(module_name or ""), "__file__", None) or getattr(
+        sys.modules.get(name), "__file__", None
+    )
+    return Path(path).stat().st_mtime_ns if path and name != "__main__" and path.startswith(_INSTALLED) else None
 
 
-def _names_in(code: types.CodeType) -> list[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return [*code.co_names, *(name for constant in inner for name in _names_in(constant))]
+def _sources(module_name: str) -> Any:
+    """Return the source of the whole package of a user's module, imported or not, or else a library's version."""
+    name = module_name.partition(".")[0]
+    known = name in ("", "__main__", "spectra", *sys.stdlib_module_names)
+    spec = None if known else sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
+    if spec is None:
+        return None
+    files = [Path(spec.origin)] if spec.has_location and spec.origin else []
+    if files and str(files[0]).startswith(_INSTALLED):
+        return files[0].stat().st_mtime_ns
+    files += sorted(file for folder in spec.submodule_search_locations or () for file in Path(folder).rglob("*.py"))
+    return [file.read_bytes() for file in files]
+
+
+def _all_code(code: types.CodeType) -> list[types.CodeType]:
+    return [
+        code,
+        *(inner for const in code.co_consts if isinstance(const, types.CodeType) for inner in _all_code(const)),
+    ]
 
 
 def _function_parts(function: types.FunctionType) -> list[Any]:
-    """Return a function's closure and, for a user's, its code and the globals that this names."""
+    """Return a function's closure and, for a user's, its code and the globals, imports and settings that this names."""
     parts: list[Any] = [function.__qualname__, function.__defaults__, function.__kwdefaults__]
     parts += [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
     if (version := _library_version(function.__globals__.get("__name__"))) is not None:
         return [*parts, function.__module__, version]
-    names = _names_in(function.__code__)
+    codes = _all_code(function.__code__)
+    names = list(dict.fromkeys(name for code in codes for name in code.co_names))
     parts += [function.__code__, *(function.__globals__[name] for name in names if name in function.__globals__)]
-    modules = [part for part in parts if inspect.ismodule(part) and _library_version(part.__name__) is None]
-    return parts + [vars(module)[name] for module in modules for name in names if name in vars(module)]
+    modules = [part for part in parts if inspect.ismodule(part)]
+    for module in modules:  # which grows, as in package.module.weights
+        if _library_version(module.__name__) is None:
+            members = [vars(module)[name] for name in names if name in vars(module)]
+            modules += [member for member in members if inspect.ismodule(member) and member not in modules]
+            parts += members
+    imports = [step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+    parts += [_sources(name) for name in imports + [function.__globals__.get("__package__") or ""] * bool(imports)]
+    if {"environ", "getenv"} & set(names):
+        parts += [
+            os.environ.get(const)
+            for code in codes
+            for const in code.co_consts
+            if isinstance(const, str) and const.isidentifier()
+        ]
+    return parts
 
 
 def _parts(value: Any) -> Any:
@@ -56,20 +95,24 @@ def _parts(value: Any) -> Any:
     if isinstance(value, type):
         if (version := _library_version(value.__module__)) is not None:
             return [value.__module__, value.__qualname__, version]
-        members = {name: member for name, member in vars(value).items() if callable(member) or name[0] != "_"}
+        members = {
+            name: member
+            for name, member in vars(value).items()
+            if callable(member) or not name.startswith(("__", "_abc"))
+        }
         return [value.__qualname__, value.__bases__, members]
     if is_array_api_obj(value):
         array = to_host(value)
         return [
             array.shape,
             str(array.dtype),
-            array.tolist() if array.dtype == object else np.ascontiguousarray(array).data,
+            array.tolist() if array.dtype == object else array.ravel().view(np.uint8).data,
         ]
     match value:
         case dict():
-            return [type(value), *value.items()]
+            return [type(value), getattr(value, "__dict__", None), *value.items()]
         case list() | tuple():
-            return value
+            return value if type(value) in (list, tuple) else [type(value), getattr(value, "__dict__", None), *value]
         case set() | frozenset():
             return sorted(map(fingerprint, value))
         case types.FunctionType():
@@ -77,7 +120,7 @@ def _parts(value: Any) -> Any:
         case types.CodeType():
             return [value.co_code, value.co_consts, value.co_names]
         case types.ModuleType():
-            return [value.__name__, _library_version(value.__name__)]
+            return [value.__name__, _sources(value.__name__)]
         case types.MethodType():
             return [value.__func__, value.__self__]
         case staticmethod() | classmethod():
@@ -88,6 +131,8 @@ def _parts(value: Any) -> Any:
             return [value.func]
         case types.MemberDescriptorType() | np.ufunc():
             return [value.__name__]
+    if inspect.isfunction(getattr(value, "py_func", None)):  # compiled by Numba
+        return [value.py_func]
     recipe = value.__reduce_ex__(4)  # what pickle would store
     if isinstance(recipe, str):
         return [recipe, getattr(value, "__wrapped__", None)]

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from . import _grids
 from ._checks import MissingOptionError
+from ._dispatch.arrays import as_float, to_host
 from ._dispatch.tasks import WorkersKilledError, run_tasks
 from ._progress import progress_bar
 
@@ -54,6 +56,26 @@ def checked_scene(cube: Any) -> xr.DataArray:
         raise ValueError(f"it has dimensions {cube.dims}; give each scene just 'y', 'x' and 'wavelength'")
     _grids.labelled_grid(cube, "it")
     return cube.transpose("y", "x", "wavelength")
+
+
+def paired_image(images: Mapping[Any, Any], name: Any, cube: xr.DataArray) -> xr.DataArray:
+    """Return a scene's real image as (y, x, channel) floats, once it is known to have the scene's pixels."""
+    if name not in images:
+        raise ValueError("images has none of that name; give every scene its image")
+    try:
+        image = images[name]
+    except (ValueError, OSError) as error:
+        raise UnusableSceneError(str(error)) from None
+    image = (
+        image
+        if isinstance(image, xr.DataArray)
+        else xr.DataArray(to_host(image), dims=("y", "x", "channel")[-np.ndim(image) :])
+    )
+    if dict(image.sizes) != {"y": cube.sizes["y"], "x": cube.sizes["x"], "channel": image.sizes.get("channel")}:
+        raise ValueError(
+            f"it has sizes {dict(cube.sizes)} but its image has {dict(image.sizes)}; give both the same pixels"
+        )
+    return image.copy(data=as_float(image.data, "the image")).transpose("y", "x", "channel")
 
 
 @contextlib.contextmanager

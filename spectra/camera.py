@@ -22,6 +22,8 @@ from .imaging import MOST_ELECTRONS, blurred, noisy
 from .light import band_power, illuminant_name, refuse_radiance
 
 _HIGHEST_EFFICIENCY = 5
+LINEAR_SRGB = "linear sRGB"
+"""The name of the response whose models take linearised photographs."""
 TABLES = ("response", "illuminant", "psf")
 """The settings that may be arrays."""
 
@@ -272,6 +274,8 @@ class Camera:
         """Return, in words, why a model of this camera must not be given an image with these attributes."""
         if record.get("encoding", "linear") != "linear":
             return f"its encoding is {record['encoding']!r}, not 'linear'"
+        if record.get("colour_space") == "srgb" and getattr(self.response, "name", None) != LINEAR_SRGB:
+            return "it is a photograph in sRGB, not a sensor's own values, and needs the camera presets.srgb()"
         exposure = "fixed" if self.exposure is None else self.exposure
         if record.get("exposure", exposure) != exposure:
             return f"its exposure is {record['exposure']}, not {exposure}"

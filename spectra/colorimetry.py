@@ -33,6 +33,13 @@ def xyz_weights(grid: np.ndarray, attrs: Mapping[Any, Any]) -> tuple[np.ndarray,
     return weights / white[1], white / white[1]
 
 
+def srgb_weights(weights: np.ndarray, white: np.ndarray) -> np.ndarray:
+    """Return weights for linear sRGB from those for XYZ, adapted by Bradford's method so that white is (1, 1, 1)."""
+    to_rgb, to_cones = _tables.srgb_matrices()
+    gains = to_cones @ np.linalg.solve(to_rgb, np.ones(3)) / (to_cones @ white)
+    return weights @ (to_rgb @ np.linalg.solve(to_cones, gains[:, None] * to_cones)).T
+
+
 def _srgb(spectra: Array, *, matrix: np.ndarray) -> Array:
     return srgb_encoded(mix(spectra, matrix))
 
@@ -65,9 +72,6 @@ def to_srgb(cube: Any, *, wavelengths: Any = None, axis: int = -1) -> Any:
     array([0.461, 0.461, 0.461])
     """
     bare = unlabel(cube, axis)
-    weights, white = xyz_weights(_grids.require_grid(_grids.grid_of(bare, wavelengths), "to_srgb"), bare.attrs)
-    to_rgb, to_cones = _tables.srgb_matrices()
-    gains = to_cones @ np.linalg.solve(to_rgb, np.ones(3)) / (to_cones @ white)
-    matrix = weights @ (to_rgb @ np.linalg.solve(to_cones, gains[:, None] * to_cones)).T
+    matrix = srgb_weights(*xyz_weights(_grids.require_grid(_grids.grid_of(bare, wavelengths), "to_srgb"), bare.attrs))
     data = map_pixels(functools.partial(_srgb, matrix=matrix), bare.data, bands=3)
     return bare.restore(data, dim="channel", labels=["R", "G", "B"], attrs={"encoding": "srgb"})

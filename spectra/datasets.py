@@ -1,4 +1,4 @@
-"""Scenes to try things on."""
+"""Scenes to try things on: generated, or downloaded."""
 
 from typing import Any
 
@@ -7,6 +7,9 @@ import xarray as xr
 
 from . import _checks, _grids, _tables
 from .cubes import as_cube
+from .io.downloads import fetch
+
+__all__ = ["fetch", "generated_scenes"]
 
 _SHAPES = 24
 

@@ -24,6 +24,7 @@ from .scoring import LABELS, score
 Points = Sequence[tuple[int, int]]
 
 _WIDTH = 6.0  # inches, at which text can still be read on a phone
+_MOST_PIXELS_A_SIDE = 700
 _COLOURS = ("#1d232a", "#d55e00", "#0072b2", "#009e73", "#cc79a7")
 _AS_TEXT: dict[str, Any] = {"parse_math": False}  # a $ in a user's name is not mathematics
 
@@ -154,6 +155,54 @@ def spectra(cubes: Mapping[str, xr.DataArray], points: Points | None = None, *, 
     return figure
 
 
+def overview(
+    cube: xr.DataArray, points: Points | None = None, wavelengths: Any = None, *, figure: Figure | None = None
+) -> Figure:
+    """Show a cube in sRGB, its spectra at (row, column) points, and the bands nearest to some wavelengths in nm.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> figure = spectra.plot.overview(spectra.datasets.generated_scenes(1)["generated_valid_0"], [(10, 20)])
+    """
+    for point in points or ():
+        if not all(0 <= at < cube.sizes[dim] for at, dim in zip(point, "yx", strict=True)):
+            raise ValueError(
+                f"the point {point} lies outside the {cube.sizes['y']} rows and {cube.sizes['x']} columns; move it"
+            )
+    step = -(-max(cube.sizes.get("y", 1), cube.sizes.get("x", 1)) // _MOST_PIXELS_A_SIDE)
+    small = _in_memory(cube.isel(dict.fromkeys("yx", slice(None, None, step)), missing_dims="ignore"))
+    points = points or [(row * step, column * step) for row, column in telling_points(small)]
+    planes = _chosen_bands(small.wavelength.values, wavelengths)
+    figure = Figure() if figure is None else figure
+    figure.set(
+        size_inches=(1.6 * _WIDTH, 1.6 * _WIDTH * _aspect(small) * (0.5 + 1 / max(len(planes), 3)) + 0.9),
+        layout_engine="constrained",
+    )
+    places = figure.add_gridspec(2, height_ratios=(0.5, 1 / max(len(planes), 3)))
+    above, below = figure.add_subfigure(places[0]), figure.add_subfigure(places[1])
+    picture, curves = above.subplots(1, 2)
+    _show(picture, _view(small, _white(small.values)), str(cube.name or ""))
+    _mark(picture, [(row // step, column // step) for row, column in points])
+    for number, (row, column) in enumerate(points, 1):
+        curves.plot(
+            small.wavelength, to_host(cube.isel(y=row, x=column).data), label=f"{number}: row {row}, column {column}"
+        )
+    curves.set(xlabel="wavelength (nm)", ylabel=cube.attrs.get("quantity", "value"))
+    curves.legend(frameon=False, fontsize="small")
+    curves.spines[["top", "right"]].set_visible(False)
+    for panel, wavelength in zip(below.subplots(1, len(planes), squeeze=False)[0], planes, strict=True):
+        plane = small.sortby("wavelength").sel(wavelength=wavelength, method="nearest")
+        _show(panel, plane.values, f"{plane.wavelength.item():g} nm", top=_white(plane.values))
+    return figure
+
+
+def _chosen_bands(grid: np.ndarray, wavelengths: Any) -> np.ndarray:
+    if wavelengths is not None:
+        return _grids.as_grid(wavelengths)
+    return np.quantile(grid, [0.1, 0.37, 0.63, 0.87]) if grid.size > 4 else np.sort(grid)
+
+
 def error_maps(
     truth: xr.DataArray,
     estimate: xr.DataArray,
@@ -190,9 +239,7 @@ def bands(cubes: Mapping[str, xr.DataArray], wavelengths: Any = None, *, figure:
     """
     cubes = {name: _in_memory(cube).sortby("wavelength") for name, cube in cubes.items()}
     first = next(iter(cubes.values()))
-    grid = first.wavelength.values
-    usual = np.quantile(grid, [0.1, 0.37, 0.63, 0.87]) if grid.size > 4 else grid
-    wanted = usual if wavelengths is None else _grids.as_grid(wavelengths)
+    wanted = _chosen_bands(first.wavelength.values, wavelengths)
     height = (_WIDTH - 0.4) / max(wanted.size, 2) * _aspect(first) * len(cubes) + 0.35
     figure, axes = _grid_of_axes(figure, len(cubes), wanted.size, height)
     for column, wavelength in enumerate(wanted):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import scipy.io
 
-from spectra.cli import main
+import spectra
+from spectra.cli import app, main
 
 from .helpers import GRID
 
@@ -87,3 +88,47 @@ def test_bad_input_gets_one_message(run, tmp_path, arguments, message):
     assert (code, len(error.splitlines())) == (1, 1)
     assert message in error
     assert not (tmp_path / "audit.html").exists()
+
+
+@pytest.mark.usefixtures("folders")
+def test_from_scenes_to_scores(run, tmp_path, valid):
+    for command in (
+        "convert valid --wavelengths 400:10:700 --out envi --format hdr",
+        "capture envi --illuminant D65 --out images",
+        "fit train --wavelengths 400:10:700 --illuminant D65 --out model.npz",
+        "fit envi --images images --out measured.npz",
+        "reconstruct images --model model.npz --out estimates --format mat",
+        "metamer envi/generated_valid_0.hdr --alpha -1 --illuminant D65 --out twin.tif",
+        "show twin.tif --point 3,4 --bands 450,600",
+    ):
+        assert run(*command.split())[::2] == (0, ""), command
+    model, cube = spectra.open_model(tmp_path / "model.npz"), valid["generated_valid_0"]
+    expected = spectra.evaluate(model, valid).rmse.mean().item()
+    assert float(run("score", "envi", "estimates", "--metrics", "rmse")[1].split()[-1]) == pytest.approx(expected, 1e-3)
+    np.testing.assert_allclose(
+        spectra.open_cube(tmp_path / "twin.tif"), spectra.metamer(cube, model.camera, -1), atol=1e-6
+    )
+    assert "400:10:700 nm (31 bands)" in run("info", "envi")[1]
+    assert (tmp_path / "twin.png").stat().st_size
+
+
+@pytest.mark.usefixtures("folders")
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "convert valid --out valid --format mat",
+        "metamer valid/generated_valid_0.mat --out link.mat",
+        "fit valid --out valid/generated_valid_1.mat",
+    ],
+)
+def test_no_command_overwrites_its_input(run, tmp_path, arguments):
+    (tmp_path / "link.mat").symlink_to(tmp_path / "valid/generated_valid_0.mat")
+    before = {path: path.read_bytes() for path in (tmp_path / "valid").iterdir()}
+    code, _, error = run(*arguments.split(), "--wavelengths", "400:10:700")
+    assert (code, "would overwrite an input" in error) == (1, True)
+    assert before == {path: path.read_bytes() for path in (tmp_path / "valid").iterdir()}
+
+
+@pytest.mark.parametrize("command", [command.callback.__name__ for command in app.registered_commands])
+def test_help_has_an_example(run, command):
+    assert f"Example: spectra {command}" in run(command, "--help")[1]

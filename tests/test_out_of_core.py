@@ -124,7 +124,9 @@ def test_a_cube_can_replace_its_source_and_a_failure_replaces_nothing(tmp_path, 
 @pytest.mark.parametrize("chunks", [None, "auto"])
 def test_other_programs_netcdf(tmp_path, rng, chunks):
     counts = rng.integers(65536, size=(31, 4, 31), dtype=np.uint16)
-    xr.Dataset({"dn": (("wl", "row", "col"), counts)}, {"wl": GRID / 1000}).to_netcdf(tmp_path / "a.nc")
+    xr.Dataset({"dn": (("wl", "row", "col"), counts)}, {"wl": GRID / 1000}).to_netcdf(
+        tmp_path / "a.nc", encoding={"dn": {"_FillValue": 65535}}
+    )
     cube = spectra.open_cube(tmp_path / "a.nc", chunks=chunks)
     np.testing.assert_allclose(cube, counts.transpose(1, 2, 0) / 65535, rtol=1e-6)
     np.testing.assert_array_equal(cube.wavelength, GRID)
@@ -132,9 +134,10 @@ def test_other_programs_netcdf(tmp_path, rng, chunks):
 
 def test_bad_targets_and_newer_files(tmp_path, valid):
     cube = valid["generated_valid_0"]
+    xr.Dataset({"raw": cube, "labels": cube[..., 0]}).to_zarr(tmp_path / "project.zarr", consolidated=False)
+    with pytest.raises(IsADirectoryError, match="would be lost"):
+        spectra.save_cube(cube, tmp_path / "project.zarr")
     (tmp_path / "mine.zarr").mkdir()
-    with pytest.raises(IsADirectoryError):
-        spectra.save_cube(cube, tmp_path / "mine.zarr")
     with pytest.raises(ValueError, match=r"mine\.zarr cannot be read"):
         spectra.open_cube(tmp_path / "mine.zarr")
     with pytest.raises(ValueError, match=r"'\.docx'"):

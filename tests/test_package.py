@@ -18,9 +18,9 @@ LAYERS = [
     {"_checks", "_progress", "_dispatch", "_fingerprints"},
     {"_kernels"},
     {"_grids", "_tables", "_psfs", "_responses", "_protocols", "_scenes", "light", "cubes", "colorimetry", "imaging"}
-    | {"camera", "metamers", "scoring", "metrics", "optics"},
+    | {"camera", "metamers", "scoring", "metrics", "optics", "calibration"},
     {"io", "datasets"},
-    {"models"},
+    {"models", "presets"},
     {"evaluation"},
     {"plot", "report", "cli", "__main__"},
 ]

@@ -88,6 +88,9 @@ def test_fingerprints_see_code_globals_and_weights():
         "def inner(x): return x + 2\ndef model(x): return [inner(v) for v in x]",
         "class M:\n def __call__(self, x): return x + 1\nmodel = M()",
         "class M:\n def __call__(self, x): return x + 2\nmodel = M()",
+        *(f"class M:\n _G = {g}\n def __call__(self, x): return x * self._G\nmodel = M()" for g in (1, 2)),
+        *(f"class M(tuple):\n def __call__(self, x): return x * {g}\nmodel = M()" for g in (1, 2)),
+        *(f"import numba\n@numba.njit\ndef f(x): return x * {g}\ndef model(x): return f(x)" for g in (1, 2)),
         "import functools\nmodel = functools.partial(np.clip, a_min=0)",
         "import functools\nmodel = functools.partial(np.clip, a_min=1)",
     ]
@@ -100,6 +103,26 @@ def test_fingerprints_see_code_globals_and_weights():
 
     assert fingerprint(network(0)) == fingerprint(network(0))
     assert fingerprint(network(0)) not in (fingerprint(network(1)), fingerprint(network(0).train()))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import pkg.net\ndef model(x): return pkg.net.predict(x)",
+        "def model(x):\n from pkg.net import predict\n return predict(x)",
+        "import pkg.net, types\nmodel = types.SimpleNamespace(module=pkg.net)",
+        "import os\ndef model(x): return x * float(os.environ['GAIN'])",
+    ],
+)
+def test_fingerprints_follow_a_users_modules_and_settings(tmp_path, source):
+    (tmp_path / "pkg").mkdir()
+
+    def found(gain):
+        (tmp_path / "pkg/net.py").write_text(f"def predict(x): return x * {gain}")
+        code = f"{source}\nfrom spectra._fingerprints import fingerprint\nprint(fingerprint(model))"
+        return subprocess.check_output([sys.executable, "-Bc", code], cwd=tmp_path, env=os.environ | {"GAIN": gain})
+
+    assert found("1") == found("1") != found("2")
 
 
 def test_a_model_with_hidden_state_must_name_itself(wiener, valid, tmp_path):

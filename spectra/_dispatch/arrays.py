@@ -54,7 +54,9 @@ def beside(values: Any, array: Array, dtype: Any = None) -> Array:
             "a tensor that needs a gradient meets a cube that is no tensor; make both tensors, or detach it"
         )
     if is_dask_array(array):
-        return cast(values if is_dask_array(values) else xp.asarray(beside(values, array._meta)), dtype)
+        import dask.array as da
+
+        return cast(values if is_dask_array(values) else da.from_array(beside(values, array._meta), name=False), dtype)
     if is_dask_array(values):
         values = values.compute()
     if is_torch_array(values) or (compat.is_cupy_array(values) and isinstance(array, np.ndarray)):

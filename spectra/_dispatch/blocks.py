@@ -3,6 +3,7 @@
 Arrays are (..., y, x, bands). Nothing here computes a Dask array.
 """
 
+import contextlib
 import functools
 import itertools
 import math
@@ -10,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_dask_array, is_torch_array
+from array_api_compat import is_cupy_array, is_dask_array, is_torch_array
 
 from .arrays import Array, beside
 from .drivers import Kernel, explaining_exhaustion
@@ -49,7 +50,7 @@ def _run_block(kernel: Kernel, context: Callable[[Any], dict[str, Any]], *blocks
 
 def run_kernel(kernel: Kernel, data: Array, *others: Array, **options: Any) -> Array:
     """Call a kernel on an eager array."""
-    with explaining_exhaustion(data):
+    with data.device if is_cupy_array(data) else contextlib.nullcontext(), explaining_exhaustion(data):
         return kernel(data, *others, **options)
 
 
@@ -112,7 +113,7 @@ def _chunked_alike(data: Array, others: Sequence[Array]) -> list[Array]:
 
     def alike(other: Array) -> Array:
         chunks = [mine if size == sum(mine) else -1 for size, mine in zip(other.shape, data.chunks, strict=True)]
-        return da.asarray(other).rechunk(chunks)
+        return (other if is_dask_array(other) else da.from_array(other)).rechunk(chunks)
 
     return [data, *map(alike, others)]
 

@@ -116,6 +116,15 @@ def run_tasks(work: Work, shared: Any, items: Sequence[Any], receive: Receiver) 
         _on_local_scheduler(get, work, shared, items, receive)
 
 
+def sharing_one_file() -> contextlib.AbstractContextManager[Any]:
+    """Use threads in place of Dask's plain processes, which cannot share the lock of a file that they all write."""
+    import dask.base
+    import dask.multiprocessing
+
+    in_processes = dask.base.get_scheduler() is dask.multiprocessing.get
+    return dask.config.set(scheduler="threads") if in_processes else contextlib.nullcontext()
+
+
 def local_cluster(workers: int, **options: Any) -> Any:
     """Start single-threaded worker processes that can be reached from this machine only."""
     import distributed

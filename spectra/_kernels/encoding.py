@@ -47,7 +47,7 @@ def _levels(image: Array, bits: int) -> Array:
 def digitised(image: Array, *, bits: int | None) -> Array:
     """Clip to [0, 1] and round down to `bits` bits. Gradients pass the rounding unchanged."""
     xp = array_namespace(image)
-    image = image.clip(0, 1) if isinstance(image, np.ndarray) else xp.clip(image, 0.0, 1.0)
+    image = image.clip(0, 1) if hasattr(image, "clip") else xp.clip(image, 0.0, 1.0)
     return image if bits is None else with_gradient_of(image, _levels(detached(image), bits) / (2**bits - 1))
 
 
@@ -83,6 +83,11 @@ def jpeg_block(image: Array, *, quality: int, halo: Halo) -> Array:
         np.divide(_through_jpeg(pixels.astype(np.uint8), quality), 255, out=decoded[index], dtype=decoded.dtype)
         decoded[index][missing] = np.nan
     return without_halo(with_gradient_of(image, beside(decoded, image)), halo)
+
+
+def srgb_decoded(encoded: np.ndarray) -> np.ndarray:
+    """Undo the transfer curve of IEC 61966-2-1."""
+    return np.where(encoded <= 0.04045, encoded / 12.92, ((encoded.clip(0) + 0.055) / 1.055) ** 2.4)
 
 
 def srgb_encoded(linear: Array) -> Array:

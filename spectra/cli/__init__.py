@@ -1,17 +1,30 @@
 """The command line. Commands import the library only once they run, so that help comes at once."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 import spectra
 
-from .audit import audit
+from . import audit, cubes, models, simulate
 from .messages import in_flags
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(audit)
+for command in (
+    audit.audit,
+    cubes.info,
+    cubes.show,
+    cubes.convert,
+    simulate.capture,
+    simulate.metamer,
+    models.fit,
+    models.reconstruct,
+    models.score,
+    cubes.fetch,
+):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -30,7 +43,8 @@ def _spectra(
 def main() -> None:
     """Run a command. Bad input ends it with one message and status 1."""
     try:
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         app(prog_name="spectra")
-    except (ValueError, TypeError, OSError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
         print(f"error: {in_flags(str(error) or type(error).__name__)}", file=sys.stderr)
         sys.exit(1)

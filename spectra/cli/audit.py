@@ -8,35 +8,10 @@ from typer import Argument, Exit, Option
 
 import spectra
 
-_SOME_SCENES_FAILED = 3
-_DEFAULT_RESPONSE, _DEFAULT_NPE = "Nikon 5100", 1000
+from . import options as o
+from .options import flag
 
-
-def _in(panel: str, text: str, *names: str, default: str | bool = False) -> Any:
-    return Option(*names, help=text, rich_help_panel=panel, show_default=default)
-
-
-def _open_lens(path: Path, variable: str | None, wavelengths: str | None) -> Any:
-    advice = "save it as (y, x, bands) under the name PSFs"
-    try:
-        return spectra.open_psf(path, variable=variable, wavelengths=wavelengths)
-    except ValueError as error:
-        raise ValueError(
-            str(error).replace("variable=", "--psf-variable").replace("name one, as with axis=2", advice)
-        ) from None
-
-
-def _camera(base: Any, response: str | None, peak: float | None, settings: dict[str, Any]) -> Any:
-    """Return a saved model's camera, or else the default one, changed by the flags that were given."""
-    given = {name: value for name, value in settings.items() if value is not None}
-    table = base.response if base and not response else spectra.open_response(response or _DEFAULT_RESPONSE)
-    if peak is not None:
-        if not peak > 0:
-            raise ValueError(f"--response-peak is {peak:g}; pass the highest quantum efficiency, such as 0.6")
-        table = table * (peak / float(table.max()))
-    if base:
-        return base.replace(response=table, **given)
-    return spectra.Camera(table, npe=given.pop("npe", _DEFAULT_NPE), **given)
+_USUAL_NPE = 1000
 
 
 def audit(
@@ -44,40 +19,40 @@ def audit(
         Path | None, Argument(help="The folder of scenes to test on.", show_default="generated scenes")
     ] = None,
     out: Annotated[Path, Option(help="The report to write.")] = Path("audit.html"),
-    fit: Annotated[Path | None, _in("Model", "A folder of scenes to fit a model to.")] = None,
+    fit: Annotated[Path | None, flag("Model", "A folder of scenes to fit a model to.")] = None,
     method: Annotated[
-        list[str] | None, _in("Model", "wiener, polynomial or root-polynomial; repeat to compare.", default="wiener")
+        list[str] | None, flag("Model", "wiener, polynomial or root-polynomial; repeat to compare.", default="wiener")
     ] = None,
     model: Annotated[
-        list[Path] | None, _in("Model", "A saved model, which brings its camera; repeat to compare.")
+        list[Path] | None, flag("Model", "A saved model, which brings its camera; repeat to compare.")
     ] = None,
-    allow_other_camera: Annotated[
-        bool, _in("Model", "Try it on a camera that it does not fit.", "--allow-other-camera")
+    allow_other_camera: o.AllowOtherCamera = False,
+    protocol: o.Protocol = None,
+    seed: o.Seed = 0,
+    wavelengths: o.Wavelengths = None,
+    variable: o.Variable = None,
+    divisor: o.Divisor = None,
+    axis: o.Axis = None,
+    split: Annotated[
+        bool, flag("Scenes", "Test on a dataset's valid split, and fit to its train split.", "--split")
     ] = False,
-    wavelengths: Annotated[str | None, _in("Scenes", "In nm, such as 400:10:700, for files that have none.")] = None,
-    variable: Annotated[str | None, _in("Scenes", "The array to take from files with several.")] = None,
-    divisor: Annotated[float | None, _in("Scenes", "The stored value that means 1.")] = None,
-    axis: Annotated[int | None, _in("Scenes", "The stored axis of the bands, where another is as long.")] = None,
-    response: Annotated[str | None, _in("Camera", "An .npz file or a name.", default=_DEFAULT_RESPONSE)] = None,
-    response_peak: Annotated[float | None, _in("Camera", "Scale the response to this highest value.")] = None,
-    illuminant: Annotated[str | None, _in("Camera", "Light for reflectances, such as D65.")] = None,
-    npe: Annotated[
-        float | None, _in("Camera", "Electrons per unit of light; 0 for no noise.", default=str(_DEFAULT_NPE))
-    ] = None,
-    read_noise: Annotated[float | None, _in("Camera", "In electrons.")] = None,
-    exposure: Annotated[float | None, _in("Camera", "Bring each image's mean to this.", default="fixed gain")] = None,
-    bits: Annotated[int | None, _in("Camera", "Round down to this depth.")] = None,
-    jpeg: Annotated[int | None, _in("Camera", "The baseline's JPEG quality.")] = None,
-    psf: Annotated[Path | None, _in("Audit", "An .npz PSF stack for the chromatic lens.", default="built in")] = None,
-    psf_variable: Annotated[str | None, _in("Audit", "The stack to take from a file with several.")] = None,
-    protocol: Annotated[str | None, _in("Audit", "Score as ntire2022, mst++ or fu2024 do.")] = None,
-    seed: Annotated[int, _in("Audit", "For noise and the random metamer.", default=True)] = 0,
-    store: Annotated[Path | None, _in("Running", "A folder that keeps finished scenes for a rerun.")] = None,
-    scheduler: Annotated[str | None, _in("Running", "The address of a Dask scheduler.")] = None,
+    response: o.Response = None,
+    response_camera: o.ResponseCamera = None,
+    response_peak: o.ResponsePeak = None,
+    illuminant: o.Illuminant = None,
+    npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None,
+    read_noise: o.ReadNoise = None,
+    exposure: o.Exposure = None,
+    bits: o.Bits = None,
+    jpeg: o.Jpeg = None,
+    psf: Annotated[Path | None, flag("Camera", "A PSF stack for the chromatic lens's row.", default="built in")] = None,
+    psf_variable: o.PsfVariable = None,
+    store: Annotated[Path | None, flag("Running", "A folder that keeps finished scenes for a rerun.")] = None,
+    scheduler: Annotated[str | None, flag("Running", "The address of a Dask scheduler.")] = None,
     workers: Annotated[
-        int | None, _in("Running", "Start this many processes, or wait for them at --scheduler.")
+        int | None, flag("Running", "Start this many processes, or wait for them at --scheduler.")
     ] = None,
-    device: Annotated[str | None, _in("Running", "cpu or cuda.", default="cpu")] = None,
+    device: Annotated[str | None, flag("Running", "cpu or cuda.", default="cpu")] = None,
 ) -> None:
     """Test a model under other noise, JPEG, light and optics, and on metamers; write a report.
 
@@ -124,14 +99,17 @@ def audit(
         "bits": bits,
         "jpeg": jpeg,
     }
-    camera = _camera(saved[0].camera if saved else None, response, response_peak, settings)
-    conditions = spectra.default_conditions(camera, psf=_open_lens(psf, psf_variable, wavelengths) if psf else None)
+    base = saved[0].camera if saved else None
+    if saved and not (base or response):
+        raise ValueError(f"{paths[0]} was fitted to measured images and has no camera to simulate; add --response")
+    camera = o.camera_from(response, response_camera, response_peak, base=base, usual_npe=_USUAL_NPE, **settings)
+    conditions = spectra.default_conditions(camera, psf=o.open_lens(psf, psf_variable, wavelengths))
 
-    def open_set(folder: Path | None, split: str) -> Any:
+    def open_set(folder: Path | None, part: str) -> Any:
         if folder:
-            return spectra.open_scenes(folder, wavelengths=wavelengths, variable=variable, divisor=divisor, axis=axis)
+            return o.opener(wavelengths, variable, divisor, axis)(folder, split=part if split else None)
         grid = wavelengths or (saved[0].wavelengths if saved else "400:10:700")
-        return spectra.datasets.generated_scenes(split=split, wavelengths=grid, seed=seed)
+        return spectra.datasets.generated_scenes(split=part, wavelengths=grid, seed=seed)
 
     valid = open_set(scenes, "valid")
     if not scenes:
@@ -147,4 +125,4 @@ def audit(
     console.print(f"\nReport: {spectra.write_report(results, out)}", soft_wrap=True)
     if missing := failures(as_tables(results)):
         Console(stderr=True, highlight=False, markup=False, emoji=False).print("\n".join(missing), soft_wrap=True)
-        raise Exit(_SOME_SCENES_FAILED)
+        raise Exit(o.SOME_SCENES_FAILED)

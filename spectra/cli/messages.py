@@ -2,10 +2,15 @@
 
 import re
 
-_KEYWORD = re.compile(r"(?<= )(wavelengths|variable|divisor|axis|allow_other_camera)=(?:'([^']*)'|True|(-?\d+))?")
+_KEYWORD = re.compile(
+    r"(?<= )(wavelengths|variable|divisor|axis|encoding|matlab|allow_other_camera)=(?:'([^']*)'|True|(-?\d+))?"
+)
 _ADVICE = {
     "as with response / 100 or response / response.max()": "as with --response-peak 0.6, or use --npe 0",
     "as with spectra.resample or cube.sel": "or use a response that covers them",
+    "with camera=": "with --response-camera",
+    "presets.srgb()": "--response srgb",
+    "use open_image": "use spectra reconstruct",
     "or protocol=None": "or leave out --protocol",
 }
 

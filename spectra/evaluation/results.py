@@ -22,7 +22,7 @@ def _training_notes(plan: Plan, model: Model, scenes: Mapping[Any, Any], light: 
     training, lit = getattr(model, "training", None), getattr(model, "light", None)
     training = training if isinstance(training, dict) else {}
     trained_on = set(training.get("scenes", ()))
-    own_light = light_in_words(lit, plan.camera) if isinstance(lit, dict) else light
+    own_light = light_in_words(lit, plan.camera) if isinstance(lit, dict) and not plan.images else light
     return {
         "also_tested": sum(str(name) in trained_on for name in scenes),
         "failed": training.get("failed", {}),
@@ -45,21 +45,21 @@ def tabulate(plan: Plan, outcomes: Mapping[Any, Outcomes | Failure]) -> xr.Datas
             for model in plan.models
         ]
 
-    conditions = plan.conditions.values()
+    conditions, camera = plan.conditions.values(), None if plan.images else plan.camera
     coords = {
         "model": list(plan.models),
         "condition": list(plan.conditions),
         "kind": ("condition", [condition.kind for condition in conditions]),
         "settings": ("condition", [condition.describe() for condition in conditions]),
-        "lens": ("condition", [c.camera.get("psf", plan.camera.psf) is not None for c in conditions]),
+        "lens": ("condition", [c.camera.get("psf", camera and camera.psf) is not None for c in conditions]),
         "scene": list(outcomes),
         "error": ("scene", [found.reason if isinstance(found, Failure) else "" for found in outcomes.values()]),
     }
     light = "; ".join(dict.fromkeys(outcome.light for outcome in firsts))
     attrs = {
-        "camera": repr(plan.camera),
-        "camera_settings": json.dumps(plan.camera.settings()),
-        "channels": plan.camera.channels,
+        "camera": "" if camera is None else repr(camera),
+        "camera_settings": json.dumps(camera and camera.settings()),
+        "channels": 0 if camera is None else camera.channels,
         "light": light,
         "generated_scenes": sum(outcome.generated for outcome in firsts),
         "failed_scenes": len(outcomes) - len(scored),

@@ -9,7 +9,7 @@ from .. import _checks
 from .._dispatch.drivers import DEVICES
 from .._protocols import PROTOCOLS
 from .._scenes import Failure, Scenes, announce, scene_names
-from ..camera import Camera
+from ..camera import Camera, require_camera
 from ..io.files import PathLike
 from ..models.calling import Model, camera_for, model_name
 from ..scoring import USUAL_METRICS, metric_names
@@ -50,6 +50,7 @@ def audit(
     conditions: Mapping[str, Condition] | None = None,
     metrics: Sequence[str] = USUAL_METRICS,
     protocol: str | None = None,
+    images: Mapping[Any, Any] | None = None,
     preview: Any = True,
     allow_other_camera: bool = False,
     device: str | None = None,
@@ -76,6 +77,8 @@ def audit(
         In place of `default_conditions`. Reports compare the others with ``"baseline"``, or else with the first.
     metrics, protocol
         As for `score`. Under automatic exposure, ``"si_rmse"`` is added.
+    images : Mapping of str to DataArray, optional
+        For `evaluate` only: real images, such as ``scenes.images``, to use in place of simulated ones.
     preview : str or bool
         The scene of which small copies are kept for the report's pictures; by default the first.
     allow_other_camera : bool
@@ -103,9 +106,13 @@ def audit(
     True
     """
     models, names = _named(model), scene_names(scenes)
-    camera = _shared_camera(models, camera)
+    if images is not None and (camera is not None or conditions is None or list(conditions) != [BASELINE]):
+        raise ValueError(
+            "given images cannot be taken again under other conditions; pass them to evaluate, with no camera"
+        )
+    camera = None if images is not None else _shared_camera(models, camera)
     _checks.one_of(device, (None, *DEVICES), "device")
-    conditions = default_conditions(camera) if conditions is None else conditions
+    conditions = default_conditions(require_camera(camera)) if conditions is None else conditions
     if (
         not isinstance(conditions, Mapping)
         or not conditions
@@ -118,8 +125,12 @@ def audit(
         nearest = _checks.similar(str(preview), map(str, names))
         raise ValueError(f"preview is {preview!r}, which is no scene; the nearest names are {nearest}")
     pictured = names[:preview] if isinstance(preview, bool) else [preview]
-    metrics = metric_names([*metric_names(metrics), *(["si_rmse"] if camera.exposure is not None else [])])
-    plan = Plan(models, camera, dict(conditions), tuple(metrics), protocol, int(seed), allow_other_camera, device)
+    metrics = metric_names(
+        [*metric_names(metrics), *(["si_rmse"] if camera is None or camera.exposure is not None else [])]
+    )
+    plan = Plan(
+        models, camera, dict(conditions), tuple(metrics), protocol, int(seed), allow_other_camera, device, images
+    )
     kept = None if store is None else Store(store, plan)
     outcomes = run_plan(plan, scenes, names, pictured, kept, progress)
     failures = {name: found for name, found in outcomes.items() if isinstance(found, Failure)}
@@ -147,7 +158,8 @@ def evaluate(
     model, scenes, camera, seed, store
         As for `audit`.
     **options
-        The other keywords of `audit`, except `conditions`.
+        The other keywords of `audit`, except `conditions`. With ``images=scenes.images``, the model is given the
+        images that a dataset ships.
 
     Returns
     -------

@@ -10,17 +10,18 @@ import numpy as np
 import xarray as xr
 
 from .. import _grids
+from .._dispatch.arrays import beside
 from .._dispatch.drivers import mover_to
 from .._dispatch.labels import unlabel
 from .._protocols import PROTOCOLS
-from .._scenes import UnusableSceneError, checked_scene, scene_seed
-from ..camera import Camera
+from .._scenes import UnusableSceneError, checked_scene, paired_image, scene_seed
+from ..camera import Camera, require_camera
 from ..light import illuminant_name, is_radiance
 from ..models.calling import Model, reconstruct, require_own_camera, without_record
 from ..models.fitting import NEAR_ZERO
 from ..scoring import score
 from . import previews
-from .conditions import Condition
+from .conditions import BASELINE, Condition
 
 Row = dict[str, float]
 
@@ -33,13 +34,15 @@ class Plan:
     """All that an audit does with a scene."""
 
     models: Mapping[str, Model]
-    camera: Camera
+    camera: Camera | None
     conditions: Mapping[str, Condition]
     metrics: tuple[str, ...]
     protocol: str | None
     seed: int
     allow_other_camera: bool
     device: str | None
+    images: Mapping[Any, Any] | None
+    """Real images to use in place of captures; then alone can there be no camera."""
 
 
 @dataclass
@@ -62,8 +65,10 @@ class _Shot:
     facts: Row
 
 
-def light_in_words(attrs: Mapping[Any, Any], camera: Camera) -> str:
+def light_in_words(attrs: Mapping[Any, Any], camera: Camera | None) -> str:
     """Return how scenes with these attributes are lit."""
+    if camera is None:
+        return "that of the given images"
     if camera.illuminant is not None or "illuminant" in attrs:
         return f"illuminant {attrs.get('illuminant') or illuminant_name(camera.illuminant)}"
     return "the scenes' own radiance" if is_radiance(attrs) else "no illuminant, so reflectances see a flat spectrum"
@@ -81,7 +86,7 @@ def _expose(truth: xr.DataArray, camera: Camera, light: float, seed: int) -> xr.
 
 
 def _shoot(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light: float) -> _Shot:
-    masked = np.isnan(exposed.data[..., 0])
+    masked = ~np.isfinite(exposed.data[..., 0])
     known = masked.size - int(np.count_nonzero(masked))
     if not known:
         raise UnusableSceneError("every pixel has a masked sample; drop any band that is masked throughout")
@@ -91,7 +96,7 @@ def _shoot(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light: fl
         "black": 1 - int(np.count_nonzero(_in_any_channel(image.data > 0))) / known,
         "electrons_at_white": camera.electrons_at_white(_grids.labelled_grid(truth, "the scene")),
     }
-    if facts["saturated"] > 0.5 and (level := float(np.nanmean(exposed.data)) / light) > _UNSCALED:
+    if facts["saturated"] > 0.5 and (level := float(exposed.data[~masked].mean()) / light) > _UNSCALED:
         raise ValueError(
             f"its image has a mean of {level:.4g} where 1 is full scale, so it is probably in counts; "
             "open it with divisor= the value that means 1, or give the camera an exposure"
@@ -101,6 +106,17 @@ def _shoot(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light: fl
         truth = truth.copy(deep=False, data=np.where(masked[..., None], np.nan, truth.data))
         image = image.copy(deep=False, data=np.where(masked[..., None], image.data[~masked].mean(axis=0), image.data))
     return _Shot(truth, image, light if camera.exposure is None else 1, facts)
+
+
+def _given_shot(images: Mapping[Any, Any], name: Any, truth: xr.DataArray) -> _Shot:
+    image = paired_image(images, name, truth)
+    image = image.copy(data=beside(image.data, truth.data))
+    facts = {
+        "saturated": float(_in_any_channel(image.data >= 1).mean()),
+        "black": 1 - float(_in_any_channel(image.data > 0).mean()),
+        "electrons_at_white": np.nan,
+    }
+    return _Shot(truth, image, 1, facts)
 
 
 def _scores(truth: xr.DataArray, estimate: xr.DataArray, **options: Any) -> Row:
@@ -147,6 +163,18 @@ def _setting_of(condition: Condition) -> Any:
     )
 
 
+def _row(plan: Plan, shot: _Shot, estimate: xr.DataArray) -> Row:
+    row = _scores(shot.truth, estimate, metrics=plan.metrics, protocol=plan.protocol)
+    return row | shot.facts | (_near_zero(shot.truth.data, estimate.data) if "mrae" in row else {})
+
+
+def _on_given_image(plan: Plan, model: str, shot: _Shot, outcome: Outcome, preview: bool) -> Outcome:
+    estimate, cubes = _estimate(plan, plan.models[model], shot), dict[str, xr.DataArray]()
+    if preview:
+        previews.collect(cubes, BASELINE, Condition(), shot.truth, estimate)
+    return dataclasses.replace(outcome, rows={BASELINE: _row(plan, shot, estimate)}, preview=previews.pack(cubes))
+
+
 def try_scene(
     plan: Plan, name: Any, cube: xr.DataArray, models: Collection[str], *, preview: bool
 ) -> dict[str, Outcome]:
@@ -155,16 +183,24 @@ def try_scene(
         raise UnusableSceneError("it is black or masked throughout")
     cube = cube if plan.device is None else cube.copy(deep=False, data=mover_to(plan.device)(cube.data))
     outcomes = {
-        model: Outcome(light_in_words(cube.attrs, plan.camera), cube.attrs.get("origin") == "generated")
+        model: Outcome(
+            light_in_words(cube.attrs, None if plan.images else plan.camera), cube.attrs.get("origin") == "generated"
+        )
         for model in models
     }
+    if plan.images is not None:
+        return {
+            model: _on_given_image(plan, model, _given_shot(plan.images, name, cube), outcomes[model], preview)
+            for model in models
+        }
+    base = require_camera(plan.camera)
     noise_seed, black_seed = (scene_seed(plan.seed, name, purpose) for purpose in ("noise", "black"))
-    usual_exposure = functools.cache(lambda: _expose(cube, plan.camera, 1, noise_seed))
+    usual_exposure = functools.cache(lambda: _expose(cube, base, 1, noise_seed))
     on_scene: dict[tuple[str, Any], float] = {}
     pictures: dict[str, dict[str, xr.DataArray]] = {model: {} for model in models}
     for label, condition in plan.conditions.items():
         scene = cube if condition.transform is None else checked_scene(condition.transform(cube))
-        camera, setting = condition.camera_from(plan.camera, scene), _setting_of(condition)
+        camera, setting = condition.camera_from(base, scene), _setting_of(condition)
         truth = condition.metamer_of(scene, camera, black_seed) if condition.is_metamer else scene
         if truth is cube and condition.light == 1 and set(condition.camera) <= {"bits", "jpeg"}:
             exposed = usual_exposure()
@@ -172,11 +208,10 @@ def try_scene(
             exposed = _expose(truth, camera, condition.light, noise_seed)
         shot = _shoot(truth, exposed, camera, condition.light)
         bounded = condition.is_exact_metamer and "sam" in plan.metrics
-        facts = shot.facts | ({"sam_bound": _exact_angle(plan, shot.truth, scene) / 2} if bounded else {})
+        bound = {"sam_bound": _exact_angle(plan, shot.truth, scene) / 2} if bounded else {}
         for model in models:
             estimate = _estimate(plan, plan.models[model], shot)
-            row = _scores(shot.truth, estimate, metrics=plan.metrics, protocol=plan.protocol)
-            row |= facts | (_near_zero(shot.truth.data, estimate.data) if "mrae" in row else {})
+            row = _row(plan, shot, estimate) | bound
             if "sam" in row and not condition.is_metamer:
                 on_scene[model, setting] = _exact_angle(plan, shot.truth, estimate, row["sam"])
             elif bounded:

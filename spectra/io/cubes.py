@@ -5,57 +5,70 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from .. import _checks, _grids
-from .._dispatch.arrays import on_host
-from .._dispatch.labels import SPATIAL
+from .._dispatch.arrays import as_float, on_host, widened
 from .._fingerprints import fingerprint
-from . import cave, labelled
-from .files import PathLike, band_axis, choose_array, draft_of, existing, reading, signature, take_wavelengths, writable
-from .matlab import read_matlab
+from .._scenes import checked_scene
+from . import band_images, envi, labelled, tiff
+from .exr import read_exr
+from .files import PathLike, draft_of, existing, reading, signature
+from .hdf5 import read_hdf5
+from .matlab import read_matlab, write_matlab_5, write_matlab_73
+from .stored import Request, Stored, as_labelled
+from .variables import find_cube, read_numpy
 
-SUFFIXES = (".mat", ".nc", ".zarr")
+_VARIABLES = {".mat": read_matlab, ".npy": read_numpy, ".npz": read_numpy} | dict.fromkeys(
+    (".h5", ".hdf5", ".he5"), read_hdf5
+)
+_READERS = {".hdr": envi.read_envi, ".exr": read_exr, ".tif": tiff.read_tiff, ".tiff": tiff.read_tiff}
+_LABELLED = {".nc": labelled.write_netcdf, ".zarr": labelled.write_zarr}
+_WRITERS = _LABELLED | {
+    ".mat": write_matlab_73,
+    ".hdr": envi.write_envi,
+    ".tif": tiff.write_tiff,
+    ".tiff": tiff.write_tiff,
+}
 
-_WRITERS = {".nc": labelled.write_netcdf, ".zarr": labelled.write_zarr}
+SUFFIXES = (*_VARIABLES, *_READERS, *_LABELLED)
 
-
-def is_cube(path: Path) -> bool:
-    """Tell, from names alone, whether `open_cube` is meant for a path."""
-    return path.suffix.casefold() in SUFFIXES or (path.is_dir() and bool(cave.band_files(path)))
+_READ_AT_ONCE = 1 << 30  # bytes
 
 
 def scene_name(path: Path) -> str:
     """Return what to call the scene at a path."""
-    return path.stem if path.suffix.casefold() in SUFFIXES else Path(os.path.abspath(path)).name  # noqa: PTH100
+    is_folder = path.suffix.casefold() not in SUFFIXES and path.is_dir()
+    return Path(os.path.abspath(path)).name if is_folder else path.stem  # noqa: PTH100 - links keep their names
 
 
-def _from_arrays(
-    arrays: dict[str, Any], path: Path, wavelengths: Any, variable: str | None, axis: int | None
-) -> xr.DataArray:
-    """Return a file's cube as it is stored, with the bands last, and unread if it was."""
-    grid = take_wavelengths(arrays, path, wavelengths)
-    array = choose_array(arrays, path, variable, None if grid is None else grid.size)
-    array = array if isinstance(array, xr.DataArray) else xr.DataArray(array)
-    axis, grid = band_axis(array.shape, path, grid, labelled.band_dimension(array) if axis is None else axis)
-    sides = [dim for dim in array.dims if dim != array.dims[axis]]
-    names = {array.dims[axis]: "wavelength"} | (
-        {} if set(sides) == set(SPATIAL) else dict(zip(sides, SPATIAL, strict=True))
+def files_of(path: Path) -> list[Path]:
+    """Return all that a cube is read from."""
+    header = (
+        envi.header_of(path) if path.suffix.casefold() in (".hdr", *envi.DATA_SUFFIXES) and not path.is_dir() else None
     )
-    cube = array.drop_vars([array.dims[axis]], errors="ignore").rename(
-        {old: new for old, new in names.items() if old != new}
+    others = [header, *envi.data_files(header)] if header else []
+    return [path, *others, *(file for file in [path.with_name("calib.txt")] if path.suffix == ".mat" and file.exists())]
+
+
+def _read(path: Path, request: Request, files: contextlib.ExitStack) -> Stored | xr.DataArray:
+    suffix = path.suffix.casefold()
+    if suffix in _LABELLED:
+        return labelled.read_labelled(files.enter_context(labelled.open_labelled(path)), path, request)
+    if path.is_dir():
+        return band_images.read_band_images(path, request)
+    if suffix in _VARIABLES:
+        return find_cube(_VARIABLES[suffix](path), path, request)
+    if suffix in _READERS:
+        return _READERS[suffix](path, request)
+    if suffix in envi.DATA_SUFFIXES and envi.header_of(path):
+        return envi.read_envi(path, request)
+    if band_images.is_cave_band(path.name):
+        raise ValueError(f"{path} is one band of a CAVE scene, not a cube; open the folder that holds all 31")
+    raise ValueError(
+        f"{path} is not a cube of a known kind; pass a folder of band images, ENVI data with its .hdr, or one of "
+        f"{', '.join(SUFFIXES)}. For a photograph, use open_image"
     )
-    return cube.assign_coords(wavelength=("wavelength", grid, {"units": "nm"})).transpose(*SPATIAL, "wavelength")
-
-
-def _scaled(cube: xr.DataArray, divisor: float | None) -> xr.DataArray:
-    if divisor is None:
-        divisor = np.iinfo(cube.dtype).max if cube.dtype.kind == "u" else 1
-    dtype = np.float64 if cube.dtype.kind == "f" and cube.dtype.itemsize == 8 else np.float32
-    if divisor != 1 or cube.dtype != dtype:
-        cube = cube.copy(deep=False, data=cube.data.astype(dtype, copy=False) / dtype(divisor))
-    return cube.assign_attrs(divisor=float(divisor))
 
 
 def open_cube(
@@ -67,22 +80,25 @@ def open_cube(
     axis: int | None = None,
     chunks: Any = None,
 ) -> xr.DataArray:
-    """Open a CAVE folder of PNG images, a MATLAB v5 or netCDF file, or a Zarr store.
+    """Open a cube, upright, scaled and labelled.
 
     Parameters
     ----------
     path : path
+        MATLAB v5 or v7.3, HDF5, ENVI, TIFF, spectral EXR, .npy, .npz, netCDF, Zarr, or a folder of band images.
     wavelengths : sequence of float or str, optional
         Band centres in nm, for a file that has none. If it has, they must agree.
     variable : str, optional
         The array to take from a file with several candidates.
     divisor : float, optional
-        The stored value that means 1. By default it is the maximum of an unsigned integer type, and else 1.
+        The stored value that means 1. By default it is that of a known dataset or of the header, else the maximum
+        of an unsigned integer type, and else 1.
     axis : int, optional
         The stored axis of the bands, where another is as long.
     chunks : optional
         Return a Dask-backed cube: with chunks as for `xarray.DataArray.chunk`, or for ``"auto"`` of about 32 MB with
-        whole spectra. netCDF and Zarr are then read only as the chunks are needed.
+        whole spectra. Without chunks, a cube of over 1 GiB is still read only as far as it is used, if its
+        format allows.
 
     Returns
     -------
@@ -103,41 +119,34 @@ def open_cube(
     if divisor is not None:
         _checks.number(divisor, "divisor", 1e-30)
     with contextlib.ExitStack() as files:
-        is_ours, suffix = False, path.suffix.casefold()
-        if suffix in _WRITERS:
-            dataset = files.enter_context(labelled.open_labelled(path))
-            if is_ours := labelled.is_ours(dataset):
-                cube = dataset["cube"]
-                take_wavelengths({"wavelength": cube.wavelength.values}, path, wavelengths)
-            else:
-                arrays = {str(name): dataset[name] if v.ndim > 1 else v.values for name, v in dataset.variables.items()}
-                cube = _from_arrays(arrays, path, wavelengths, variable, axis)
-        elif suffix == ".mat":
-            cube = _from_arrays(read_matlab(path), path, wavelengths, variable, axis)
-        elif path.is_dir():
-            arrays = {"cube": cave.read_cave(path), "wavelengths": cave.WAVELENGTHS}
-            cube = _from_arrays(arrays, path, wavelengths, None, 2).assign_attrs(quantity="reflectance")
-        else:
-            raise ValueError(f"{path} is not of a known kind; pass a CAVE folder or one of {', '.join(SUFFIXES)}")
-        if chunks is None:
-            with reading(path, "a cube"):
-                cube = cube.load()
-        else:
+        found = _read(path, Request(wavelengths, variable, axis), files)
+        cube = as_labelled(found, path, divisor) if isinstance(found, Stored) else found
+        if chunks is not None:
             # Named after the file's state, so that a cluster never serves chunks of its earlier content.
-            token = fingerprint([str(path.absolute()), signature(path), variable, axis])
-            cube = cube.chunk(labelled.usual_chunks(cube) if chunks == "auto" else chunks, token=token)
-    cube = cube if is_ours and divisor is None and cube.dtype in (np.float32, np.float64) else _scaled(cube, divisor)
-    return cube.rename(scene_name(path)).drop_encoding().assign_attrs({"divisor": 1.0} | cube.attrs)
+            state = [str(path.absolute()), *map(signature, files_of(path)), variable, axis, divisor]
+            cube = cube.chunk(labelled.usual_chunks(cube) if chunks == "auto" else chunks, token=fingerprint(state))
+        elif isinstance(found, Stored) and cube.nbytes <= _READ_AT_ONCE:
+            cube.load()
+        elif cube.nbytes <= _READ_AT_ONCE:
+            with reading(path, "a cube"):
+                cube.load()
+    if divisor is not None and not isinstance(found, Stored):
+        cube = (cube / divisor).assign_attrs(cube.attrs, divisor=float(divisor))
+    cube.name, cube.encoding, cube.attrs = scene_name(path), {}, {"divisor": 1.0} | cube.attrs
+    return cube
 
 
-def save_cube(cube: xr.DataArray, path: PathLike) -> None:
-    """Write a cube with its wavelengths, other labels and attributes. A lazy one is computed a chunk at a time.
+def save_cube(cube: xr.DataArray, path: PathLike, *, matlab: str = "7.3") -> None:
+    """Write a cube with its wavelengths. What is at `path` is replaced only once the new one is whole.
 
     Parameters
     ----------
     cube : DataArray
     path : path
-        Ending in ``.nc`` for netCDF or ``.zarr`` for Zarr. What is there is replaced only once the new one is whole.
+        Ending in ``.nc`` (netCDF) or ``.zarr``, which keep all dimensions, labels and attributes; or in ``.mat``,
+        ``.hdr`` (ENVI, beside an ``.img``) or ``.tif``. netCDF, Zarr and ENVI take a lazy cube a chunk at a time.
+    matlab : {"7.3", "5"}
+        The version of a ``.mat`` file. Either has ARAD-1K's variables.
 
     Examples
     --------
@@ -152,7 +161,22 @@ def save_cube(cube: xr.DataArray, path: PathLike) -> None:
     if not isinstance(cube, xr.DataArray):
         raise TypeError(f"cube is a {type(cube).__name__} with no wavelengths; label it with spectra.as_cube")
     _grids.labelled_grid(cube, "cube")
-    if not (suffix == ".zarr" and any((path / name).exists() for name in ("zarr.json", ".zgroup"))):
-        writable(path)  # no folder is replaced but a Zarr store
+    _checks.one_of(str(matlab), ("7.3", "5"), "matlab")
+    if path.is_dir() and not labelled.is_our_store(path):
+        raise IsADirectoryError(
+            f"{path} is a folder that save_cube did not write, and all in it would be lost; choose another name"
+        )
+    if suffix not in _LABELLED:
+        try:
+            cube = checked_scene(cube)
+        except ValueError as error:
+            raise ValueError(f"{path} cannot hold the cube, as {error}, or save it as .nc") from None
+    if suffix == ".hdr" and (others := set(envi.data_files(path)) - {path.with_suffix(".img")}):
+        raise FileExistsError(
+            f"{path} already belongs to {others.pop()}, which would lose its header; choose another name"
+        )
+    write = write_matlab_5 if (suffix, str(matlab)) == (".mat", "5") else _WRITERS[suffix]
     with draft_of(path) as draft:
-        _WRITERS[suffix](cube.copy(deep=False, data=on_host(cube.data)), draft)
+        write(cube.copy(deep=False, data=widened(as_float(on_host(cube.data), "cube"))), draft)
+        if suffix == ".hdr":
+            draft.with_suffix(".img").replace(path.with_suffix(".img"))

@@ -119,11 +119,15 @@ WAVELENGTH_NAMES = {
 }
 
 
-def take_wavelengths(arrays: dict[str, np.ndarray], path: Path, given: object) -> np.ndarray | None:
+def take_wavelengths(arrays: dict[str, Any], path: Path, given: object) -> np.ndarray | None:
     """Remove a file's wavelengths from its arrays and return them in nm. Given ones must agree, or stand in."""
     wanted = None if given is None else _grids.as_grid(given)
     for name, values in arrays.items():
-        if name.casefold() in WAVELENGTH_NAMES and values.size > 1 and values.squeeze().ndim == 1:
+        if (
+            name.casefold() in WAVELENGTH_NAMES
+            and isinstance(values, np.ndarray)
+            and 0 < values.size == max(values.shape, default=0)
+        ):
             values = arrays.pop(name).ravel()
             if np.array_equal(np.diff(values), np.ones(values.size - 1)) and values[0] in (0, 1):
                 break  # band numbers
@@ -138,21 +142,21 @@ def take_wavelengths(arrays: dict[str, np.ndarray], path: Path, given: object) -
     return wanted
 
 
-def choose_array(arrays: dict[str, Any], path: Path, variable: str | None, bands: int | None) -> Any:
-    """Return the named array, or else the only three-dimensional one that can hold the bands."""
+def choose_array(arrays: dict[str, Any], path: Path, variable: str | None, bands: int | None) -> str:
+    """Return `variable`, or else the name of the only array, a three-dimensional one, that can hold the bands."""
     listing = ", ".join(f"{name} {values.shape}" for name, values in arrays.items()) or "no arrays"
-    solid = {name: values for name, values in arrays.items() if values.ndim == 3}
+    solid = {name: values for name, values in arrays.items() if len(values.shape) == 3}
     if variable is not None:
         if variable not in solid:
             raise ValueError(f"{path} has no three-dimensional variable {variable!r}; it holds {listing}")
-        return solid[variable]
+        return variable
     if len(solid) > 1:  # a colour preview often lies beside the cube
-        fitting = {name: v for name, v in solid.items() if (bands in v.shape if bands else v.shape[2] > 4)}
+        fitting = {name: v for name, v in solid.items() if (bands in v.shape if bands else min(v.shape[::2]) > 4)}
         solid = fitting or solid
     if len(solid) != 1:
         remedy = "name one with variable=" if solid else "a three-dimensional array is needed"
         raise (MissingOptionError if solid else ValueError)(f"{path} holds {listing}; {remedy}")
-    return next(iter(solid.values()))
+    return next(iter(solid))
 
 
 def band_axis(shape: tuple[int, ...], path: Path, grid: np.ndarray | None, axis: int | None) -> tuple[int, np.ndarray]:

@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .files import WAVELENGTH_NAMES, reading
+from .._dispatch.tasks import sharing_one_file
+from ..light import LIGHT_ATTRS
+from .files import WAVELENGTH_NAMES, band_axis, choose_array, reading, take_wavelengths
+from .stored import Request, Stored, default_divisor, upright
 
 FORMAT_VERSION = 1
 
 _VERSION_KEY = "spectra_format_version"
+_APPLIED_BY_READERS = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 _CHUNK_BYTES = 1 << 25
 
 
@@ -29,15 +33,29 @@ def open_labelled(path: Path) -> xr.Dataset:
     return dataset
 
 
-def is_ours(dataset: xr.Dataset) -> bool:
-    """Tell whether `save_cube` wrote a file, so that its cube is to be taken just as it is."""
-    return _VERSION_KEY in dataset.attrs
+def is_our_store(path: Path) -> bool:
+    """Tell whether a folder is a Zarr store that `save_cube` wrote, and so holds nothing but one cube."""
+    return (path / "zarr.json").is_file() and _VERSION_KEY.encode() in (path / "zarr.json").read_bytes()
 
 
-def band_dimension(array: xr.DataArray) -> int | None:
-    """Return the axis whose name says that it holds the bands, if there is one."""
-    return next(
-        (axis for axis, dim in enumerate(array.dims) if str(dim).casefold() in {*WAVELENGTH_NAMES, "band"}), None
+def read_labelled(dataset: xr.Dataset, path: Path, request: Request) -> xr.DataArray | Stored:
+    """Return the cube just as it is if `save_cube` wrote the file, and else what it takes to make one."""
+    if _VERSION_KEY in dataset.attrs:
+        take_wavelengths({"nm": dataset.wavelength.values}, path, request.wavelengths)
+        return dataset["cube"]
+    arrays: dict[str, Any] = {
+        str(name): v if v.ndim > 1 else v.values for name, v in dataset.variables.items() if v.dtype.kind in "fiu"
+    }
+    grid = take_wavelengths(arrays, path, request.wavelengths)
+    array = arrays[choose_array(arrays, path, request.variable, None if grid is None else grid.size)]
+    dims = [str(dim).casefold() for dim in array.dims]
+    named = next((axis for axis, dim in enumerate(dims) if dim in {*WAVELENGTH_NAMES, "band"}), None)
+    axis, grid = band_axis(array.shape, path, grid, named if request.axis is None else request.axis)
+    axes = (dims.index("y"), dims.index("x"), axis) if {"y", "x"} <= set(dims) - {dims[axis]} else upright(axis)
+    is_packed = {"scale_factor", "add_offset"} & set(array.encoding)
+    divisor = 1 if is_packed else default_divisor(np.dtype(array.encoding.get("dtype", array.dtype)))
+    return Stored(
+        array, axes, grid, divisor, attrs={key: value for key, value in array.attrs.items() if key in LIGHT_ATTRS}
     )
 
 
@@ -49,7 +67,8 @@ def usual_chunks(cube: xr.DataArray) -> dict[Any, int]:
 
 
 def _as_dataset(cube: xr.DataArray) -> xr.Dataset:
-    attrs = {key: value for key, value in cube.attrs.items() if value is not None}
+    attrs = {key: int(value) if isinstance(value, bool) else value for key, value in cube.attrs.items()}
+    attrs = {key: value for key, value in attrs.items() if value is not None and key not in _APPLIED_BY_READERS}
     named = cube.drop_encoding().drop_attrs(deep=False).assign_attrs(attrs)
     return named.to_dataset(name="cube").assign_attrs({_VERSION_KEY: FORMAT_VERSION})
 
@@ -57,7 +76,8 @@ def _as_dataset(cube: xr.DataArray) -> xr.Dataset:
 def write_netcdf(cube: xr.DataArray, path: Path) -> None:
     """Write netCDF-4, in the chunks of a lazy cube."""
     encoding = {"cube": {"chunksizes": cube.data.chunksize}} if cube.chunks else {}
-    _as_dataset(cube).to_netcdf(path, engine="h5netcdf", encoding=encoding)
+    with sharing_one_file():
+        _as_dataset(cube).to_netcdf(path, engine="h5netcdf", encoding=encoding)
 
 
 def write_zarr(cube: xr.DataArray, path: Path) -> None:

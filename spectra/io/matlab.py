@@ -1,20 +1,43 @@
-"""MATLAB files of versions 5 to 7.2."""
+"""MATLAB files, of version 5 to 7.2 or 7.3."""
 
 from pathlib import Path
+from typing import Any
 
+import h5py
 import numpy as np
 import scipy.io
+import xarray as xr
 
 from .files import reading
+from .hdf5 import read_hdf5
 
 
-def read_matlab(path: Path) -> dict[str, np.ndarray]:
-    """Return a file's numeric arrays, with MATLAB's order of axes."""
+def read_matlab(path: Path) -> dict[str, Any]:
+    """Return a file's numeric arrays. The content, and not the name, tells the version."""
+    if h5py.is_hdf5(path):
+        return read_hdf5(path)
     with reading(path, "a MATLAB file"), path.open("rb") as file:
-        is_hdf5 = scipy.io.matlab.matfile_version(file)[0] == 2
-        content = {} if is_hdf5 else scipy.io.loadmat(file, spmatrix=False)
-    if is_hdf5:
-        raise ValueError(f"{path} is a MATLAB v7.3 file, which is not supported; save it with save(..., '-v7')")
+        content = scipy.io.loadmat(file, spmatrix=False)
     return {
         name: value for name, value in content.items() if isinstance(value, np.ndarray) and value.dtype.kind in "fiu"
     }
+
+
+def _variables(cube: xr.DataArray) -> dict[str, Any]:
+    """Return ARAD-1K's variables, and a flag for a cube that says it is lit or not."""
+    said = {f"is_{kind}": 1.0 for kind in ("radiance", "reflectance") if cube.attrs.get("quantity") == kind}
+    return {"cube": cube.values, "bands": cube.wavelength.values[None].astype(float), "norm_factor": 1.0} | said
+
+
+def write_matlab_73(cube: xr.DataArray, path: Path) -> None:
+    """Write a (y, x, wavelength) cube in the layout of ARAD-1K."""
+    import hdf5storage
+
+    hdf5storage.savemat(str(path), _variables(cube), appendmat=False, format="7.3", store_python_metadata=False)
+
+
+def write_matlab_5(cube: xr.DataArray, path: Path) -> None:
+    """Write a (y, x, wavelength) cube in the layout of NTIRE 2020."""
+    if cube.nbytes >= 1 << 31:
+        raise ValueError(f"the cube has {cube.nbytes} bytes, and MATLAB v5 holds 2 GiB; leave out matlab='5'")
+    scipy.io.savemat(path, _variables(cube), appendmat=False)

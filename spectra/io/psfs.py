@@ -1,31 +1,68 @@
 """Opening a point spread function."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from .. import _checks
 from .._psfs import checked_psf
-from . import cave
+from .band_images import CAVE_WAVELENGTHS
 from .files import PathLike, band_axis, choose_array, existing, read_npz, take_wavelengths
+from .zemax import read_zemax
+
+
+def _from_npz(path: Path, wavelengths: Any, variable: str | None, axis: int | None) -> xr.DataArray:
+    arrays = {name: values for name, values in read_npz(path).items() if values.dtype.kind in "fiu"}
+    grid = take_wavelengths(arrays, path, wavelengths)
+    name = choose_array(arrays, path, variable, None if grid is None else grid.size)
+    values = arrays[name]
+    if name == "PSFs" and values.shape[2] == CAVE_WAVELENGTHS.size:
+        grid, axis = CAVE_WAVELENGTHS if grid is None else grid, 2 if axis is None else axis
+    axis, grid = band_axis(values.shape, path, grid, axis)
+    stack = np.moveaxis(values, axis, 0).astype(float)
+    return xr.DataArray(stack, {"wavelength": grid}, ("wavelength", "y", "x"))
+
+
+def _from_zemax(path: Path, pixel_pitch: float | None) -> xr.DataArray:
+    if not path.is_dir():
+        return read_zemax(path, pixel_pitch)
+    bands = [read_zemax(file, pixel_pitch) for file in sorted(path.glob("[!.]*.[tT][xX][tT]"))]
+    if not bands or any(band.ndim != 3 or band.pixel_pitch != bands[0].pixel_pitch for band in bands):
+        raise ValueError(
+            f"{path} must hold .txt listings for one wavelength each; if their spacings differ, pass pixel_pitch="
+        )
+    side = max(band.shape[1] for band in bands) | 1
+    margins = [(side // 2 - band.shape[1] // 2, side // 2 - (band.shape[1] - 1) // 2) for band in bands]
+    padded = [band.pad(y=margin, x=margin, constant_values=0) for band, margin in zip(bands, margins, strict=True)]
+    return xr.concat(padded, "wavelength").sortby("wavelength")
 
 
 def open_psf(
-    path: PathLike, *, wavelengths: Any = None, variable: str | None = None, axis: int | None = None
+    path: PathLike,
+    *,
+    wavelengths: Any = None,
+    variable: str | None = None,
+    axis: int | None = None,
+    pixel_pitch: float | None = None,
 ) -> xr.DataArray:
-    """Open a stack of point spread functions from an .npz file.
+    """Open a stack of point spread functions from an .npz file, or from the text that Zemax exports.
 
     Parameters
     ----------
     path : path
         The stack is (y, x, bands) or (bands, y, x). Fu et al.'s layout, 31 bands under the key ``PSFs``, is known
-        to be on 400:10:700 nm.
+        to be on 400:10:700 nm. A folder of Zemax listings gives a band for each; one listing for a range of
+        wavelengths gives a (y, x) kernel for all bands.
     wavelengths : sequence of float or str, optional
         Band centres in nm, for another file that has none.
     variable : str, optional
         The stack to take from a file with several.
     axis : int, optional
         The axis of the bands, where another is as long.
+    pixel_pitch : float, optional
+        The sensor's, in µm. Zemax's samples are summed into such pixels, and otherwise taken for pixels themselves.
 
     Returns
     -------
@@ -40,17 +77,16 @@ def open_psf(
     >>> dict(spectra.open_psf(path).sizes)
     {'wavelength': 31, 'y': 5, 'x': 7}
     """
+    if pixel_pitch is not None:
+        _checks.number(pixel_pitch, "pixel_pitch", 0.01)
     path = existing(path)
-    arrays = {name: values for name, values in read_npz(path).items() if values.dtype.kind in "fiu"}
-    grid = take_wavelengths(arrays, path, wavelengths)
-    values = choose_array(arrays, path, variable, None if grid is None else grid.size)
-    if id(values) == id(arrays.get("PSFs")) and values.shape[2] == cave.WAVELENGTHS.size:
-        grid, axis = cave.WAVELENGTHS if grid is None else grid, 2 if axis is None else axis
-    axis, grid = band_axis(values.shape, path, grid, axis)
-    stack = np.moveaxis(values, axis, 0).astype(float)
-    psf = xr.DataArray(stack, {"wavelength": grid}, ("wavelength", "y", "x"), name=variable or path.stem)
+    psf = (
+        _from_npz(path, wavelengths, variable, axis)
+        if path.suffix.casefold() == ".npz"
+        else _from_zemax(path, pixel_pitch)
+    )
     try:
         checked_psf(psf)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return psf / stack.sum(axis=(1, 2), keepdims=True)
+    return psf.copy(data=psf.values / psf.values.sum(axis=(-2, -1), keepdims=True)).rename(variable or path.stem)

@@ -1,30 +1,38 @@
-"""A folder of scenes."""
+"""Sets of scenes and of camera images on disk."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import xarray as xr
 
-from .cubes import SUFFIXES, is_cube, open_cube, scene_name
+from .. import _checks
+from .._fingerprints import fingerprint
+from .._scenes import scene_seed
+from ..cubes import resample
+from ..light import illuminate
+from . import layouts
+from .cubes import SUFFIXES, files_of, open_cube
+from .downloads import fetched
 from .files import PathLike, existing, signature
+from .photographs import open_image
+
+Step = Callable[[xr.DataArray], xr.DataArray]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class SceneFiles(Mapping[str, xr.DataArray]):
-    """Scenes by name, each read when it is asked for and not kept."""
+    """Cubes or images by name, each read when it is asked for and not kept. `open_scenes` makes one."""
 
     paths: dict[str, Path]
-    options: dict[str, Any]
+    read: Callable[[Path], xr.DataArray]
+    steps: tuple[Step, ...] = ()
+    image_paths: dict[str, Path] = dataclasses.field(default_factory=dict)
 
     def __getitem__(self, name: str) -> xr.DataArray:
-        return open_cube(self.paths[name], **self.options)
-
-    def state_of(self, name: str) -> Any:
-        """Return, without reading a scene, something that changes whenever it does."""
-        options = {key: value for key, value in self.options.items() if key != "chunks"}
-        return signature(self.paths[name]), options
+        return functools.reduce(lambda cube, step: step(cube), self.steps, self.read(self.paths[name]))
 
     def __contains__(self, name: object) -> bool:
         return name in self.paths
@@ -38,52 +46,102 @@ class SceneFiles(Mapping[str, xr.DataArray]):
     def __repr__(self) -> str:
         return f"<{len(self)} scenes: {', '.join(list(self)[:4])}{', ...' * (len(self) > 4)}>"
 
+    def state_of(self, name: str) -> Any:
+        """Return, without reading a scene, something that changes whenever it does."""
+        return list(map(signature, files_of(self.paths[name]))), self.read, self.steps
+
+    @property
+    def fingerprint(self) -> str:
+        """A text that changes whenever any of the scenes does."""
+        return fingerprint({name: self.state_of(name) for name in self})
+
+    @property
+    def images(self) -> "SceneFiles":
+        """The camera images that the set ships, under its scenes' names."""
+        if missing := [name for name in self if name not in self.image_paths]:
+            raise ValueError(
+                f"{len(missing)} of {len(self)} scenes have no camera image, such as {missing[0]}; unpack the set's "
+                "images into folders such as Valid_RGB, beside those of its cubes"
+            )
+        return SceneFiles(
+            {name: self.image_paths[name] for name in self}, functools.partial(open_image, encoding="linear")
+        )
+
+    def map(self, function: Step) -> Self:
+        """Return the set with a function applied to each cube as it is read."""
+        return dataclasses.replace(self, steps=(*self.steps, function))
+
+    def resample(self, wavelengths: Any, *, method: str = "linear") -> Self:
+        """Return the set on other wavelengths, as `spectra.resample` gives them."""
+        return self.map(functools.partial(resample, wavelengths=wavelengths, method=method))
+
+    def illuminate(self, illuminant: Any) -> Self:
+        """Return the set lit, as by `spectra.illuminate`."""
+        return self.map(functools.partial(illuminate, illuminant=illuminant))
+
+    def sample(self, fraction: float, *, seed: int = 0) -> Self:
+        """Return a random share of the scenes, and at least one. With one seed, a smaller share is part of a larger."""
+        _checks.number(fraction, "fraction", 1e-9, 1)
+        chosen = set(
+            sorted(self, key=lambda name: scene_seed(seed, name, "sample"))[: max(1, round(fraction * len(self)))]
+        )
+        return dataclasses.replace(self, paths={name: path for name, path in self.paths.items() if name in chosen})
+
 
 def open_scenes(
     folder: PathLike,
     *,
     split: str | None = None,
+    track: str = "clean",
     wavelengths: Any = None,
     variable: str | None = None,
     divisor: float | None = None,
     axis: int | None = None,
     chunks: Any = None,
-) -> Mapping[str, xr.DataArray]:
+) -> SceneFiles:
     """List the scenes in a folder, without reading them.
 
     Parameters
     ----------
     folder : path
-        It may mix all that `open_cube` reads; other files are passed over. The path of one scene gives a set of one.
-    split : str, optional
-        Use the subfolder of this name, such as ``"train"``.
+        A public dataset as it was downloaded, or any mix of what `open_cube` reads; other files are passed over.
+        The path of one scene gives a set of one, and ``"CAVE"`` what `datasets.fetch` downloaded.
+    split : {"train", "valid"}, optional
+        Follows a subfolder of that name or a list file, else the published split, and else takes the last tenth of
+        the names for ``"valid"``.
+    track : {"clean", "realworld"}
+        Which images of NTIRE 2018 and 2020 are the set's `images`.
     wavelengths, variable, divisor, axis, chunks
         As for `open_cube`, for every scene.
 
     Returns
     -------
-    Mapping of str to DataArray
-        In order of name.
+    SceneFiles
+        A mapping from name to cube, with `images`, `sample`, `resample`, `illuminate` and `map`.
 
     Examples
     --------
     >>> import numpy as np, scipy.io, spectra
     >>> folder = getfixture("tmp_path")
     >>> scipy.io.savemat(folder / "toys.mat", {"cube": np.ones((4, 5, 3)), "bands": [450, 550, 650]})
-    >>> spectra.open_scenes(folder)
-    <1 scenes: toys>
+    >>> spectra.open_scenes(folder).resample([500, 600])["toys"].shape
+    (4, 5, 2)
     """
-    folder = existing(folder if split is None else Path(folder) / split).absolute()
-    entries = [folder] if folder.is_file() or is_cube(folder) else sorted(folder.iterdir())
-    entries = [entry for entry in entries if entry == folder or not entry.name.startswith(".")]
-    paths: dict[str, Path] = {}
-    for path in filter(is_cube, entries):
-        if (other := paths.setdefault(scene_name(path), path)) != path:
-            raise ValueError(f"{other} and {path} would both be the scene {scene_name(path)!r}; rename one")
+    folder = existing((not Path(folder).exists() and fetched(str(folder))) or folder).absolute()
+    if split is not None and (inner := layouts.subfolder_for(folder, split)):
+        folder, split = inner, None
+    paths = layouts.scene_paths(folder)
     if not paths:
-        inner = [entry.name for entry in entries if entry.is_dir()]
-        remedy = f"try one of its subfolders: {', '.join(inner[:5])}" if inner else "point to a folder that has some"
-        raise ValueError(f"{folder} holds no scenes (CAVE folders or {', '.join(SUFFIXES)} files); {remedy}")
-    return SceneFiles(
-        paths, {"wavelengths": wavelengths, "variable": variable, "divisor": divisor, "axis": axis, "chunks": chunks}
+        others = sorted(entry.name for entry in folder.iterdir() if entry.is_dir() and not entry.name.startswith("."))
+        remedy = f"try one of its subfolders: {', '.join(others[:5])}" if others else "point to a folder that has some"
+        raise ValueError(f"{folder} holds no scenes (folders of band images, or {', '.join(SUFFIXES)} files); {remedy}")
+    if split is not None:
+        total, paths = len(paths), {name: paths[name] for name in layouts.split_names(folder, paths, split)}
+        if not paths:
+            raise ValueError(
+                f"none of the {total} scenes in {folder} is in the split {split!r}; choose another, or none"
+            )
+    read = functools.partial(
+        open_cube, wavelengths=wavelengths, variable=variable, divisor=divisor, axis=axis, chunks=chunks
     )
+    return SceneFiles(paths, read, image_paths=layouts.image_paths(folder, track))

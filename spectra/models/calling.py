@@ -32,12 +32,25 @@ def camera_for(model: Model, camera: Any) -> Camera:
     return require_camera(camera)
 
 
-def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool = False) -> None:
-    """Refuse an image that says it comes from another camera than a model's."""
-    channels = camera.channels
+def require_channels(image: Bare, channels: int) -> None:
+    """Refuse an image with another number of channels than a model's."""
     if image.bands != channels:
         remedy = "name the channel axis with axis=" if image.source is None else "use a model fitted to its camera"
         raise ValueError(f"image has {image.bands} channels but the model takes {channels}; {remedy}")
+
+
+def require_like_training(record: dict[str, Any], image: Bare) -> None:
+    """Refuse an image that says it is unlike those to which a model without a camera was fitted."""
+    for key in ("encoding", "colour_space", "exposure"):
+        if key in image.attrs and image.attrs[key] != record.get(
+            key, None if key == "colour_space" else image.attrs[key]
+        ):
+            _refuse(f"its {key} is {image.attrs[key]!r}, not {record.get(key)!r}")
+
+
+def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool = False) -> None:
+    """Refuse an image that says it comes from another camera than a model's."""
+    require_channels(image, camera.channels)
     if allow_other_camera:
         return
     difference = camera.difference_from(image.attrs)
@@ -51,10 +64,14 @@ def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool 
     ):
         difference = f"its channels are in the order {list(theirs)}, not {list(ours)}"
     if difference is not None:
-        raise ValueError(
-            f"the model does not fit the camera of this image: {difference}; "
-            "fit a model to that camera, or pass allow_other_camera=True"
-        )
+        _refuse(difference)
+
+
+def _refuse(difference: str) -> None:
+    raise ValueError(
+        f"the model does not fit the camera of this image: {difference}; "
+        "fit a model to that camera, or pass allow_other_camera=True"
+    )
 
 
 def without_record(image: Any) -> Any:

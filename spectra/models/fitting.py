@@ -10,9 +10,11 @@ import xarray as xr
 
 from .. import _checks, _grids
 from .._dispatch.arrays import to_host
+from .._dispatch.labels import require_same_labels
 from .._kernels.encoding import brightness_sums, exposure_gain
-from .._scenes import Failure, Scenes, announce, for_each_scene, naming, scene_names, scene_seed
+from .._scenes import Failure, Scenes, announce, for_each_scene, naming, paired_image, scene_names, scene_seed
 from ..camera import Camera, require_camera
+from ..cubes import as_cube
 from ..light import LIGHT_ATTRS
 from .features import METHODS, expand, terms
 from .regression import Regression
@@ -32,13 +34,21 @@ class Moments:
     pixels: int
     grid: np.ndarray
     light: dict[str, Any]
+    images: dict[str, Any]
+    """The number of channels, and what measured images say of themselves."""
 
     def __add__(self, other: "Moments") -> "Moments":
         _grids.require_same(other.grid, "it", self.grid, "an earlier scene")
+        if other.images != self.images:
+            raise ValueError(
+                f"its image has {other.images} but an earlier one has {self.images}; use one camera's images"
+            )
         light = {key: value for key, value in self.light.items() if np.array_equal(value, other.light.get(key, ()))}
         if ("illuminant_power" in light) != ("illuminant_wavelengths" in light):
             light = {"quantity": "radiance"}
-        return Moments(self.gram + other.gram, self.cross + other.cross, self.pixels + other.pixels, self.grid, light)
+        return Moments(
+            self.gram + other.gram, self.cross + other.cross, self.pixels + other.pixels, self.grid, light, self.images
+        )
 
 
 class _RunningTotal:
@@ -71,15 +81,32 @@ def _expected_image(cube: xr.DataArray, camera: Camera) -> tuple[np.ndarray, np.
 
 
 def scene_moments(
-    name: Any, cube: xr.DataArray, _extra: None, *, method: str, degree: int, relative: bool, camera: Camera, seed: int
+    name: Any,
+    cube: xr.DataArray,
+    _extra: None,
+    *,
+    method: str,
+    degree: int,
+    relative: bool,
+    source: Camera | Scenes,
+    seed: int,
 ) -> Moments:
     """Return one scene's share of the normal equations."""
-    if method == "wiener":
-        image, variance = _expected_image(cube, camera)
+    spectra, variance, record = to_host(cube.data), None, {}
+    if not isinstance(source, Camera):
+        measured = paired_image(source, name, cube)
+        record = {key: measured.attrs[key] for key in ("encoding", "colour_space", "exposure") if key in measured.attrs}
+        image = np.where(np.isfinite(spectra).all(axis=-1, keepdims=True), to_host(measured.data), np.nan)
+    elif method == "wiener":
+        image, variance = _expected_image(cube, source)
     else:
-        image = to_host(camera.capture(cube, seed=scene_seed(seed, name, "fit")).data)
-    spectra, known = to_host(cube.data), np.isfinite(image).all(axis=-1)
-    bands, count = spectra.shape[-1], len(terms(method, camera.channels, degree))
+        image = to_host(source.capture(cube, seed=scene_seed(seed, name, "fit")).data)
+    known: Any
+    known, bands, count = (
+        np.isfinite(image).all(axis=-1),
+        spectra.shape[-1],
+        len(terms(method, image.shape[-1], degree)),
+    )
     floor = NEAR_ZERO * np.abs(spectra[known]).mean(dtype=float) if relative and known.any() else 0
     gram, cross = np.zeros((bands if relative else 1, count, count)), np.zeros((bands, count))
     rows = max(1, _NUMBERS_AT_ONCE // (spectra.shape[1] * max(bands, count)))
@@ -95,10 +122,12 @@ def scene_moments(
             weights = np.ones((len(truth), 1))
             gram += features.T @ features
         cross += truth.T @ features
-        if method == "wiener":
+        if variance is not None:
             gram += (weights.T @ variance[part][known[part]])[:, None] * np.eye(count)
     light = {key: cube.attrs[key] for key in LIGHT_ATTRS if key in cube.attrs}
-    return Moments(gram, cross, int(known.sum()), _grids.labelled_grid(cube, "it"), light)
+    return Moments(
+        gram, cross, int(known.sum()), _grids.labelled_grid(cube, "it"), light, record | {"channels": image.shape[-1]}
+    )
 
 
 def _solve(moments: Moments, ridge: float) -> np.ndarray:
@@ -116,11 +145,29 @@ def _solve(moments: Moments, ridge: float) -> np.ndarray:
     return (np.matvec(inverse, moments.cross / sizes) / sizes).T
 
 
+def _as_one_scene(cube: xr.DataArray, image: Any) -> tuple[Scenes, Scenes]:
+    """Return measured spectra and their camera values, of any pixel dimensions, as a scene one pixel high."""
+    spectra, values = cube.transpose(..., "wavelength"), image
+    if isinstance(image, xr.DataArray):
+        require_same_labels(cube, "scenes", image, "images", spectra.dims[:-1])
+        values = image.transpose(*(dim for dim in spectra.dims[:-1] if dim in image.dims), ...).data
+    if np.shape(values)[:-1] != spectra.shape[:-1]:
+        raise ValueError(
+            f"the spectra have shape {spectra.shape} but images has {np.shape(values)}; give each spectrum its channels"
+        )
+    rows = (to_host(array).reshape(1, -1, np.shape(array)[-1]) for array in (spectra.data, values))
+    scene = as_cube(next(rows), _grids.labelled_grid(cube, "scenes")).assign_attrs(cube.attrs)
+    return {"pairs": scene}, {
+        "pairs": xr.DataArray(next(rows), dims=("y", "x", "channel"), attrs=getattr(image, "attrs", {}))
+    }
+
+
 def fit(
     method: str,
-    scenes: Scenes,
-    camera: Camera,
+    scenes: Scenes | xr.DataArray,
+    camera: Camera | None = None,
     *,
+    images: Any = None,
     degree: int | None = None,
     error: str = "squared",
     ridge: float = 0.0,
@@ -142,6 +189,11 @@ def fit(
     scenes : Mapping of str to DataArray
         Cubes on one grid.
     camera : Camera
+        Unless there are `images`.
+    images : Mapping of str to DataArray, or one array, optional
+        Measured images under the scenes' names, for a camera whose response is not known. Beside one cube, such as
+        a chart's (patches, wavelength) spectra, it is one (patches, channels) array. ``"wiener"`` is then plain
+        least squares.
     degree : int, optional
         By default 2.
     error : {"squared", "relative"}
@@ -173,10 +225,16 @@ def fit(
     _checks.number(seed, "seed", 0, whole=True)
     degree = (1 if method == "wiener" else 2) if degree is None else degree
     _checks.number(degree, f"the degree of {method!r}", 1, 1 if method == "wiener" else 10, whole=True)
-    terms(method, require_camera(camera).channels, degree := int(degree))
+    if images is not None and camera is not None:
+        raise ValueError(
+            "both camera and images were given; a model is fitted to simulated or to measured images, so drop one"
+        )
+    if isinstance(scenes, xr.DataArray):
+        scenes, images = ({"scene": scenes}, None) if images is None else _as_one_scene(scenes, images)
+    source, degree = require_camera(camera) if images is None else images, int(degree)
     names = scene_names(scenes)
     work = functools.partial(
-        scene_moments, method=method, degree=degree, relative=error == "relative", camera=camera, seed=seed
+        scene_moments, method=method, degree=degree, relative=error == "relative", source=source, seed=seed
     )
     total = _RunningTotal(names)
     for_each_scene(work, scenes, dict.fromkeys(names), total.add, "Fitting", progress)
@@ -188,6 +246,7 @@ def fit(
         "error": error,
         "ridge": float(ridge),
         "seed": int(seed),
+        "images": total.moments.images,
     }
     return Regression(
         method, degree, camera, total.moments.grid, _solve(total.moments, ridge), training, total.moments.light

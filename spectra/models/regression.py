@@ -12,7 +12,7 @@ from .._dispatch.labels import unlabel
 from .._kernels.linear import mix
 from ..camera import Camera
 from ..io.files import PathLike
-from .calling import require_own_camera
+from .calling import require_channels, require_like_training, require_own_camera
 from .features import expand
 
 
@@ -26,7 +26,8 @@ class Regression:
 
     method: str
     degree: int
-    camera: Camera
+    camera: Camera | None
+    """None for a model fitted to measured pairs."""
     wavelengths: np.ndarray = field(repr=False)
     coefficients: np.ndarray = field(repr=False)
     """(terms, bands)"""
@@ -47,7 +48,12 @@ class Regression:
         any sign, so it is refused unless `allow_other_camera` is true.
         """
         bare = unlabel(image, axis, name="image", dim="channel")
-        require_own_camera(self.camera, bare, allow_other_camera=allow_other_camera)
+        if self.camera is not None:
+            require_own_camera(self.camera, bare, allow_other_camera=allow_other_camera)
+        else:
+            require_channels(bare, self.training["images"]["channels"])
+            if not allow_other_camera:
+                require_like_training(self.training["images"], bare)
         kernel = functools.partial(_predict, method=self.method, degree=self.degree, coefficients=self.coefficients)
         cube = map_pixels(kernel, bare.data, bands=self.wavelengths.size)
         return bare.restore(cube, dim="wavelength", labels=self.wavelengths, attrs=self.light)

@@ -52,7 +52,7 @@ def save_model(model: Model, path: PathLike) -> None:
         "format": _FORMAT,
         "version": _VERSION,
         **{name: getattr(inner, name) for name in ("method", "degree", "training", "light")},
-        "camera": _pack_camera(inner.camera, "camera", arrays),
+        "camera": inner.camera and _pack_camera(inner.camera, "camera", arrays),
         "consistent": _pack_camera(model.camera, "consistent", arrays) if isinstance(model, Consistent) else None,
     }
     with atomic(path) as file:
@@ -89,11 +89,10 @@ def open_model(path: PathLike) -> Regression | Consistent:
             arrays["coefficients"].astype(float),
         )
         _checks.one_of(method, METHODS, "its method")
-        camera, grid = (
-            _unpack_camera(header["camera"], "camera", arrays),
-            _grids.as_grid(arrays["wavelengths"]),
-        )
-        if coefficients.shape != (len(terms(method, camera.channels, degree)), grid.size):
+        camera = header["camera"] and _unpack_camera(header["camera"], "camera", arrays)
+        channels = camera.channels if camera else header["training"]["images"]["channels"]
+        grid = _grids.as_grid(arrays["wavelengths"])
+        if coefficients.shape != (len(terms(method, channels, degree)), grid.size):
             raise ValueError(f"its coefficients have shape {coefficients.shape}")
         model = Regression(method, degree, camera, grid, coefficients, header["training"], header["light"])
         if header["consistent"] is None:

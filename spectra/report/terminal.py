@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..evaluation.summary import as_tables
+from ..scoring import LABELS
 from .comparison import compare
 from .sections import Section, section
 from .tables import ScoreRow, figure
@@ -57,3 +58,11 @@ def print_results(results: xr.Dataset, console: Console) -> None:
         label, rows = next(iter(comparison.tables.items()))
         console.print(Text(f"\n{label} of each model", "bold"), _scores(list(tables), rows))
         console.print(Text("\n".join(comparison.verdict)))
+
+
+def print_scores(metrics: list[str], rows: dict[str, list[float]], means: list[float], console: Console) -> None:
+    """Print each scene's scores, and their means if there are several."""
+    table = _table("Scene", *(LABELS[metric] for metric in metrics))
+    for name, values in [*rows.items(), *[("mean", means)] * (len(rows) > 1)]:
+        table.add_row(Text(name), *(figure(value, digits=4) for value in values))
+    console.print(table)

@@ -180,6 +180,9 @@ def cautions(table: xr.Dataset) -> list[str]:
 def setup(table: xr.Dataset) -> dict[str, str]:
     """Return the circumstances of the audit."""
     attrs, electrons = table.attrs, table.electrons_at_white.sel(condition=reference_of(table)).values
+    scores = f"{attrs['protocol']} protocol, seed {attrs['seed']}, spectra {attrs['version']}"
+    if not attrs["camera"]:
+        return {"Camera": "none was simulated; the model was given the scenes' own images", "Scores": scores}
     exposure = json.loads(attrs["camera_settings"])["exposure"]
     lenses = table.condition[(table.kind == "lens") & table.lens].values.tolist()
     counts = " to ".join(dict.fromkeys(f"{count:,.0f}" for count in (electrons.min(), electrons.max())))
@@ -191,5 +194,5 @@ def setup(table: xr.Dataset) -> dict[str, str]:
         if exposure is None
         else f"automatic, to a mean of {exposure:g}",
         **{f"“{name}”": str(table.settings.sel(condition=name).item()) for name in lenses},
-        "Scores": f"{attrs['protocol']} protocol, seed {attrs['seed']}, spectra {attrs['version']}",
+        "Scores": scores,
     }

@@ -1,0 +1,72 @@
+"""From a real camera's counts to reflectance."""
+
+from typing import Any
+
+from array_api_compat import array_namespace
+
+from . import _grids
+from ._dispatch.arrays import Array, beside
+from ._dispatch.blocks import map_pixels
+from ._dispatch.labels import Bare, unlabel
+from .light import LIGHT_ATTRS
+
+
+def _reference(cube: Bare, values: Any, name: str, axis: int) -> Array:
+    """Return a reference that broadcasts to the cube. A side of another length is averaged over."""
+    xp = array_namespace(cube.data)
+    if getattr(values, "ndim", 0) == 0 and not isinstance(values, list | tuple):
+        return cube.per_pixel(float(values), name)
+    reference = unlabel(values, axis if getattr(values, "ndim", 1) > 1 else -1, name=name)
+    _grids.require_bands(reference, cube.bands, "cube")
+    if cube.source is not None and reference.source is not None:
+        _grids.require_same(
+            _grids.labelled_grid(cube.source, "cube"), "cube", _grids.labelled_grid(reference.source, name), name
+        )
+    if reference.data.ndim > 3:
+        raise ValueError(f"{name} has shape {tuple(values.shape)}; pass one frame or spectrum, such as their mean")
+    if (
+        (scales := [array.attrs.get("divisor") for array in (cube, reference)])[0]
+        and scales[1]
+        and scales[0] != scales[1]
+    ):
+        raise ValueError(
+            f"cube was divided by {scales[0]:g} when opened but {name} by {scales[1]:g}; open both with one divisor="
+        )
+    data = beside(reference.data, cube.data)
+    for side in (-3, -2):
+        data = data if data.shape[side] == cube.data.shape[side] else xp.mean(data, axis=side, keepdims=True)
+    return data[(*[None] * (cube.data.ndim - 3), ...)]
+
+
+def _ratio(counts: Array, white: Array, dark: Array) -> Array:
+    xp = array_namespace(counts)
+    return xp.where(white > dark, (counts - dark) / xp.where(white > dark, white - dark, 1.0), xp.nan)
+
+
+def calibrate(cube: Any, white: Any, dark: Any = 0.0, *, axis: int = -1) -> Any:
+    """Turn raw counts into reflectance: ``(cube − dark) / (white − dark)``.
+
+    Parameters
+    ----------
+    cube : DataArray or array
+    white, dark : DataArray, array or float
+        Counts from a white standard and with the lens covered, at the cube's exposure: frames, single spectra or
+        numbers. A side whose length is not the cube's, such as the few lines that a line scanner takes, is averaged.
+    axis : int
+        The band axis of bare arrays.
+
+    Returns
+    -------
+    DataArray or array
+        Relative to the standard, and not clipped. Where white is no brighter than dark, it is masked (NaN).
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> spectra.calibrate(np.array([600, 300, 90], np.uint16), white=[1100, 500, 100], dark=100)
+    array([0.5, 0.5, nan], dtype=float32)
+    """
+    bare = unlabel(cube, axis)
+    data = map_pixels(_ratio, bare.data, _reference(bare, white, "white", axis), _reference(bare, dark, "dark", axis))
+    attrs = {key: value for key, value in bare.attrs.items() if key not in (*LIGHT_ATTRS, "divisor")}
+    return bare.restore(data, attrs=attrs | {"quantity": "reflectance"})

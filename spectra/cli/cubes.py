@@ -1,0 +1,122 @@
+"""The commands that look at cubes and convert them."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import spectra
+
+from . import options as o
+from .outputs import write_each
+
+Scenes = Annotated[Path, Argument(help="A cube, or a folder of them.", show_default=False)]
+Out = Annotated[Path, Option(help="A file, or a folder for several.", show_default=False)]
+CubeFormat = Annotated[str, Option("--format", help="In a folder: nc, zarr, mat, hdr (ENVI) or tif.")]
+
+
+def _described(cube: Any) -> str:
+    import numpy as np
+
+    from .. import _grids
+
+    step = max(1, round((cube.size / 2e7) ** 0.5))
+    sample = cube.isel(dict.fromkeys("yx", slice(None, None, step)), missing_dims="ignore").values
+    known = sample[np.isfinite(sample)]
+    values = f"{known.min():.4g} to {known.max():.4g}, mean {known.mean(dtype=float):.4g}" if known.size else "none"
+    facts = {
+        "size": ", ".join(f"{dim} {size}" for dim, size in cube.sizes.items()) + f"; {cube.dtype}",
+        "wavelengths": _grids.describe(cube.wavelength.values),
+        "values" if step == 1 else f"values, 1 pixel in {step**2}": values,
+        "masked": f"{1 - known.size / sample.size:.2%}",
+        "quantity": cube.attrs.get("quantity", "not known"),
+        **{key: cube.attrs[key] for key in ("divisor", "dataset", "illuminant") if key in cube.attrs},
+    }
+    return "\n".join(f"  {label}: {text}" for label, text in facts.items())
+
+
+def info(
+    scenes: Scenes,
+    wavelengths: o.Wavelengths = None,
+    variable: o.Variable = None,
+    divisor: o.Divisor = None,
+    axis: o.Axis = None,
+    split: o.Split = None,
+) -> None:
+    """Describe a cube, or list a folder's scenes and describe the first few.
+
+    Example: spectra info cave/valid --wavelengths 400:10:700
+    """
+    found = o.opener(wavelengths, variable, divisor, axis)(scenes, split=split)
+    if len(found) > 1:
+        print(f"{len(found)} scenes, {len(found.keys() & found.image_paths.keys())} with a camera image")
+    for index, name in enumerate(found):
+        print(f"{name}\n{_described(found[name])}" if index < 5 else name)
+
+
+def convert(
+    scenes: Scenes,
+    out: Out,
+    kind: CubeFormat = "nc",
+    resample: Annotated[str | None, Option(help="Average onto these wavelengths.", show_default=False)] = None,
+    matlab: Annotated[str, Option(help="The version of .mat files: 7.3 or 5.")] = "7.3",
+    wavelengths: o.Wavelengths = None,
+    variable: o.Variable = None,
+    divisor: o.Divisor = None,
+    axis: o.Axis = None,
+    split: o.Split = None,
+) -> None:
+    """Write cubes in another format, upright, scaled and with their wavelengths.
+
+    Example: spectra convert scene.hdr --out scene.mat --resample 400:10:700
+    """
+    found = o.opener(wavelengths, variable, divisor, axis)(scenes, split=split, chunks="auto")
+    found = found.resample(resample, method="average") if resample else found
+    write_each(found.paths, out, kind, lambda name, target: spectra.save_cube(found[name], target, matlab=matlab))
+
+
+def _point(text: str) -> tuple[int, int]:
+    try:
+        row, column = map(int, text.split(","))
+    except ValueError:
+        raise ValueError(f"--point is {text!r}; write it as ROW,COLUMN, such as 100,200") from None
+    return row, column
+
+
+def show(
+    scenes: Scenes,
+    out: Annotated[Path | None, Option(help="A PNG, PDF or SVG file, or a folder.", show_default="NAME.png")] = None,
+    point: Annotated[
+        list[str] | None, Option(help="ROW,COLUMN of a spectrum; repeat for more.", show_default=False)
+    ] = None,
+    bands: Annotated[str | None, Option(help="Wavelengths to show, such as 450,550,650.", show_default=False)] = None,
+    wavelengths: o.Wavelengths = None,
+    variable: o.Variable = None,
+    divisor: o.Divisor = None,
+    axis: o.Axis = None,
+    split: o.Split = None,
+) -> None:
+    """Draw a cube in sRGB, with some of its bands and spectra.
+
+    Example: spectra show scene.mat --point 100,200 --bands 450,550,650 --out scene.png
+    """
+    from ..io.files import draft_of
+
+    found = o.opener(wavelengths, variable, divisor, axis)(scenes, split=split)
+
+    def draw(name: str, target: Path) -> None:
+        figure = spectra.plot.overview(found[name], list(map(_point, point or ())), bands)
+        with draft_of(target) as draft:
+            figure.savefig(draft, dpi=130)
+
+    write_each(
+        found.paths, out or (Path(f"{next(iter(found))}.png") if len(found) == 1 else Path("views")), "png", draw
+    )
+
+
+def fetch(name: Annotated[str, Argument(help="CAVE or Basler.", show_default=False)]) -> None:
+    """Download the CAVE scenes or the response of NTIRE 2022's camera, and print where they are.
+
+    Example: spectra fetch CAVE
+    """
+    print(spectra.datasets.fetch(name))

@@ -1,0 +1,75 @@
+"""A folder with one image for each band, as the CAVE set has."""
+
+import collections
+import os
+import re
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+
+from .. import _grids
+from .._dispatch.threads import in_spans
+from .files import band_axis, reading, take_wavelengths
+from .stored import Request, Stored
+
+CAVE_WAVELENGTHS = _grids.as_grid("400:10:700")
+
+_BAND = re.compile(
+    r"(?!\.)(?P<stem>.*?)(?P<number>\d+(?:\.\d+(?=[ _]?nm))?)(?P<unit>[ _]?nm)?\.(?:png|tiff?)", re.IGNORECASE
+)
+
+
+def band_files(folder: Path) -> list[re.Match[str]]:
+    """Return the largest series of numbered images in a folder, in order."""
+    matches = list(filter(None, map(_BAND.fullmatch, os.listdir(folder))))  # noqa: PTH208 - several times faster
+    stems = collections.Counter(match["stem"] for match in matches).most_common(1)
+    return sorted((m for m in matches if m["stem"] == stems[0][0]), key=lambda match: float(match["number"]))
+
+
+def image_folder(folder: Path) -> Path:
+    """Return where the images are. CAVE's archive nests each folder twice."""
+    return inner if (inner := folder / folder.name).is_dir() else folder
+
+
+def is_cave_band(name: str) -> bool:
+    """Tell whether a file is named as a band of a CAVE scene is."""
+    return bool(re.fullmatch(r"[^.].*_ms_\d+\.png", name, re.IGNORECASE))
+
+
+def _read_band(path: Path) -> np.ndarray:
+    with reading(path, "an image"):
+        decode = imagecodecs.png_decode if path.suffix.casefold() == ".png" else imagecodecs.tiff_decode
+        pixels = decode(path.read_bytes())
+    if pixels.ndim == 3 and pixels.shape[2] <= 4 and (pixels[..., 0] == pixels[..., 2 * (pixels.shape[2] > 2)]).all():
+        return pixels[..., 0]  # grey saved as colour, as one CAVE scene is
+    if pixels.ndim != 2:
+        raise ValueError(
+            f"{path} is a {pixels.shape} image and not one grey band; for a folder of scenes, use open_scenes"
+        )
+    return pixels
+
+
+def read_band_images(folder: Path, request: Request) -> Stored:
+    """Return the cube. Numbers that end in "nm" are wavelengths; others only give the order."""
+    files = band_files(folder := image_folder(folder))
+    if not files:
+        raise ValueError(f"{folder} has no numbered PNG or TIFF images; for a folder of scenes, use open_scenes")
+    numbers, is_cave = np.array([float(file["number"]) for file in files]), is_cave_band(files[0].string)
+    if is_cave or (numbers[0] < 100 and not files[0]["unit"]):
+        first, last = (1, CAVE_WAVELENGTHS.size) if is_cave else (min(int(numbers[0]), 1), int(numbers[-1]))
+        if missing := np.setdiff1d(np.arange(first, min(last, _grids.MOST_BANDS) + 1), numbers).astype(int).tolist():
+            names = (f"{n:02}" + (f" ({CAVE_WAVELENGTHS[n - 1]:g} nm)" if is_cave else "") for n in missing[:5])
+            raise ValueError(f"{folder} lacks band {', '.join(names)}; fetch or save the scene again")
+    listed = {"nm": CAVE_WAVELENGTHS} if is_cave else {"nm": numbers} if files[0]["unit"] else {}
+    grid = take_wavelengths(listed, folder, request.wavelengths)
+    bands = in_spans(lambda index, _: _read_band(folder / files[index].string), len(files), 1)
+    for file, band in zip(files, bands, strict=True):
+        if (band.shape, band.dtype) != (bands[0].shape, bands[0].dtype):
+            raise ValueError(
+                f"{folder / file.string} is {band.shape} {band.dtype} but the first band is {bands[0].shape} "
+                f"{bands[0].dtype}; fetch or save the scene again"
+            )
+    values = np.stack(bands)
+    attrs = {"quantity": "reflectance"} if is_cave else {}
+    return Stored(values, (1, 2, 0), band_axis(values.shape, folder, grid, 0)[1], attrs=attrs)

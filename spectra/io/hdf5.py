@@ -1,0 +1,101 @@
+"""HDF5, which is also what a MATLAB v7.3 file is."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import imagecodecs
+import numpy as np
+
+from .._dispatch.threads import in_spans
+from .files import WAVELENGTH_NAMES, reading
+
+_DEFLATE, _SHUFFLE, _CHECKSUM = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32
+_MOST_EXPANSION = 10_000  # of a file's size; deflate itself manages about 1,000
+_SMALL = 1 << 16
+
+
+def _inflated(dataset: h5py.Dataset) -> np.ndarray | None:
+    """Read a whole deflated array with libdeflate on all cores. Return None for any other storage."""
+    settings = dataset.id.get_create_plist()
+    filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+    if filters[filters[:1] == [_SHUFFLE] :] not in ([_DEFLATE], [_DEFLATE, _CHECKSUM]):
+        return None
+    chunks: list[Any] = []
+    dataset.id.chunk_iter(chunks.append)
+    shape, dtype = dataset.chunks, dataset.dtype
+    if len(chunks) != math.prod(-(-size // side) for size, side in zip(dataset.shape, shape, strict=True)):
+        return None
+    if any(chunk.filter_mask for chunk in chunks):
+        return None
+    out, size = np.empty(dataset.shape, dtype), math.prod(shape) * dtype.itemsize
+
+    def inflate(first: int, last: int) -> None:
+        packed = [dataset.id.read_direct_chunk(chunk.chunk_offset)[1] for chunk in chunks[first:last]]
+        plain, ordered = np.empty(size, np.uint8), np.empty((size // dtype.itemsize, dtype.itemsize), np.uint8)
+        for chunk, content in zip(chunks[first:last], packed, strict=True):
+            # The stream's own checksum is verified, so HDF5's after it adds nothing.
+            if (
+                len(imagecodecs.deflate_decode(content[: len(content) - 4 * (_CHECKSUM in filters)], out=plain.data))
+                != size
+            ):
+                raise ValueError("a chunk is too short")
+            for byte, plane in enumerate(plain.reshape(dtype.itemsize, -1) if _SHUFFLE in filters else ()):
+                ordered[:, byte] = plane
+            part = out[tuple(slice(at, at + side) for at, side in zip(chunk.chunk_offset, shape, strict=True))]
+            part[...] = (
+                (ordered if _SHUFFLE in filters else plain).view(dtype).reshape(shape)[tuple(map(slice, part.shape))]
+            )
+
+    in_spans(inflate, len(chunks), max(1, (1 << 20) // size))
+    return out
+
+
+@dataclass(frozen=True)
+class Hdf5Array:
+    """An array in a file that is open only while it is read."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    from_matlab: bool
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def __getitem__(self, key: tuple[slice, ...]) -> np.ndarray:
+        with h5py.File(self.path, "r", locking=False) as file:
+            is_whole = all(part.indices(size) == (0, size, 1) for part, size in zip(key, self.shape, strict=True))
+            values = _inflated(file[self.name]) if is_whole else None
+            return file[self.name][key] if values is None else values
+
+
+def read_hdf5(path: Path) -> dict[str, Any]:
+    """Return a file's numeric arrays as h5py sees them: small lists read, and the others not yet."""
+    arrays: dict[str, Any] = {}
+
+    def note(name: str, item: Any) -> None:
+        if not isinstance(item, h5py.Dataset) or item.dtype.kind not in "fiu" or not item.shape or name.startswith("#"):
+            return
+        if item.external or item.is_virtual:
+            raise ValueError(f"{name} is kept in other files")
+        if item.nbytes > _MOST_EXPANSION * path.stat().st_size + (1 << 28):
+            raise ValueError(f"{name} claims the shape {item.shape}, which is far more than the file can hold")
+        if item.ndim < 3 and item.size < _SMALL:
+            arrays[name.rpartition("/")[2]] = item[...]
+        else:
+            arrays[name] = Hdf5Array(path, name, item.shape, item.dtype, "MATLAB_class" in item.attrs)
+            arrays.update(wavelengths_in(item))
+
+    def wavelengths_in(item: Any) -> dict[str, np.ndarray]:
+        found = {key: np.asarray(item.attrs[key]) for key in item.attrs if key.casefold() in WAVELENGTH_NAMES}
+        return {key: values for key, values in found.items() if values.dtype.kind in "fiu"}
+
+    with reading(path, "an HDF5 or MATLAB v7.3 file"), h5py.File(path, "r", locking=False) as file:
+        file.visititems(note)
+        return wavelengths_in(file) | arrays

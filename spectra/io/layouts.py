@@ -1,0 +1,113 @@
+"""Where the public datasets keep their scenes, images and splits. Only names are looked at."""
+
+import os
+import re
+from pathlib import Path
+
+from .. import _checks
+from . import band_images, photographs
+from .cubes import SUFFIXES, scene_name
+from .text_tables import read_text
+
+_SPECTRA = re.compile(r".*_spec(tral)?|cz_hsdbi?|mat|exr|complete_ms_data", re.IGNORECASE)
+_IMAGES = {
+    "clean": re.compile(r".*_(rgb|clean)", re.IGNORECASE),
+    "realworld": re.compile(r".*_realworld", re.IGNORECASE),
+}
+_ALIASES = {"val": "valid", "validation": "valid", "validate": "valid", "training": "train"}
+_CAVE_VALID = ("stuffed_toys_ms", "fake_and_real_food_ms", "pompoms_ms", "clay_ms")
+_LAST_OF_SPLIT = {"ARAD_1K": {"train": 900, "valid": 950, "test": 1000}, "ARAD_HS": {"train": 450, "valid": 9999}}
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    folder = band_images.image_folder(folder)
+    with os.scandir(folder) as entries:
+        return sorted(
+            (entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))), key=lambda e: e.name
+        )
+
+
+def _is_scene(entry: os.DirEntry[str]) -> bool:
+    path = Path(entry)
+    if path.suffix.casefold() in SUFFIXES:
+        return True
+    if not entry.is_dir() or any(pattern.fullmatch(entry.name) for pattern in _IMAGES.values()):
+        return False
+    bands = band_images.band_files(band_images.image_folder(path))
+    return len(bands) > 2 or (bool(bands) and band_images.is_cave_band(bands[0].string))
+
+
+def scene_paths(folder: Path) -> dict[str, Path]:
+    """Return the scenes in a folder, and in those subfolders in which datasets keep theirs."""
+    entries = [] if folder.is_file() or folder.suffix.casefold() in SUFFIXES else _entries(folder)
+    if not entries or any(band_images.is_cave_band(entry.name) for entry in entries):
+        return {scene_name(folder): folder} if entries or folder.suffix else {}
+    inner = [entry for entry in entries if entry.is_dir() and _SPECTRA.fullmatch(entry.name)]
+    entries = [entry for entry in entries if entry not in inner] + [e for place in inner for e in _entries(Path(place))]
+    paths: dict[str, Path] = {}
+    for path in map(Path, filter(_is_scene, entries)):
+        if (other := paths.setdefault(scene_name(path), path)) != path:
+            raise ValueError(f"{other} and {path} would both be the scene {scene_name(path)!r}; rename one")
+    return dict(sorted(paths.items()))
+
+
+def image_paths(folder: Path, track: str) -> dict[str, Path]:
+    """Return a dataset's camera images by scene name. They lie in the folder's subfolders, or beside it."""
+    _checks.one_of(track, _IMAGES, "track")
+    root = folder.parent if _SPECTRA.fullmatch(folder.name) else folder
+    places = (
+        [entry for entry in _entries(root) if entry.is_dir() and _IMAGES[track].fullmatch(entry.name)]
+        if root.is_dir()
+        else []
+    )
+    files = [Path(entry) for place in places for entry in _entries(Path(place))]
+    suffix = re.compile(r"_(clean|realworld|camera)$", re.IGNORECASE)
+    return {suffix.sub("", file.stem): file for file in files if file.suffix.casefold() in photographs.SUFFIXES}
+
+
+def _standard(split: str) -> str:
+    return _ALIASES.get(split.casefold(), split.casefold())
+
+
+def subfolder_for(folder: Path, split: str) -> Path | None:
+    """Return the subfolder that is named after a split, if there is one."""
+    entries = _entries(folder) if folder.is_dir() else []
+    return next(
+        (Path(entry) for entry in entries if entry.is_dir() and _standard(entry.name) == _standard(split)), None
+    )
+
+
+def _published_split(name: str, path: Path) -> str | None:
+    if match := re.fullmatch(r"(ARAD_1K|ARAD_HS)_(\d{4})", name.upper()):
+        return next((split for split, last in _LAST_OF_SPLIT[match[1]].items() if int(match[2]) <= last), None)
+    if match := re.match(r"ntire2018_(train|valid)", path.parent.name.casefold()):
+        return match[1]
+    if name.endswith("_ms"):  # Fu et al. leave out the 8-bit scene
+        return "valid" if name in _CAVE_VALID else "unused" if name == "watercolors_ms" else "train"
+    return None
+
+
+def split_names(folder: Path, paths: dict[str, Path], split: str) -> list[str]:
+    """Return the names in a split: from a list file, else as published, else nine tenths and one by name."""
+    split = _standard(split)
+    places = (
+        [folder, *(Path(e) for e in _entries(folder) if e.name.casefold() == "split_txt")] if folder.is_dir() else []
+    )
+    lists = [Path(e) for place in places for e in _entries(place) if e.name.casefold().endswith("_list.txt")]
+    if chosen := [file for file in lists if _standard(file.stem[: -len("_list")]) == split]:
+        names = [
+            re.sub(r"\.(mat|jpg|png|h5)$", "", line.strip())
+            for line in read_text(chosen[0]).splitlines()
+            if line.strip()
+        ]
+        if missing := [name for name in names if name not in paths]:
+            raise ValueError(
+                f"{chosen[0]} lists {len(missing)} absent scenes, such as {missing[0]}; fetch them, or edit it"
+            )
+        return list(dict.fromkeys(names))
+    _checks.one_of(split, ("train", "valid", "test"), "split")
+    published = {name: _published_split(name, path) for name, path in paths.items()}
+    if None not in published.values():
+        return [name for name in paths if published[name] == split]
+    cut = len(paths) - max(1, round(len(paths) / 10))
+    return {"train": list(paths)[:cut], "valid": list(paths)[cut:]}.get(split, [])

@@ -1,0 +1,177 @@
+"""Opening and saving camera images."""
+
+import json
+import re
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+import xarray as xr
+from PIL import Image
+
+from .. import _checks
+from .._checks import MissingOptionError
+from .._dispatch.arrays import to_host
+from .._dispatch.labels import unlabel
+from .._kernels.encoding import srgb_decoded
+from .files import PathLike, atomic, existing, reading
+from .stored import default_divisor
+from .tiff import read_pixels
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+ENCODINGS = ("linear", "srgb")
+
+_TAG, _FORMAT_VERSION = "spectra", 1
+_RECORDED = ("encoding", "exposure", "colour_space", "response", "response_wavelengths")
+_AFTER_PNG_HEADER = 33
+
+
+def _decode(path: Path) -> tuple[np.ndarray, int, Any]:
+    """Return a file's pixels at full depth, its EXIF orientation, and our tag if it has one."""
+    if path.suffix.casefold() in (".tif", ".tiff"):
+        values, axes, notes = read_pixels(path)
+        pixels = values[...] if axes.startswith("YX") or len(axes) != 3 else np.moveaxis(values[...], 0, 2)
+        return pixels, notes["orientation"], notes.get(_TAG)  # type: ignore[return-value]
+    with reading(path, "a PNG or JPEG image"), Image.open(path, formats=["PNG", "JPEG"]) as image:
+        if image.format == "PNG":  # Pillow would cut colour to 8 bits
+            pixels, tag = imagecodecs.png_decode(path.read_bytes()), image.info.get(_TAG)
+        else:
+            pixels, tag = (
+                np.asarray(image if image.mode == "L" else image.convert("RGB")),
+                image.info.get("comment", b""),
+            )
+            tag = tag if tag.startswith(b'{"format_version"') else None
+        orientation = image.getexif().get(274, 1)
+        has_alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
+        return pixels[..., :-1] if has_alpha else pixels, orientation, tag and json.loads(tag)
+
+
+def _turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    flips = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
+    return np.flip(pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels, flips)
+
+
+def _dataset_record(path: Path) -> dict[str, Any]:
+    if re.fullmatch(r"ARAD_1K_\d{4}", path.stem, re.IGNORECASE):
+        return {"encoding": "linear", "exposure": 0.18}
+    known = re.fullmatch(r"(ARAD|BGU)_HS_\d+_(clean|realworld|camera)", path.stem, re.IGNORECASE)
+    return {"encoding": "linear"} if known else {}
+
+
+def open_image(path: PathLike, *, encoding: str | None = None) -> xr.DataArray:
+    """Open a PNG, TIFF or JPEG image at full depth, upright and linear.
+
+    Parameters
+    ----------
+    path : path
+    encoding : {"linear", "srgb"}, optional
+        How the file's values stand for light. Ordinary photographs are ``"srgb"``, and are linearised. It must be
+        given unless `save_image` wrote the file, or the name shows it to be one of NTIRE's, which are linear.
+
+    Returns
+    -------
+    DataArray
+        Float32 over ``y``, ``x`` and ``channel``, without any alpha. Linearised sRGB is not a camera's own RGB, so
+        only a model fitted to `presets.srgb` accepts it.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> from PIL import Image
+    >>> path = getfixture("tmp_path") / "grey.png"
+    >>> Image.new("RGB", (3, 2), (118, 118, 118)).save(path)
+    >>> round(float(spectra.open_image(path, encoding="srgb").mean()), 2)
+    0.18
+    """
+    _checks.one_of(encoding, (None, *ENCODINGS), "encoding")
+    pixels, orientation, tag = _decode(path := existing(path))
+    if pixels.ndim not in (2, 3):
+        raise ValueError(f"{path} holds an array of shape {pixels.shape}; save one image in it")
+    if tag and tag.get("format_version", 0) > _FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {tag['format_version']}, too new for this spectra; upgrade it")
+    attrs = {key: value for key, value in (tag or _dataset_record(path)).items() if key in _RECORDED}
+    if tag and encoding not in (None, attrs["encoding"]):
+        raise ValueError(f"{path} says that it is {attrs['encoding']!r}, but encoding is {encoding!r}; leave that out")
+    if (encoding := encoding or attrs.get("encoding")) is None:
+        raise MissingOptionError(
+            f"{path} does not say how its values stand for light; pass encoding='srgb' for an ordinary photograph, "
+            "or encoding='linear' for a sensor's own values"
+        )
+    values = np.divide(
+        _turned_upright(np.atleast_3d(pixels), orientation), default_divisor(pixels.dtype), dtype=np.float32
+    )
+    if not tag and values.shape[2] == 4 and encoding == "srgb":
+        values = values[..., :3]
+    if encoding == "srgb":
+        values, attrs = srgb_decoded(values), {"colour_space": "srgb"}
+    channels = (tag or {}).get("channels") or (["R", "G", "B"] if values.shape[2] == 3 and not tag else None)
+    coords = {} if channels is None else {"channel": channels}
+    return xr.DataArray(values, coords, ("y", "x", "channel"), path.stem, attrs | {"encoding": "linear"})
+
+
+def _with_text_chunk(png: bytes, text: str) -> bytes:
+    chunk = b"tEXt" + _TAG.encode() + b"\0" + text.encode()
+    framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    return png[:_AFTER_PNG_HEADER] + framed + png[_AFTER_PNG_HEADER:]
+
+
+def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quality: int = 95) -> None:
+    """Write an image, tagged with its encoding and with the camera that it records.
+
+    Parameters
+    ----------
+    image : DataArray or array
+        Over ``y``, ``x`` and ``channel``.
+    path : path
+        TIFF holds float32 and any number of channels. PNG holds 16 bits and JPEG 8, of one or three channels
+        clipped to [0, 1]; they store masked pixels as black.
+    encoding : {"linear", "srgb"}, optional
+        What the values are, if the image does not say. Nothing is converted.
+    quality : int
+        For JPEG.
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> path = getfixture("tmp_path") / "grey.png"
+    >>> spectra.save_image(np.full((2, 3, 3), 0.2), path, encoding="linear")
+    >>> round(float(spectra.open_image(path).mean()), 6)
+    0.2
+    """
+    _checks.one_of(suffix := Path(path).suffix.casefold(), SUFFIXES, f"the ending of {path}")
+    _checks.number(quality, "quality", 1, 100, whole=True)
+    bare = unlabel(image, name="image", dim="channel")
+    _checks.one_of(encoding := encoding or bare.attrs.get("encoding"), ENCODINGS, "encoding")
+    is_tiff = suffix in (".tif", ".tiff")
+    if len(bare.axes) != 3 or None in bare.axes or not (is_tiff or bare.bands in (1, 3)):
+        raise ValueError(
+            f"image is {tuple(image.shape)}; save one (y, x, channel) image; only TIFF takes any channel count"
+        )
+    tag = {"format_version": _FORMAT_VERSION} | {
+        key: np.asarray(bare.attrs[key]).tolist() for key in _RECORDED if key in bare.attrs
+    }
+    tag |= {
+        "encoding": encoding,
+        "channels": image.channel.values.tolist() if "channel" in getattr(image, "coords", ()) else None,
+    }
+    values = to_host(bare.data)
+    with atomic(path) as file:
+        if is_tiff:
+            colours = {
+                "photometric": "rgb" if bare.bands == 3 else "minisblack",
+                "planarconfig": "contig" if bare.bands > 1 else None,
+            }
+            pixels = values.astype(np.float32)[..., 0 if bare.bands == 1 else slice(None)]
+            tifffile.imwrite(file, pixels, metadata={_TAG: tag}, **colours)
+            return
+        kind = np.uint16 if suffix == ".png" else np.uint8
+        pixels = np.rint(np.nan_to_num(values).clip(0, 1) * np.iinfo(kind).max).astype(kind, order="C")
+        pixels = pixels[..., 0] if bare.bands == 1 else pixels
+        if suffix == ".png":
+            file.write(_with_text_chunk(bytes(imagecodecs.png_encode(pixels)), json.dumps(tag)))
+        else:
+            Image.fromarray(pixels).save(file, "JPEG", quality=int(quality), comment=json.dumps(tag))

@@ -1,0 +1,61 @@
+"""The archive that the NTIRE 2022 challenge scores."""
+
+import tempfile
+import zipfile
+from pathlib import Path
+
+from .. import _checks, _grids
+from .._progress import progress_bar
+from .._protocols import PROTOCOLS
+from .._scenes import Scenes, checked_scene, naming, scene_names
+from .band_images import CAVE_WAVELENGTHS
+from .cubes import save_cube
+from .files import PathLike, atomic
+
+_MOST_BYTES = 500_000_000
+
+
+def write_submission(cubes: Scenes, path: PathLike, *, crop: bool = True) -> None:
+    """Write reconstructions as an NTIRE 2022 submission: a zip of MATLAB v7.3 files, of at most 500 MB.
+
+    Parameters
+    ----------
+    cubes : Mapping of str to DataArray
+        On 400:10:700 nm, under the names of their images, such as ``"ARAD_1K_0951"``.
+    path : path
+        Ending in ``.zip``.
+    crop : bool
+        Keep only what is scored, which leaves out 128 pixels on each side. Fifty whole cubes exceed the limit.
+
+    Examples
+    --------
+    >>> import zipfile, spectra
+    >>> (cube,) = spectra.datasets.generated_scenes(1, shape=(260, 270)).values()
+    >>> spectra.write_submission({"ARAD_1K_0951": cube}, path := getfixture("tmp_path") / "submission.zip")
+    >>> with zipfile.ZipFile(path) as archive:
+    ...     archive.namelist()
+    ['ARAD_1K_0951.mat']
+    """
+    _checks.one_of(Path(path).suffix.casefold(), [".zip"], f"the ending of {path}")
+    names, border = scene_names(cubes), PROTOCOLS["ntire2022"].border
+    with (
+        atomic(path) as file,
+        tempfile.TemporaryDirectory() as folder,
+        zipfile.ZipFile(file, "w") as archive,
+        progress_bar("Writing", len(names), None) as advance,
+    ):
+        for name in names:
+            with naming(name):
+                cube = checked_scene(cubes[name]).astype("float32")
+                _grids.require_same(cube.wavelength.values, "it", CAVE_WAVELENGTHS, "the challenge")
+                if crop and min(cube.shape[:2]) <= 2 * border:
+                    raise ValueError(
+                        f"it has {cube.shape[:2]} pixels, too few to crop; pass whole cubes, or crop=False"
+                    )
+            save_cube(cube[border:-border, border:-border] if crop else cube, member := Path(folder, "cube.mat"))
+            archive.write(member, f"{Path(str(name)).name}.mat")
+            if file.tell() > _MOST_BYTES:
+                raise ValueError(
+                    f"{path} would exceed the challenge's 500 MB at {name}; pass only its 50 scenes, with crop=True"
+                )
+            advance()

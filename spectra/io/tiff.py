@@ -1,0 +1,57 @@
+"""TIFF stacks, with a page or a sample for each band."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import tifffile
+import xarray as xr
+
+from .files import MOST_BYTES, band_axis, reading, take_wavelengths
+from .stored import Mapped, Request, Stored, upright
+
+
+def read_pixels(path: Path) -> tuple[np.ndarray | Mapped, str, dict[str, object]]:
+    """Return a file's first image, unread if it is not compressed, with the names of its axes and its notes."""
+    with reading(path, "a TIFF file"), tifffile.TiffFile(path) as file:
+        series = file.series[0]
+        notes = {**(file.imagej_metadata or {}), **(file.shaped_metadata or [{}])[0]}
+        notes["orientation"] = int(series.keyframe.tags.valueof(274, 1))
+        if series.dataoffset is not None:
+            return (
+                Mapped(path, series.shape, series.dtype.newbyteorder(file.byteorder), series.dataoffset),
+                series.axes,
+                notes,
+            )
+        if math.prod(series.shape) * series.dtype.itemsize > max(MOST_BYTES, 100 * path.stat().st_size):
+            raise ValueError(f"it claims the shape {series.shape}")
+        if len(file.series) > 1 and series.ndim == 2:  # pages that were written one by one
+            return file.asarray(key=slice(None)), "IYX", notes
+        return series.asarray(), series.axes, notes
+
+
+def read_tiff(path: Path, request: Request) -> Stored:
+    """Return the cube."""
+    values, axes, notes = read_pixels(path)
+    if len(values.shape) == 2:
+        with reading(path, "a TIFF file"), tifffile.TiffFile(path) as file:
+            values, axes = file.asarray(key=slice(None)), "IYX"
+    if len(values.shape) != 3:
+        raise ValueError(f"{path} holds a {values.shape} image, not a stack of bands; for a photograph use open_image")
+    labels = re.findall(r"(\d+\.?\d*) ?nm", str(notes.get("Labels", "")))
+    listed: dict[str, np.ndarray] = {
+        name: np.array(notes[name], float) for name in ("wavelength", "wavelengths") if name in notes
+    }
+    grid = take_wavelengths(listed or {"nm": np.array(labels, float)}, path, request.wavelengths)
+    named = [axis for axis, name in enumerate(axes) if name not in "YX"]
+    fits = len(named) == 1 and grid is not None and values.shape[named[0]] == grid.size
+    axis, grid = band_axis(values.shape, path, grid, named[0] if request.axis is None and fits else request.axis)
+    return Stored(values, upright(axis), grid, attrs={name: notes[name] for name in ["quantity"] if name in notes})
+
+
+def write_tiff(cube: xr.DataArray, path: Path) -> None:
+    """Write a (y, x, wavelength) cube with a page for each band."""
+    notes = {"axes": "EYX", "wavelengths": cube.wavelength.values.tolist(), "spectra_format_version": 1}
+    notes |= {name: cube.attrs[name] for name in ["quantity"] if name in cube.attrs}
+    tifffile.imwrite(path, cube.values.transpose(2, 0, 1), photometric="minisblack", metadata=notes)

@@ -1,0 +1,58 @@
+"""Cameras that others have defined."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from . import _tables
+from .camera import LINEAR_SRGB, Camera
+from .colorimetry import srgb_weights, xyz_weights
+from .io.downloads import fetched
+from .io.responses import open_response
+
+
+def ntire2022(response: Any = None, **changes: Any) -> Camera:
+    """Return the camera that made ARAD-1K's images: exposure 0.18, 8 bits, JPEG quality 70 and no gamma.
+
+    Its real noise level was never published; ``npe=750`` is the placeholder in the challenge's toolkit.
+
+    Parameters
+    ----------
+    response : DataArray, optional
+        The Basler camera's, with its gains; by default what ``datasets.fetch("Basler")`` downloaded.
+    **changes
+        Other settings of `Camera`.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> spectra.presets.ntire2022(spectra.open_response("Nikon 5100"), npe=0)
+    Camera('Nikon 5100 (NPL)', npe=0.0, exposure=0.18, bits=8, jpeg=70)
+    """
+    response = open_response(str(fetched("Basler"))) if response is None else response
+    return Camera(response, npe=750, exposure=0.18, bits=8, jpeg=70).replace(**changes)
+
+
+def srgb(**changes: Any) -> Camera:
+    """Return an ideal camera whose values are linear sRGB. Models fitted to it accept ordinary photographs.
+
+    It sees reflectances under D65, and a flat spectrum of 1 as (1, 1, 1). A real photograph has also been through
+    an unknown exposure, white balance and tone curve, so its spectra are plausible and not measured.
+
+    Parameters
+    ----------
+    **changes
+        Other settings of `Camera`, such as ``illuminant=None`` for scenes of radiance.
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> spectra.presets.srgb().capture(spectra.as_cube(np.full(81, 0.5), "380:5:780")).values.round(2)
+    array([0.5, 0.5, 0.5])
+    """
+    grid = _tables.observer()[0]
+    table = srgb_weights(xyz_weights(grid, {"quantity": "radiance"})[0], xyz_weights(grid, {})[1])
+    coords = {"wavelength": grid, "channel": ["R", "G", "B"]}
+    response = xr.DataArray(table / np.max(table), coords, ("wavelength", "channel"), LINEAR_SRGB)
+    return Camera(response, illuminant="D65").replace(**changes)

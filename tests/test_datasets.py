@@ -1,0 +1,203 @@
+"""The public datasets' layouts, from files built to their descriptions."""
+
+import functools
+import hashlib
+import http.server
+import threading
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+from PIL import Image
+
+import spectra
+from spectra.io import downloads
+
+from .helpers import GRID
+from .test_files import write_cave
+from .test_formats import COUNTS, CUBE, write_exr
+
+UPRIGHT = CUBE.values
+
+
+def write_hdf5(path, **arrays):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+
+
+def write_matlab(path, **arrays):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scipy.io.savemat(path, arrays)
+
+
+def write_picture(path, level=51):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", (7, 5), (level,) * 3).save(path)
+
+
+def only(scenes, expected=UPRIGHT, first=400):
+    (cube,) = scenes.values()
+    np.testing.assert_allclose(cube, expected, rtol=1e-6)
+    assert cube.wavelength[0] == first
+    return cube
+
+
+def write_arad(root, spectra_folder, images_folder, number):
+    write_hdf5(
+        root / spectra_folder / f"ARAD_1K_{number:04}.mat", cube=UPRIGHT.T, bands=GRID[:, None], norm_factor=[[9.0]]
+    )
+    write_picture(root / images_folder / f"ARAD_1K_{number:04}.jpg")
+
+
+def test_arad_as_downloaded(tmp_path, nikon, train):
+    write_arad(tmp_path, "Train_spectral", "Train_RGB", 900)
+    write_arad(tmp_path, "valid_spectral/valid_spectral", "Valid_RGB", 901)
+    write_picture(tmp_path / "Test_RGB/ARAD_1K_0951.jpg")
+    assert list(spectra.open_scenes(tmp_path, split="train")) == ["ARAD_1K_0900"]
+    valid = spectra.open_scenes(tmp_path, split="valid")
+    only(valid)
+    assert list(spectra.open_scenes(tmp_path / "Train_spectral").images) == ["ARAD_1K_0900"]
+
+    model = spectra.fit("wiener", train, spectra.presets.ntire2022(nikon))
+    found = spectra.evaluate(model, valid, images=valid.images, store=tmp_path / ".store")
+    assert found.rmse.item() == pytest.approx(np.sqrt(np.mean((model(np.full(3, 0.2)) - UPRIGHT) ** 2)), rel=1e-5)
+    assert "own images" in spectra.write_report(found, tmp_path / "a.html").read_text()
+    assert spectra.evaluate(lambda image: UPRIGHT, valid, images=valid.images).rmse == 0
+    with pytest.raises(ValueError, match=r"exposure is 0\.18, not fixed"):
+        spectra.evaluate(spectra.fit("wiener", train, spectra.Camera(nikon)), valid, images=valid.images)
+
+
+def test_arad_with_list_files(tmp_path):
+    for number in (1, 2, 901):
+        write_arad(tmp_path, "Train_Spec", "Train_RGB", number)
+    (tmp_path / "split_txt").mkdir()
+    (tmp_path / "split_txt/valid_list.txt").write_text("ARAD_1K_0002\r\n\r\n")
+    (tmp_path / "split_txt/train_list.txt").write_text("ARAD_1K_0003")
+    assert list(spectra.open_scenes(tmp_path, split="val").images) == ["ARAD_1K_0002"]
+    with pytest.raises(ValueError, match="ARAD_1K_0003"):
+        spectra.open_scenes(tmp_path, split="train")
+
+
+def test_ntire_2020(tmp_path):
+    write_matlab(tmp_path / "NTIRE2020_Train_Spectral/ARAD_HS_0450.mat", cube=UPRIGHT, bands=GRID)
+    write_hdf5(tmp_path / "NTIRE2020_Validate_Spectral/ARAD_HS_0451.mat", cube=UPRIGHT.T)
+    write_picture(tmp_path / "NTIRE2020_Validate_Clean/ARAD_HS_0451_clean.png", 51)
+    write_picture(tmp_path / "NTIRE2020_Validate_RealWorld/ARAD_HS_0451_RealWorld.jpg", 102)
+    only(spectra.open_scenes(tmp_path, split="train"))
+    for track, level in (("clean", 0.2), ("realworld", 0.4)):
+        only(valid := spectra.open_scenes(tmp_path, split="valid", track=track))
+        np.testing.assert_allclose(valid.images["ARAD_HS_0451"], level)
+
+
+def test_ntire_2018_and_icvl_turn_differently(tmp_path):
+    for number, folder in enumerate(("Train1", "Train2", "Validate")):
+        write_hdf5(tmp_path / f"2018/NTIRE2018_{folder}_Spectral/BGU_HS_{number:05}.mat", rad=4095.0 * UPRIGHT.T)
+    assert len(spectra.open_scenes(tmp_path / "2018", split="train")) == 2
+    only(spectra.open_scenes(tmp_path / "2018", split="valid"))
+    write_hdf5(
+        tmp_path / "icvl/mat/4cam_0411-1640-1.mat",
+        rad=4095.0 * np.rot90(UPRIGHT, -1).T,
+        bands=GRID,
+        rgb=np.ones((3, 5, 7)),
+    )
+    assert only(spectra.open_scenes(tmp_path / "icvl")).quantity == "radiance"
+
+
+def test_kaust_nus_and_kaist(tmp_path):
+    longer = np.concatenate([UPRIGHT, UPRIGHT[..., :3]], axis=2)
+    write_hdf5(tmp_path / "h5/2019-09-11_029.h5", **{"img\\": longer.T})
+    write_matlab(tmp_path / "raw/2019-09-11_029.mat", hsi=4095.0 * longer.swapaxes(0, 1))
+    write_matlab(tmp_path / "nus/Scene01.mat", tensor=UPRIGHT, illumination=np.ones(31))
+    for folder in ("h5", "raw"):
+        only(spectra.open_scenes(tmp_path / folder).resample(GRID))
+    only(spectra.open_scenes(tmp_path / "nus"))
+    channels = {f"w{420 + 10 * band}nm": UPRIGHT[..., band] for band in range(31)} | {"R": UPRIGHT[..., 0]}
+    write_exr(path := tmp_path / "scene01_reflectance.exr", channels)
+    assert only(spectra.open_scenes(path), first=420).quantity == "reflectance"
+    del channels["w500nm"]
+    write_exr(path, channels)
+    with pytest.raises(ValueError, match="500 nm"):
+        spectra.open_cube(path)
+
+
+def test_harvard(tmp_path):
+    mask, sensitivities = np.ones((5, 7)), np.linspace(0.2, 1, 31)
+    mask[1, 2] = 0
+    write_matlab(tmp_path / "CZ_hsdb/img3.mat", ref=UPRIGHT * sensitivities, lbl=mask)
+    with pytest.raises(ValueError, match=r"calib\.txt"):
+        spectra.open_cube(tmp_path / "CZ_hsdb/img3.mat")
+    np.savetxt(tmp_path / "CZ_hsdb/calib.txt", sensitivities[None])
+    only(spectra.open_scenes(tmp_path), np.where(mask[..., None], UPRIGHT, np.nan), first=420)
+
+
+def test_splits_samples_and_steps_read_nothing(tmp_path):
+    for index in range(30):
+        (tmp_path / f"scene{index:02}.mat").touch()
+    scenes = spectra.open_scenes(tmp_path)
+    assert list(spectra.open_scenes(tmp_path, split="valid")) == ["scene27", "scene28", "scene29"]
+    assert len(spectra.open_scenes(tmp_path, split="train").illuminate("A").resample([500])) == 27
+    assert (len(scenes.sample(0.5)), len(scenes.sample(0.2))) == (15, 6)
+    assert set(scenes.sample(0.2)) < set(scenes.sample(0.5)) != set(scenes.sample(0.5, seed=1))
+    spectra.save_cube(CUBE, tmp_path / "scene00.mat")
+    np.testing.assert_array_equal(scenes.illuminate("A")["scene00"], spectra.illuminate(CUBE, "A"))
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serve a folder on loopback, and point every download at it."""
+    (folder := tmp_path / "served").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as httpd:
+        threading.Thread(target=httpd.serve_forever).start()
+        address, checksum = f"http://127.0.0.1:{httpd.server_port}", hashlib.sha256(b"right").hexdigest()
+        monkeypatch.setattr(
+            downloads, "SOURCES", {"cave": (f"{address}/c.zip", None), "basler": (f"{address}/b.npz", checksum)}
+        )
+        monkeypatch.setenv("SPECTRA_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.chdir(tmp_path)
+        yield folder
+        httpd.shutdown()
+
+
+def test_fetching_cave(server, tmp_path):
+    with pytest.raises(FileNotFoundError, match="spectra fetch CAVE"):
+        spectra.open_scenes("CAVE")
+    (server / "c.zip").write_text("a page, not an archive")
+    with pytest.raises(ValueError, match="zip archive"):
+        spectra.datasets.fetch("CAVE")
+    with zipfile.ZipFile(server / "c.zip", "w") as archive:
+        for name in ("clay_ms", "balloons_ms", "watercolors_ms"):
+            write_cave(tmp_path / name, COUNTS)
+            for file in (tmp_path / name).iterdir():
+                archive.write(file, f"{name}/{name}/{file.name}")
+        archive.writestr("../../outside.txt", "must stay inside")
+    folder = spectra.datasets.fetch("CAVE")
+    assert list(tmp_path.rglob("outside.txt")) == [folder / "outside.txt"]
+    (server / "c.zip").unlink()
+    assert spectra.datasets.fetch("cave") == folder
+    assert list(spectra.open_scenes("CAVE", split="train")) == ["balloons_ms"]
+    assert only(spectra.open_scenes("CAVE", split="valid")).name == "clay_ms"
+
+
+def test_checksums_and_other_sets(server):
+    (server / "b.npz").write_text("wrong")
+    with pytest.raises(ValueError, match="SHA256"):
+        spectra.datasets.fetch("Basler")
+    (server / "b.npz").write_text("right")
+    assert spectra.datasets.fetch("Basler").read_text() == "right"
+    with pytest.raises(FileNotFoundError, match=r"vision\.seas\.harvard\.edu"):
+        spectra.datasets.fetch("Harvard")
+
+
+def test_submission(tmp_path, rng):
+    cube = spectra.as_cube(rng.random((260, 262, 31), np.float32), GRID)
+    spectra.write_submission({"ARAD_1K_0951": cube}, tmp_path / "a.zip")
+    with (
+        zipfile.ZipFile(tmp_path / "a.zip") as archive,
+        h5py.File(archive.extract("ARAD_1K_0951.mat", tmp_path)) as file,
+    ):
+        np.testing.assert_array_equal(file["cube"][...].T, cube[128:132, 128:134])

@@ -36,6 +36,11 @@ def test_text_tables(tmp_path, text, encoding):
     assert response.wavelength.values.tolist() == [400, 410, 420]
 
 
+def test_spaces_between_thousands(tmp_path):
+    (tmp_path / "a.csv").write_text("990;0,5\n1 000;0,25\n1\u202f010;1", "utf-8")
+    assert spectra.open_illuminant(tmp_path / "a.csv").wavelength.values.tolist() == [990, 1000, 1010]
+
+
 def test_a_wide_spreadsheet(tmp_path):
     book = openpyxl.Workbook()
     for row in (["My camera"], [], ["nm", *range(400, 460, 10)], ["IR", *range(6)], ["UV", *range(6, 0, -1)]):
@@ -53,6 +58,7 @@ def test_a_wide_spreadsheet(tmp_path):
         ("990;1\n1.000;2\n1.010;3", "thousands"),
         ("400,0,1,0,25\n410,0,2,0,5\n420,0,3,1", "row 3"),
         ("nm,R,G\n400,0,1,0,25\n410,0,2,0,5", "semicolons"),
+        (CLEAN.replace("420", "42O"), "'42O' for a number in row 4"),
         ("no numbers here", "no rows of numbers"),
     ],
 )

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from .. import _grids
 from .files import reading
 
 _NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(%|nm|[µμu]m)?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"(?<=\d)[ '’](?=\d{3}(?![\d]))")
 _WAVELENGTH_HEADING = re.compile(r"wavel|wellenl|lambda|λ|^wl\b|\bnm\b|[µμ]m", re.IGNORECASE)
 _MOST_BYTES = 1 << 26
 
@@ -33,7 +35,9 @@ def read_text(path: Path) -> str:
 
 def number(cell: str) -> float | None:
     """Return the number in a cell, which may have a decimal comma, a unit or a percent sign."""
-    match = _NUMBER.fullmatch(cell.replace("−", "-").removeprefix("'"))
+    match = _NUMBER.fullmatch(
+        _THOUSANDS.sub("", unicodedata.normalize("NFKC", cell)).replace("−", "-").removeprefix("'")
+    )
     return match and float(match[1].replace(",", ".")) / (100 if match[2] == "%" else 1)
 
 
@@ -112,8 +116,14 @@ def read_table(path: Path) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
         raise ValueError(
             f"{path} has two columns for each name; if its commas are also decimal, separate with semicolons"
         )
+    # A row at either end whose wavelength is mistyped is refused, not taken for a title or a footnote.
+    lines += [
+        index
+        for index, row in enumerate(rows)
+        if re.match(r"[^#]*\d", row[columns[0]]) and all(number(row[column]) is not None for column in columns[1:])
+    ]
     values: list[list[Any]] = []
-    for index in range(lines[0], lines[-1] + 1):
+    for index in range(min(lines), max(lines) + 1):
         cells = [rows[index][column] for column in columns]
         numbers = list(map(number, cells))
         if rows[index][0].startswith("#") or numbers == [None] * len(numbers):

@@ -134,7 +134,7 @@ def require_cover(source: np.ndarray, source_name: str, target: np.ndarray) -> N
     if target.min() < low - TOLERANCE or target.max() > high + TOLERANCE:
         raise ValueError(
             f"{source_name} covers {low:g} to {high:g} nm but {describe(target)} are wanted, and nothing is "
-            f"extrapolated; keep to that range, as with spectra.resample or cube.sel"
+            f"extrapolated; keep to that range"
         )
 
 

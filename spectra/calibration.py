@@ -2,18 +2,31 @@
 
 from typing import Any
 
+import xarray as xr
 from array_api_compat import array_namespace
 
 from . import _grids
-from ._dispatch.arrays import Array, beside
+from ._dispatch.arrays import Array, beside, to_host
 from ._dispatch.blocks import map_pixels
 from ._dispatch.labels import Bare, unlabel
 from .light import LIGHT_ATTRS
 
 
+def _require_one_scale(cube: Bare, values: Any, name: str) -> None:
+    """Refuse a reference in counts beside a cube that was scaled as it was opened."""
+    ours, theirs = cube.attrs.get("divisor"), getattr(values, "attrs", {}).get("divisor")
+    if ours and ours != 1 and not theirs:
+        theirs = 1 if to_host(values.data if isinstance(values, xr.DataArray) else values).max() >= 1 else ours
+    if ours and theirs and ours != theirs:
+        raise ValueError(
+            f"cube was divided by {ours:g} when opened, but {name} by {theirs:g}; open them all with divisor=1"
+        )
+
+
 def _reference(cube: Bare, values: Any, name: str, axis: int) -> Array:
     """Return a reference that broadcasts to the cube. A side of another length is averaged over."""
     xp = array_namespace(cube.data)
+    _require_one_scale(cube, values, name)
     if getattr(values, "ndim", 0) == 0 and not isinstance(values, list | tuple):
         return cube.per_pixel(float(values), name)
     reference = unlabel(values, axis if getattr(values, "ndim", 1) > 1 else -1, name=name)
@@ -24,14 +37,6 @@ def _reference(cube: Bare, values: Any, name: str, axis: int) -> Array:
         )
     if reference.data.ndim > 3:
         raise ValueError(f"{name} has shape {tuple(values.shape)}; pass one frame or spectrum, such as their mean")
-    if (
-        (scales := [array.attrs.get("divisor") for array in (cube, reference)])[0]
-        and scales[1]
-        and scales[0] != scales[1]
-    ):
-        raise ValueError(
-            f"cube was divided by {scales[0]:g} when opened but {name} by {scales[1]:g}; open both with one divisor="
-        )
     data = beside(reference.data, cube.data)
     for side in (-3, -2):
         data = data if data.shape[side] == cube.data.shape[side] else xp.mean(data, axis=side, keepdims=True)

@@ -22,6 +22,7 @@ from .imaging import MOST_ELECTRONS, blurred, noisy
 from .light import band_power, illuminant_name, refuse_radiance
 
 _HIGHEST_EFFICIENCY = 5
+_CENTROID_TOLERANCE = 2  # nm
 LINEAR_SRGB = "linear sRGB"
 """The name of the response whose models take linearised photographs."""
 TABLES = ("response", "illuminant", "psf")
@@ -270,6 +271,17 @@ class Camera:
             "response_wavelengths": grid,
         }
 
+    def _has_centroids(self, centroids: np.ndarray) -> bool:
+        """Tell whether the response could be that of a dataset's camera, of which only the centroids are known."""
+        table, source = checked_response(self.response)
+        if source is None:
+            return True
+        grid = _grids.as_grid("400:10:700")
+        table = _grids.interpolated(table, source, grid, outside=0)
+        return bool(
+            (np.abs(grid @ table - centroids * table.sum(axis=0)) <= _CENTROID_TOLERANCE * table.sum(axis=0)).all()
+        )
+
     def difference_from(self, record: Mapping[Any, Any]) -> str | None:
         """Return, in words, why a model of this camera must not be given an image with these attributes."""
         if record.get("encoding", "linear") != "linear":
@@ -279,6 +291,8 @@ class Camera:
         exposure = "fixed" if self.exposure is None else self.exposure
         if record.get("exposure", exposure) != exposure:
             return f"its exposure is {record['exposure']}, not {exposure}"
+        if "centroids" in record and not self._has_centroids(np.ravel(record["centroids"])):
+            return f"its channels are centred on {list(map(float, record['centroids']))} nm, and the model's are not"
         if "response_wavelengths" not in record:
             return None
         theirs = np.ravel(record["response"])

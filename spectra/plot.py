@@ -199,7 +199,8 @@ def overview(
 
 def _chosen_bands(grid: np.ndarray, wavelengths: Any) -> np.ndarray:
     if wavelengths is not None:
-        return _grids.as_grid(wavelengths)
+        _grids.require_cover(grid, "the cube", wanted := _grids.as_grid(wavelengths))
+        return wanted
     return np.quantile(grid, [0.1, 0.37, 0.63, 0.87]) if grid.size > 4 else np.sort(grid)
 
 

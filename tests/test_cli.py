@@ -9,6 +9,7 @@ import spectra
 from spectra.cli import app, main
 
 from .helpers import GRID
+from .test_files import write_cave
 
 
 @pytest.fixture
@@ -109,7 +110,7 @@ def test_from_scenes_to_scores(run, tmp_path, valid):
         spectra.open_cube(tmp_path / "twin.tif"), spectra.metamer(cube, model.camera, -1), atol=1e-6
     )
     assert "400:10:700 nm (31 bands)" in run("info", "envi")[1]
-    assert (tmp_path / "twin.png").stat().st_size
+    assert (tmp_path / "twin_view.png").stat().st_size
 
 
 @pytest.mark.usefixtures("folders")
@@ -132,3 +133,13 @@ def test_no_command_overwrites_its_input(run, tmp_path, arguments):
 @pytest.mark.parametrize("command", [command.callback.__name__ for command in app.registered_commands])
 def test_help_has_an_example(run, command):
     assert f"Example: spectra {command}" in run(command, "--help")[1]
+
+
+@pytest.mark.usefixtures("folders")
+def test_folders_are_not_spoiled_and_scores_pair_by_name(run, tmp_path):
+    write_cave(tmp_path / "cave/a_ms/a_ms", np.ones((4, 5, 31), np.uint16))
+    assert "inside one" in run("capture", "cave", "--out", "cave/a_ms/a_ms/a_ms_01.png")[2]
+    assert "two scenes of each name" in run("convert", "valid", "--out", "valid")[2]
+    assert "covers 400 to 700" in run("show", "cave", "--bands", "900")[2]
+    run("convert", "cave", "--out", "empty/b_ms.nc")
+    assert "no estimate of 1 scenes" in run("score", "cave", "empty")[2]

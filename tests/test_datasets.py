@@ -52,7 +52,7 @@ def write_arad(root, spectra_folder, images_folder, number):
     write_picture(root / images_folder / f"ARAD_1K_{number:04}.jpg")
 
 
-def test_arad_as_downloaded(tmp_path, nikon, train):
+def test_arad_as_downloaded(tmp_path, nikon, basler, train):
     write_arad(tmp_path, "Train_spectral", "Train_RGB", 900)
     write_arad(tmp_path, "valid_spectral/valid_spectral", "Valid_RGB", 901)
     write_picture(tmp_path / "Test_RGB/ARAD_1K_0951.jpg")
@@ -61,7 +61,9 @@ def test_arad_as_downloaded(tmp_path, nikon, train):
     only(valid)
     assert list(spectra.open_scenes(tmp_path / "Train_spectral").images) == ["ARAD_1K_0900"]
 
-    model = spectra.fit("wiener", train, spectra.presets.ntire2022(nikon))
+    model = spectra.fit("wiener", train, spectra.presets.ntire2022(basler))
+    with pytest.raises(ValueError, match="centred on"):
+        spectra.evaluate(spectra.fit("wiener", train, spectra.presets.ntire2022(nikon)), valid, images=valid.images)
     found = spectra.evaluate(model, valid, images=valid.images, store=tmp_path / ".store")
     assert found.rmse.item() == pytest.approx(np.sqrt(np.mean((model(np.full(3, 0.2)) - UPRIGHT) ** 2)), rel=1e-5)
     assert "own images" in spectra.write_report(found, tmp_path / "a.html").read_text()
@@ -77,6 +79,7 @@ def test_arad_with_list_files(tmp_path):
     (tmp_path / "split_txt/valid_list.txt").write_text("ARAD_1K_0002\r\n\r\n")
     (tmp_path / "split_txt/train_list.txt").write_text("ARAD_1K_0003")
     assert list(spectra.open_scenes(tmp_path, split="val").images) == ["ARAD_1K_0002"]
+    assert list(spectra.open_scenes(tmp_path / "Train_Spec", split="valid")) == ["ARAD_1K_0002"]
     with pytest.raises(ValueError, match="ARAD_1K_0003"):
         spectra.open_scenes(tmp_path, split="train")
 
@@ -121,6 +124,14 @@ def test_kaust_nus_and_kaist(tmp_path):
     write_exr(path, channels)
     with pytest.raises(ValueError, match="500 nm"):
         spectra.open_cube(path)
+
+
+def test_own_cubes_and_strays_are_not_taken_for_a_datasets(tmp_path):
+    write_hdf5(tmp_path / "ARAD_1K_0001.mat", rad=UPRIGHT.T, bands=GRID + 20)
+    only(spectra.open_scenes(tmp_path), first=420)
+    (tmp_path / "ARAD_1K_0001 (1).mat").touch()
+    with pytest.raises(ValueError, match=r"\(1\)\.mat is in no published split"):
+        spectra.open_scenes(tmp_path, split="train")
 
 
 def test_harvard(tmp_path):

@@ -113,11 +113,20 @@ def test_numpy_matlab_and_tiff_from_other_programs(tmp_path):
         assert_is(path, wavelengths=GRID)
 
 
-@pytest.mark.parametrize("pattern", ["band_{index}.png", "scan 2 {wavelength:g}nm.tif"])
+@pytest.mark.parametrize(
+    "pattern", ["band_{index}.png", "scan 2 {wavelength:g}nm.tif", "b{index}_{wavelength:g}nm_exp10.png"]
+)
 def test_band_folders(tmp_path, pattern):
     for index, wavelength in enumerate(GRID):
         Image.fromarray(COUNTS[..., index]).save(tmp_path / pattern.format(index=index, wavelength=wavelength))
     assert_is(tmp_path, wavelengths=None if "nm" in pattern else GRID)
+    assert list(spectra.open_scenes(tmp_path)) == [tmp_path.name]
+
+
+@pytest.mark.parametrize("name", ["a.mat", "a.hdr", "a.tif"])
+def test_a_lit_cube_keeps_its_white(tmp_path, name):
+    spectra.save_cube(lit := spectra.illuminate(CUBE, "A"), tmp_path / name)
+    np.testing.assert_allclose(spectra.to_srgb(spectra.open_cube(tmp_path / name)), spectra.to_srgb(lit), atol=1e-6)
 
 
 def write_exr(path, channels):
@@ -139,6 +148,7 @@ def test_exr_layers(tmp_path):
 
 def test_real_files(shared):
     folder = shared / "data/cubes"
+    assert list(spectra.open_scenes(folder)) == ["Macbeth", "corn-kernel-hyperspectral"]
     corn = spectra.open_cube(folder / "corn-kernel-hyperspectral.hdr")
     stored = np.fromfile(folder / "corn-kernel-hyperspectral.raw", "<u2").reshape(31, 580, 43)
     np.testing.assert_allclose(corn, stored.transpose(0, 2, 1) / 65535, rtol=1e-6)

@@ -66,6 +66,14 @@ def test_a_photograph_goes_to_a_model_of_the_srgb_camera(tmp_path, train, valid)
     assert spectra.metrics.delta_e(cube, spectra.fit("wiener", train, camera)(photograph)) < 1
 
 
+def test_unusual_tiffs(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.full((4, 6), 4095, np.uint16), bitspersample=12)
+    assert (spectra.open_image(tmp_path / "a.tif", encoding="linear") == 1).all()
+    Image.new("CMYK", (6, 4)).save(tmp_path / "a.tif")
+    with pytest.raises(ValueError, match="save it as RGB"):
+        spectra.open_image(tmp_path / "a.tif", encoding="srgb")
+
+
 def test_real_ntire_image(shared):
     image = spectra.open_image(shared / "data/photos/ARAD_1K_0912.jpg")
     assert image.shape == (482, 512, 3)
@@ -80,6 +88,8 @@ def test_calibration_with_a_few_lines_of_reference(rng):
         found = spectra.calibrate(cube, lines, np.full(31, 50))
         np.testing.assert_allclose(found.T, truth)
     assert found.quantity == "reflectance"
+    with pytest.raises(ValueError, match=r"divided by 65535.*divisor=1"):
+        spectra.calibrate((raw / 65535).assign_attrs(divisor=65535), 1100, 100)
     with pytest.raises(ValueError, match="401:10:701"):
         spectra.calibrate(raw, lines.assign_coords(wavelength=GRID + 1))
 

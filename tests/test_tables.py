@@ -18,6 +18,11 @@ VALUES = [[0.1, 0.25, 0.5], [0.2, 0.5, 0.25], [0.3, 1, 0]]
         CLEAN.partition("\n")[2],
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "   "),
+        "# " + CLEAN.replace(",", " ").replace("nm", "wavelength"),
+        CLEAN.replace(",", " ").replace("nm", "Wavelength (nm)"),
+        "Range 400nm-420nm, step 10nm\n" + CLEAN,
+        "Camera,Sony,IMX,250\nnm,Blue,Green,Red\n400,0.5,0.25,0.1\n410,0.25,0.5,0.2\n420,0,1,0.3",
+        "wl,R,wl,G,wl,B\n400,0.1,400,0.25,400,0.5\n410,0.2,410,0.5,410,0.25\n420,0.3,420,1,420,0",
         CLEAN.replace(",", ", "),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", " ").replace(".", ","),
@@ -34,6 +39,7 @@ def test_text_tables(tmp_path, text, encoding):
     response = spectra.open_response(tmp_path / "a.CSV")
     np.testing.assert_allclose(response, VALUES)
     assert response.wavelength.values.tolist() == [400, 410, 420]
+    assert "channel" not in response.coords or [name[0].upper() for name in response.channel.values] == ["R", "G", "B"]
 
 
 def test_spaces_between_thousands(tmp_path):

@@ -85,7 +85,9 @@ def _point(text: str) -> tuple[int, int]:
 
 def show(
     scenes: Scenes,
-    out: Annotated[Path | None, Option(help="A PNG, PDF or SVG file, or a folder.", show_default="NAME.png")] = None,
+    out: Annotated[
+        Path | None, Option(help="A PNG, PDF or SVG file, or a folder.", show_default="NAME_view.png")
+    ] = None,
     point: Annotated[
         list[str] | None, Option(help="ROW,COLUMN of a spectrum; repeat for more.", show_default=False)
     ] = None,
@@ -110,7 +112,11 @@ def show(
             figure.savefig(draft, dpi=130)
 
     write_each(
-        found.paths, out or (Path(f"{next(iter(found))}.png") if len(found) == 1 else Path("views")), "png", draw
+        found.paths,
+        out or (Path(f"{next(iter(found))}_view.png") if len(found) == 1 else Path("views")),
+        "png",
+        draw,
+        *found.image_paths.values(),
     )
 
 

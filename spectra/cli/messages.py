@@ -7,7 +7,6 @@ _KEYWORD = re.compile(
 )
 _ADVICE = {
     "as with response / 100 or response / response.max()": "as with --response-peak 0.6, or use --npe 0",
-    "as with spectra.resample or cube.sel": "or use a response that covers them",
     "with camera=": "with --response-camera",
     "presets.srgb()": "--response srgb",
     "use open_image": "use spectra reconstruct",

@@ -142,7 +142,10 @@ def score(
 
     truths = o.opener(wavelengths, variable, divisor, axis)(truth, split=split, chunks="auto")
     estimates = o.opener(wavelengths, None, None, axis)(estimate, chunks="auto")
-    pairs = dict(zip(truths, estimates if len(truths) == len(estimates) == 1 else truths, strict=True))
+    is_one_pair = list(truths.paths.values()) == [truth.absolute()] and list(estimates.paths.values()) == [
+        estimate.absolute()
+    ]
+    pairs = dict(zip(truths, estimates if is_one_pair else truths, strict=True))
     if missing := [name for name in pairs.values() if name not in estimates]:
         raise ValueError(
             f"{estimate} has no estimate of {len(missing)} scenes, such as {missing[0]}; add them, or choose a --split"

@@ -13,9 +13,7 @@ def refuse_overwriting(targets: Iterable[Path], inputs: Iterable[Path | str | No
     taken = {(status.st_dev, status.st_ino) for status in (file.stat() for file in sources)}
     for target in targets:
         touched = [target, *([target.with_suffix(".img")] if target.suffix.casefold() == ".hdr" else [])]
-        touched += [
-            parent for parent in target.absolute().parents if parent.suffix == ".zarr" or target.suffix == ".png"
-        ][:1]
+        touched += target.resolve().parents  # a scene may be a folder
         if any((path.stat().st_dev, path.stat().st_ino) in taken for path in touched if path.exists()):
             raise FileExistsError(f"{target} would overwrite an input or lie inside one; choose another --out")
 
@@ -26,6 +24,7 @@ def write_each(
     """Call ``write(name, target)`` for each input: to `out` if that is a file's name, or else into it as a folder."""
     from .._progress import progress_bar
     from .._scenes import naming
+    from ..io.cubes import SUFFIXES
     from ..io.labelled import is_our_store
 
     is_file = bool(out.suffix) and (not out.is_dir() or is_our_store(out))
@@ -35,6 +34,14 @@ def write_each(
         )
     targets = {name: out if is_file else out / f"{name}.{suffix.lstrip('.')}" for name in paths}
     refuse_overwriting(targets.values(), [*paths.values(), *others])
+    if (
+        not is_file
+        and f".{suffix.lstrip('.')}" in SUFFIXES
+        and any(out.resolve() == path.resolve().parent for path in paths.values())
+    ):
+        raise FileExistsError(
+            f"{out} holds the inputs, and would then have two scenes of each name; choose another --out"
+        )
     if not is_file:
         out.mkdir(parents=True, exist_ok=True)
     with progress_bar("Writing", len(targets), None) as advance:

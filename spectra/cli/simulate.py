@@ -48,7 +48,7 @@ def capture(
     def photograph(name: str, target: Path) -> None:
         spectra.save_image(camera.capture(found[name], seed=scene_seed(seed, name, "noise")), target)
 
-    write_each(found.paths, out, kind, photograph, response, psf, illuminant)
+    write_each(found.paths, out, kind, photograph, response, psf, illuminant, *found.image_paths.values())
 
 
 def metamer(

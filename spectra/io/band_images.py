@@ -15,16 +15,19 @@ from .stored import Request, Stored
 
 CAVE_WAVELENGTHS = _grids.as_grid("400:10:700")
 
-_BAND = re.compile(
-    r"(?!\.)(?P<stem>.*?)(?P<number>\d+(?:\.\d+(?=[ _]?nm))?)(?P<unit>[ _]?nm)?\.(?:png|tiff?)", re.IGNORECASE
-)
+_NAMED_BAND = re.compile(r"(?!\.).*?(?P<number>\d+(?:\.\d+)?)(?P<unit>[ _]?nm).*\.(?:png|tiff?)", re.IGNORECASE)
+_NUMBERED_BAND = re.compile(r"(?!\.)(?P<stem>.*?)(?P<number>\d+)(?P<unit>)\.(?:png|tiff?)", re.IGNORECASE)
 
 
 def band_files(folder: Path) -> list[re.Match[str]]:
-    """Return the largest series of numbered images in a folder, in order."""
-    matches = list(filter(None, map(_BAND.fullmatch, os.listdir(folder))))  # noqa: PTH208 - several times faster
-    stems = collections.Counter(match["stem"] for match in matches).most_common(1)
-    return sorted((m for m in matches if m["stem"] == stems[0][0]), key=lambda match: float(match["number"]))
+    """Return a folder's images that are named after wavelengths, or else its largest numbered series, in order."""
+    names = os.listdir(folder)  # noqa: PTH208 - several times faster
+    matches = list(filter(None, map(_NAMED_BAND.fullmatch, names)))
+    if len({match["number"] for match in matches}) < 2:
+        matches = list(filter(None, map(_NUMBERED_BAND.fullmatch, names)))
+        stems = collections.Counter(match["stem"] for match in matches).most_common(1)
+        matches = [match for match in matches if match["stem"] == stems[0][0]]
+    return sorted(matches, key=lambda match: float(match["number"]))
 
 
 def image_folder(folder: Path) -> Path:
@@ -53,8 +56,10 @@ def _read_band(path: Path) -> np.ndarray:
 def read_band_images(folder: Path, request: Request) -> Stored:
     """Return the cube. Numbers that end in "nm" are wavelengths; others only give the order."""
     files = band_files(folder := image_folder(folder))
-    if not files:
-        raise ValueError(f"{folder} has no numbered PNG or TIFF images; for a folder of scenes, use open_scenes")
+    if len(files) < 2 and not (files and is_cave_band(files[0].string)):
+        raise ValueError(
+            f"{folder} has no series of numbered PNG or TIFF images; for a folder of scenes, use open_scenes"
+        )
     numbers, is_cave = np.array([float(file["number"]) for file in files]), is_cave_band(files[0].string)
     if is_cave or (numbers[0] < 100 and not files[0]["unit"]):
         first, last = (1, CAVE_WAVELENGTHS.size) if is_cave else (min(int(numbers[0]), 1), int(numbers[-1]))

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from .files import band_axis, reading, take_wavelengths
-from .stored import Mapped, Request, Stored
+from .stored import Mapped, Request, Stored, light_attrs, light_fields
 
 DATA_SUFFIXES = (".img", ".raw", ".dat", ".bil", ".bip", ".bsq", ".bin", ".cube", ".sli", "")
 
@@ -70,9 +70,9 @@ def read_envi(path: Path, request: Request) -> Stored:
         listed = {}
     shape = tuple(sizes[axes.index(axis)] for axis in range(3))
     _, grid = band_axis(shape, header, take_wavelengths(listed, header, request.wavelengths), axes[2])
-    quantity = fields.get("quantity", "reflectance" if divisor else None)
+    attrs = light_attrs({"quantity": "reflectance" if divisor else None} | fields, grid)
     values = Mapped(found[0], shape, fields["dtype"], offset)
-    return Stored(values, axes, grid, divisor or None, ignore, {"quantity": quantity} if quantity else {})
+    return Stored(values, axes, grid, divisor or None, ignore, attrs)
 
 
 def write_envi(cube: xr.DataArray, header: Path) -> None:
@@ -80,7 +80,7 @@ def write_envi(cube: xr.DataArray, header: Path) -> None:
     from spectral.io import envi
 
     fields = {"wavelength": cube.wavelength.values.tolist(), "wavelength units": "Nanometers"}
-    fields |= {"quantity": cube.attrs["quantity"]} if "quantity" in cube.attrs else {}
+    fields |= light_fields(cube)
     image = envi.create_image(str(header), fields, shape=cube.shape, dtype=cube.dtype, interleave="bsq", ext=".img")
     with image.fid:
         target = image.open_memmap(writable=True, interleave="bip")

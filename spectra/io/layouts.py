@@ -31,7 +31,11 @@ def _is_scene(entry: os.DirEntry[str]) -> bool:
     path = Path(entry)
     if path.suffix.casefold() in SUFFIXES:
         return True
-    if not entry.is_dir() or any(pattern.fullmatch(entry.name) for pattern in _IMAGES.values()):
+    if (
+        not entry.is_dir()
+        or entry.name.casefold() in ("preview", "previews", "rgb")
+        or any(pattern.fullmatch(entry.name) for pattern in _IMAGES.values())
+    ):
         return False
     bands = band_images.band_files(band_images.image_folder(path))
     return len(bands) > 2 or (bool(bands) and band_images.is_cave_band(bands[0].string))
@@ -39,11 +43,16 @@ def _is_scene(entry: os.DirEntry[str]) -> bool:
 
 def scene_paths(folder: Path) -> dict[str, Path]:
     """Return the scenes in a folder, and in those subfolders in which datasets keep theirs."""
-    entries = [] if folder.is_file() or folder.suffix.casefold() in SUFFIXES else _entries(folder)
-    if not entries or any(band_images.is_cave_band(entry.name) for entry in entries):
-        return {scene_name(folder): folder} if entries or folder.suffix else {}
+    if folder.is_file() or folder.suffix.casefold() in SUFFIXES:
+        return {scene_name(folder): folder}
+    entries, bands = _entries(folder), band_images.band_files(band_images.image_folder(folder))
+    # Numbered TIFF files are more likely cubes than bands, unless the numbers are wavelengths.
+    own = {band.string for band in bands if band["unit"] or band.string.casefold().endswith(".png")}
     inner = [entry for entry in entries if entry.is_dir() and _SPECTRA.fullmatch(entry.name)]
-    entries = [entry for entry in entries if entry not in inner] + [e for place in inner for e in _entries(Path(place))]
+    if inner:
+        entries = [e for e in entries if not e.is_dir()] + [e for place in inner for e in _entries(Path(place))]
+    elif own and not any(_is_scene(entry) for entry in entries if entry.name not in own):
+        return {scene_name(folder): folder}
     paths: dict[str, Path] = {}
     for path in map(Path, filter(_is_scene, entries)):
         if (other := paths.setdefault(scene_name(path), path)) != path:
@@ -51,10 +60,15 @@ def scene_paths(folder: Path) -> dict[str, Path]:
     return dict(sorted(paths.items()))
 
 
+def _root(folder: Path) -> Path:
+    """Return a dataset's folder, given that or the subfolder with its cubes."""
+    return folder.parent if _SPECTRA.fullmatch(folder.name) else folder
+
+
 def image_paths(folder: Path, track: str) -> dict[str, Path]:
     """Return a dataset's camera images by scene name. They lie in the folder's subfolders, or beside it."""
     _checks.one_of(track, _IMAGES, "track")
-    root = folder.parent if _SPECTRA.fullmatch(folder.name) else folder
+    root = _root(folder)
     places = (
         [entry for entry in _entries(root) if entry.is_dir() and _IMAGES[track].fullmatch(entry.name)]
         if root.is_dir()
@@ -77,12 +91,12 @@ def subfolder_for(folder: Path, split: str) -> Path | None:
     )
 
 
-def _published_split(name: str, path: Path) -> str | None:
+def _published_split(name: str, path: Path, is_cave: bool) -> str | None:
     if match := re.fullmatch(r"(ARAD_1K|ARAD_HS)_(\d{4})", name.upper()):
         return next((split for split, last in _LAST_OF_SPLIT[match[1]].items() if int(match[2]) <= last), None)
     if match := re.match(r"ntire2018_(train|valid)", path.parent.name.casefold()):
         return match[1]
-    if name.endswith("_ms"):  # Fu et al. leave out the 8-bit scene
+    if is_cave and name.endswith("_ms"):  # Fu et al. leave out the 8-bit scene
         return "valid" if name in _CAVE_VALID else "unused" if name == "watercolors_ms" else "train"
     return None
 
@@ -90,9 +104,8 @@ def _published_split(name: str, path: Path) -> str | None:
 def split_names(folder: Path, paths: dict[str, Path], split: str) -> list[str]:
     """Return the names in a split: from a list file, else as published, else nine tenths and one by name."""
     split = _standard(split)
-    places = (
-        [folder, *(Path(e) for e in _entries(folder) if e.name.casefold() == "split_txt")] if folder.is_dir() else []
-    )
+    root = _root(folder)
+    places = [root, *(Path(e) for e in _entries(root) if e.name.casefold() == "split_txt")] if root.is_dir() else []
     lists = [Path(e) for place in places for e in _entries(place) if e.name.casefold().endswith("_list.txt")]
     if chosen := [file for file in lists if _standard(file.stem[: -len("_list")]) == split]:
         names = [
@@ -106,8 +119,13 @@ def split_names(folder: Path, paths: dict[str, Path], split: str) -> list[str]:
             )
         return list(dict.fromkeys(names))
     _checks.one_of(split, ("train", "valid", "test"), "split")
-    published = {name: _published_split(name, path) for name, path in paths.items()}
-    if None not in published.values():
+    is_cave = any(name in _CAVE_VALID or (name.endswith("_ms") and path.is_dir()) for name, path in paths.items())
+    published = {name: _published_split(name, path, is_cave) for name, path in paths.items()}
+    if any(published.values()):
+        if strays := [name for name, found in published.items() if found is None]:
+            raise ValueError(
+                f"{paths[strays[0]]} is in no published split, unlike its neighbours; move it, or add list files"
+            )
         return [name for name in paths if published[name] == split]
     cut = len(paths) - max(1, round(len(paths) / 10))
     return {"train": list(paths)[:cut], "valid": list(paths)[cut:]}.get(split, [])

@@ -10,6 +10,7 @@ import xarray as xr
 
 from .files import reading
 from .hdf5 import read_hdf5
+from .stored import light_fields
 
 
 def read_matlab(path: Path) -> dict[str, Any]:
@@ -24,8 +25,12 @@ def read_matlab(path: Path) -> dict[str, Any]:
 
 
 def _variables(cube: xr.DataArray) -> dict[str, Any]:
-    """Return ARAD-1K's variables, and a flag for a cube that says it is lit or not."""
-    said = {f"is_{kind}": 1.0 for kind in ("radiance", "reflectance") if cube.attrs.get("quantity") == kind}
+    """Return ARAD-1K's variables, and as further numbers what the cube says of its light."""
+    light = light_fields(cube)
+    said: dict[str, Any] = (
+        {f"is_{light.pop('quantity')}": 1.0} if light.get("quantity") in ("radiance", "reflectance") else {}
+    )
+    said |= {name: np.array([light[name]]) for name in ["illuminant_power"] if name in light}
     return {"cube": cube.values, "bands": cube.wavelength.values[None].astype(float), "norm_factor": 1.0} | said
 
 

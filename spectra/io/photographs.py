@@ -26,7 +26,8 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 ENCODINGS = ("linear", "srgb")
 
 _TAG, _FORMAT_VERSION = "spectra", 1
-_RECORDED = ("encoding", "exposure", "colour_space", "response", "response_wavelengths")
+_RECORDED = ("encoding", "exposure", "colour_space", "response", "response_wavelengths", "centroids")
+_BASLER_CENTROIDS = [598.6, 536.9, 463.9]  # nm, of the channels of ARAD-1K's camera between 400 and 700 nm
 _AFTER_PNG_HEADER = 33
 
 
@@ -35,7 +36,11 @@ def _decode(path: Path) -> tuple[np.ndarray, int, Any]:
     if path.suffix.casefold() in (".tif", ".tiff"):
         values, axes, notes = read_pixels(path)
         pixels = values[...] if axes.startswith("YX") or len(axes) != 3 else np.moveaxis(values[...], 0, 2)
-        return pixels, notes["orientation"], notes.get(_TAG)  # type: ignore[return-value]
+        if notes["colours"] not in ("RGB", "MINISBLACK"):
+            raise ValueError(f"{path} keeps its colours as {notes['colours']}; save it as RGB or greyscale")
+        if pixels.dtype.kind == "u" and notes["bits"] < 8 * pixels.itemsize:
+            pixels = pixels / np.float32(2 ** notes["bits"] - 1)
+        return pixels, notes["orientation"], notes.get(_TAG)
     with reading(path, "a PNG or JPEG image"), Image.open(path, formats=["PNG", "JPEG"]) as image:
         if image.format == "PNG":  # Pillow would cut colour to 8 bits
             pixels, tag = imagecodecs.png_decode(path.read_bytes()), image.info.get(_TAG)
@@ -57,7 +62,7 @@ def _turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 def _dataset_record(path: Path) -> dict[str, Any]:
     if re.fullmatch(r"ARAD_1K_\d{4}", path.stem, re.IGNORECASE):
-        return {"encoding": "linear", "exposure": 0.18}
+        return {"encoding": "linear", "exposure": 0.18, "centroids": _BASLER_CENTROIDS}
     known = re.fullmatch(r"(ARAD|BGU)_HS_\d+_(clean|realworld|camera)", path.stem, re.IGNORECASE)
     return {"encoding": "linear"} if known else {}
 

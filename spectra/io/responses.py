@@ -59,7 +59,7 @@ def _from_collection(path: Path, camera: str | None) -> Table | None:
     lines = [line.strip() for line in text[span.end() :].splitlines() if line.strip(" \t-")]
     names = {line: index for index, line in enumerate(lines) if number(line.split()[0]) is None}
     chosen = [name for name in names if name.casefold() == (camera or name).casefold()]
-    if not names:
+    if not any(len(line.split()) > 3 and number(line.split()[0]) is not None for line in lines) or len(names) < 2:
         return None
     if len(chosen) != 1:
         raise ValueError(f"{path} holds the cameras {', '.join(names)}; name one with camera=")

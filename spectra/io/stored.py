@@ -11,6 +11,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from .._dispatch.threads import in_spans
+from ..light import LIGHT_ATTRS, recorded_power
 from .files import reading
 
 
@@ -37,6 +38,23 @@ class Stored:
     attrs: dict[str, Any] = field(default_factory=dict)
     finish: Callable[[np.ndarray], np.ndarray] | None = None
     """A last change to the whole, scaled (y, x, bands) array."""
+
+
+def light_fields(cube: xr.DataArray) -> dict[str, Any]:
+    """Return what a cube says of its light, as the text and numbers that any format can hold."""
+    power = recorded_power(cube.attrs, cube.wavelength.values)
+    fields = {"quantity": cube.attrs.get("quantity"), "illuminant_power": None if power is None else power.tolist()}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def light_attrs(fields: dict[str, Any], grid: np.ndarray) -> dict[str, Any]:
+    """Return the attributes that `light_fields` stand for."""
+    if (
+        fields.get("illuminant_power") is not None
+        and (power := np.array(fields["illuminant_power"], float).ravel()).size == grid.size
+    ):
+        return dict(zip(LIGHT_ATTRS, ("radiance", "a saved spectrum", grid, power), strict=True))
+    return {"quantity": fields["quantity"]} if fields.get("quantity") else {}
 
 
 def upright(band_axis: int) -> tuple[int, ...]:

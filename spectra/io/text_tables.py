@@ -46,6 +46,13 @@ def _is_data(cells: list[str]) -> bool:
     return len(filled) > 1 and number(filled[0]) is not None
 
 
+def _split_at_spaces(lines: list[str]) -> list[list[str]]:
+    """Split at spaces, keeping a unit with its name. A line of words counts as a header only if it has one a column."""
+    rows = [re.sub(r"^\s*#\s*(?=[^\s\d.+-])|\s+(?=[(\[])", "", line).split() for line in lines]
+    width = max((len(row) for row in rows if _is_data(row)), default=0)
+    return [row if _is_data(row) or len(row) == width else [] for row in rows]
+
+
 def _text_rows(path: Path) -> list[list[str]]:
     """Split by the separator that gives the most rows of numbers; a comma last, as it may be a decimal one."""
     lines = read_text(path).splitlines()
@@ -54,7 +61,7 @@ def _text_rows(path: Path) -> list[list[str]]:
             separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t"))
             for separator in "\t;|,"
         }
-    choices = [splits["\t"], splits[";"], splits["|"], [line.split() for line in lines], splits[","]]
+    choices = [splits["\t"], splits[";"], splits["|"], _split_at_spaces(lines), splits[","]]
     choices = [[[cell.strip() for cell in row] for row in rows] for rows in choices]
     return max(choices, key=lambda rows: sum(_is_data(row) and "," not in row[0][-1:] for row in rows if row))
 
@@ -87,15 +94,13 @@ def _turned_if_wide(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _headings(above: list[list[str]], columns: list[int]) -> list[str] | None:
-    """Return the first of the last rows that name every column; a row of units or peaks may follow it."""
-    found = None
+    """Return the last row that names every column; a row of units or peaks may follow it."""
     for row in reversed(above):
-        names = [row[column].lstrip("#' ") if column < len(row) else "" for column in columns]
-        if all(names[1:]) and len(set(names[1:])) == len(names) - 1 and any(number(name) is None for name in names[1:]):
-            found = names
-        elif found:
-            break
-    return found
+        names = [row[column].lstrip("#' ") for column in columns]
+        channels = [name for name in names[1:] if not _WAVELENGTH_HEADING.search(name)] or names[1:]
+        if all(channels) and len(set(channels)) == len(channels) and None in map(number, channels):
+            return names
+    return None
 
 
 def read_table(path: Path) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
@@ -136,7 +141,11 @@ def read_table(path: Path) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
     counting = np.array_equal(table[:, 0] - table[0, 0], np.arange(len(table))) and table[0, 0] in (0, 1)
     named = [column for column, name in enumerate(names or []) if _WAVELENGTH_HEADING.search(name)]
     place = named[0] if len(named) == 1 else int(counting)
-    others = [column for column in range(counting, len(columns)) if column != place]
+    others = [c for c in range(counting, len(columns)) if not np.array_equal(table[:, c], table[:, place])]
+    if names and sum(names[column] == names[place] for column in others):
+        raise ValueError(
+            f"{path} has several columns {names[place]!r} that differ; put all channels on one list of wavelengths"
+        )
     if not others or table[:, place].min() < _grids.LONGEST_IN_MICROMETRES <= table[:, place].max():
         raise ValueError(
             f"{path} has numbers from {table[:, :2].min():g} for wavelengths, and {len(others)} other columns; write "

@@ -3,21 +3,25 @@
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
 import xarray as xr
 
 from .files import MOST_BYTES, band_axis, reading, take_wavelengths
-from .stored import Mapped, Request, Stored, upright
+from .stored import Mapped, Request, Stored, light_attrs, light_fields, upright
 
 
-def read_pixels(path: Path) -> tuple[np.ndarray | Mapped, str, dict[str, object]]:
+def read_pixels(path: Path) -> tuple[np.ndarray | Mapped, str, dict[str, Any]]:
     """Return a file's first image, unread if it is not compressed, with the names of its axes and its notes."""
     with reading(path, "a TIFF file"), tifffile.TiffFile(path) as file:
         series = file.series[0]
         notes = {**(file.imagej_metadata or {}), **(file.shaped_metadata or [{}])[0]}
         notes["orientation"] = int(series.keyframe.tags.valueof(274, 1))
+        page = series.keyframe
+        as_rgb = page.photometric.name == "YCBCR" and page.compression.name == "JPEG"
+        notes |= {"colours": "RGB" if as_rgb else page.photometric.name, "bits": page.bitspersample}
         if series.dataoffset is not None:
             return (
                 Mapped(path, series.shape, series.dtype.newbyteorder(file.byteorder), series.dataoffset),
@@ -47,11 +51,11 @@ def read_tiff(path: Path, request: Request) -> Stored:
     named = [axis for axis, name in enumerate(axes) if name not in "YX"]
     fits = len(named) == 1 and grid is not None and values.shape[named[0]] == grid.size
     axis, grid = band_axis(values.shape, path, grid, named[0] if request.axis is None and fits else request.axis)
-    return Stored(values, upright(axis), grid, attrs={name: notes[name] for name in ["quantity"] if name in notes})
+    return Stored(values, upright(axis), grid, attrs=light_attrs(notes, grid))
 
 
 def write_tiff(cube: xr.DataArray, path: Path) -> None:
     """Write a (y, x, wavelength) cube with a page for each band."""
     notes = {"axes": "EYX", "wavelengths": cube.wavelength.values.tolist(), "spectra_format_version": 1}
-    notes |= {name: cube.attrs[name] for name in ["quantity"] if name in cube.attrs}
+    notes |= light_fields(cube)
     tifffile.imwrite(path, cube.values.transpose(2, 0, 1), photometric="minisblack", metadata=notes)

@@ -11,7 +11,7 @@ from .. import _grids
 from .._checks import MissingOptionError
 from .files import band_axis, choose_array, read_npz, reading, take_wavelengths
 from .hdf5 import Hdf5Array
-from .stored import Mapped, Request, Stored, upright
+from .stored import Mapped, Request, Stored, light_attrs, upright
 
 _VISIBLE, _KAUST, _HARVARD = (_grids.as_grid(text) for text in ("400:10:700", "400:10:730", "420:10:720"))
 _TWELVE_BITS = 4095
@@ -76,14 +76,17 @@ def _dataset_of(name: str, arrays: dict[str, Any], path: Path, request: Request)
 
 def find_cube(arrays: dict[str, Any], path: Path, request: Request) -> Stored:
     """Return the cube among the arrays of a MATLAB, HDF5 or NumPy file."""
-    grid = take_wavelengths(arrays, path, request.wavelengths)
+    count, grid = len(arrays), take_wavelengths(arrays, path, request.wavelengths)
+    has_own_grid = len(arrays) < count
     name = choose_array(arrays, path, request.variable, None if grid is None else grid.size)
     values, known = arrays[name], _dataset_of(name, arrays, path, request)
     if (usual := known.pop("grid", None)) is not None:
-        if request.wavelengths is not None and not _grids.same(usual, _grids.as_grid(request.wavelengths)):
-            raise ValueError(
-                f"{path} is of a set on {_grids.describe(usual)}; leave out the wavelengths, and resample afterwards"
-            )
+        if grid is not None and not _grids.same(usual, grid):
+            if not has_own_grid:
+                raise ValueError(
+                    f"{path} is of a set on {_grids.describe(usual)}; leave out the wavelengths, and resample later"
+                )
+            known = {}  # somebody's own cube, with a name that a dataset uses too
         grid = usual if grid is None else grid
     # HDF5 shows MATLAB's axes in reverse, and so do .mat files that imitate it.
     reverse = isinstance(values, Hdf5Array) and (values.from_matlab or path.suffix.casefold() == ".mat")
@@ -95,5 +98,6 @@ def find_cube(arrays: dict[str, Any], path: Path, request: Request) -> Stored:
     axis, grid = band_axis(values.shape, path, grid, axis)
     rows, columns, _ = upright(axis)
     axes = (columns, rows, axis) if reverse and (values.from_matlab or axis == 0) else (rows, columns, axis)
-    said = next(({"quantity": kind} for kind in ("radiance", "reflectance") if f"is_{kind}" in arrays), {})
+    quantity = next((kind for kind in ("radiance", "reflectance") if f"is_{kind}" in arrays), None)
+    said = light_attrs({"quantity": quantity, "illuminant_power": arrays.get("illuminant_power")}, grid)
     return dataclasses.replace(Stored(values, axes, grid), **known | {"attrs": known.get("attrs", {}) | said})

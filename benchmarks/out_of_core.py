@@ -18,13 +18,12 @@ import spectra
 from .inputs import GRID, standard
 from .timing import medians, show
 
-SIDE, CHUNK = 8192, (256, 1024, 31)
+CHUNK, COUNTS = (224, 1024, 31), (36, 8, 1)
 
 
 def write_large_cube(path):
     tile = np.tile(standard()[0].values[100 : 100 + CHUNK[0]], (1, 2, 1))
-    counts = SIDE // CHUNK[0], SIDE // CHUNK[1], 1
-    gains = da.random.default_rng(0).uniform(0.5, 1, counts, chunks=1).astype(np.float32)
+    gains = da.random.default_rng(0).uniform(0.5, 1, COUNTS, chunks=1).astype(np.float32)
     data = gains.map_blocks(lambda gain: np.ascontiguousarray(tile * gain), chunks=tile.shape, meta=tile[:0])
     spectra.save_cube(spectra.as_cube(data, GRID), path)
 
@@ -69,7 +68,7 @@ def rows():
             pieces = {side: cube[:side, :side].compute() for side in (512, 2048, 4096)}
             times = medians({side: lambda piece=piece: scores(piece) for side, piece in pieces.items()})
         best_rate = max(side**2 / time for side, time in times.items())
-        rate = SIDE**2 / (seconds - reading)
+        rate = cube.shape[0] * cube.shape[1] / (seconds - reading)
         yield (
             suffix,
             f"{cube.nbytes / 1e9:.1f} GB",

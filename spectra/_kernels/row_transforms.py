@@ -118,7 +118,8 @@ def _transform_rows(
     border = border[columns[border] >= 0]
 
     def transform(first: int, last: int) -> None:
-        padded = np.zeros((bands, last - first, length), image.dtype)
+        padded = np.empty((bands, last - first, length), image.dtype)
+        padded[..., :margin] = padded[..., margin + width :] = 0
         inside = padded[..., margin : margin + width].transpose(1, 2, 0)
         copy_spectra(image[first:last], inside, non_negative=non_negative)
         padded[..., border] = padded[..., margin + columns[border]]
@@ -141,7 +142,7 @@ def convolve_on_cpu(
 ) -> np.ndarray:
     """Do what `convolution.convolve` does, for NumPy arrays."""
     (height, _, bands), (_, kernel_height, kernel_width), real = cube.shape[-3:], psf.shape, cube.dtype
-    length = scipy.fft.next_fast_len(len(columns), real=True)
+    length = 16 * scipy.fft.next_fast_len(-(-len(columns) // 16), real=True)  # even factors are the fastest
     taps = _taps(psf, length, real)
     weights = np.empty((0, 0), real) if matrix is None else np.array(matrix, real, order="C")
     channels, stored = bands if matrix is None else matrix.shape[1], _stored_width(length)

@@ -96,7 +96,7 @@ def open_cube(
     axis : int, optional
         The stored axis of the bands, where another is as long.
     chunks : optional
-        Return a Dask-backed cube: with chunks as for `xarray.DataArray.chunk`, or for ``"auto"`` of about 32 MB with
+        Return a Dask-backed cube: with chunks as for `xarray.DataArray.chunk`, or for ``"auto"`` of about 28 MB with
         whole spectra. Without chunks, a cube of over 1 GiB is still read only as far as it is used, if its
         format allows.
 

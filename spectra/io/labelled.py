@@ -16,7 +16,7 @@ FORMAT_VERSION = 1
 
 _VERSION_KEY = "spectra_format_version"
 _APPLIED_BY_READERS = ("scale_factor", "add_offset", "_FillValue", "missing_value")
-_CHUNK_BYTES = 1 << 25
+_CHUNK_BYTES = 29_000_000  # below 32 MiB, from which the C library asks the system for each array anew
 
 
 def open_labelled(path: Path) -> xr.Dataset:
@@ -60,9 +60,14 @@ def read_labelled(dataset: xr.Dataset, path: Path, request: Request) -> xr.DataA
 
 
 def usual_chunks(cube: xr.DataArray) -> dict[Any, int]:
-    """Return chunks of whole spectra, of about 32 MB. They are wide, since a blur keeps a row of them in memory."""
-    side = 1 << max(1, int(np.log2(_CHUNK_BYTES / (cube.sizes["wavelength"] * cube.dtype.itemsize)) / 2))
-    most: dict[Any, int] = {"y": side // 2, "x": 2 * side, "wavelength": cube.sizes["wavelength"]}
+    """Return chunks of whole spectra. They are wide, since a blur keeps a row of them in memory."""
+    pixels = _CHUNK_BYTES / (cube.sizes["wavelength"] * cube.dtype.itemsize)
+    width = 4 << max(1, int(np.log2(pixels) / 2))
+    most: dict[Any, int] = {
+        "y": max(16, int(pixels / width) // 16 * 16),
+        "x": width,
+        "wavelength": cube.sizes["wavelength"],
+    }
     return {dim: min(size, most.get(dim, 1)) for dim, size in cube.sizes.items()}
 
 
@@ -81,9 +86,9 @@ def write_netcdf(cube: xr.DataArray, path: Path) -> None:
 
 
 def write_zarr(cube: xr.DataArray, path: Path) -> None:
-    """Write Zarr, whose chunks must be of one size."""
+    """Write Zarr, whose chunks must be of one size. Floats compress too little to be worth the slower reading."""
     chunks = dict(zip(cube.dims, cube.data.chunksize, strict=True)) if cube.chunks else usual_chunks(cube)
-    encoding = {"cube": {"chunks": tuple(chunks.values())}}
+    encoding = {"cube": {"chunks": tuple(chunks.values()), "compressors": None}}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*does not have a Zarr V3 specification")  # of text labels
         _as_dataset(cube.chunk(chunks) if cube.chunks else cube).to_zarr(path, encoding=encoding, consolidated=False)

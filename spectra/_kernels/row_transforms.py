@@ -124,7 +124,8 @@ def _transform_rows(
         copy_spectra(image[first:last], inside, non_negative=non_negative)
         padded[..., border] = padded[..., margin + columns[border]]
         wanted = needed[:, first:last].any(axis=1)
-        for begin, end in np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2):
+        edges = (0, bands) if wanted.all() else np.flatnonzero(np.diff(wanted, prepend=False, append=False))
+        for begin, end in zip(edges[::2], edges[1::2], strict=True):
             _transform_into(spectra[begin:end, first:last], padded[begin:end], length)
 
     in_spans(transform, height, -(-_SAMPLES_PER_STRIP // (bands * length)))
@@ -154,8 +155,8 @@ def convolve_on_cpu(
     row_offsets = np.pad(rows % (height + 1), (0, _ROWS_AT_ONCE), mode="edge") * spectra.strides[1]
 
     # A block's halo is as deep as the tallest kernel reaches, and most bands need little of it.
-    needed = np.zeros((bands, height + 1), bool)
-    for band, (top, count) in enumerate(taps[1]):
+    needed = np.full((bands, height + 1), height == size[0])
+    for band, (top, count) in enumerate(taps[1] if height > size[0] else ()):
         needed[band, rows[top : top + count + size[0] - 1]] = True
 
     def finish(first: int, last: int) -> None:

@@ -36,6 +36,7 @@ def operations(bands, channels):
     return {
         "resample": lambda c, _, axis: spectra.resample(c, [420, 420.5][:bands], source=grid, axis=axis),
         "illuminate": lambda c, _, axis: spectra.illuminate(c, "A", axis=axis, **on),
+        "calibrate": lambda c, _, axis: spectra.calibrate(c, np.linspace(1, 2, bands), 0.01, axis=axis),
         "to_srgb": lambda c, _, axis: spectra.to_srgb(c, axis=axis, **on),
         "project": lambda c, _, axis: spectra.project(c, response, axis=axis),
         "blur": lambda c, _, axis: spectra.blur(c, psf, axis=axis),

@@ -132,6 +132,16 @@ def test_other_programs_netcdf(tmp_path, rng, chunks):
     np.testing.assert_array_equal(cube.wavelength, GRID)
 
 
+def test_a_lost_zarr_chunk_is_not_taken_for_a_mask(tmp_path, valid):
+    cube, path = valid["generated_valid_0"].copy(), tmp_path / "a.zarr"
+    cube[:18] = np.nan
+    spectra.save_cube(cube.chunk(y=18), path)
+    xr.testing.assert_equal(spectra.open_cube(path), cube)
+    (path / "cube/c/1/0/0").unlink()
+    with pytest.raises(ValueError, match=r"a\.zarr.*1 of its 2 chunks"):
+        spectra.open_cube(path)
+
+
 def test_bad_targets_and_newer_files(tmp_path, valid):
     cube = valid["generated_valid_0"]
     xr.Dataset({"raw": cube, "labels": cube[..., 0]}).to_zarr(tmp_path / "project.zarr", consolidated=False)

@@ -38,9 +38,21 @@ def is_our_store(path: Path) -> bool:
     return (path / "zarr.json").is_file() and _VERSION_KEY.encode() in (path / "zarr.json").read_bytes()
 
 
+def _require_all_chunks(store: Path) -> None:
+    """Zarr would read a lost chunk as a mask. Ours have a file for every chunk, so that a loss shows."""
+    import zarr
+
+    with reading(store, "a Zarr store"):
+        array = zarr.open_array(store / "cube", mode="r")
+        if (found := array.nchunks_initialized) < array.nchunks:
+            raise ValueError(f"it has {found} of its {array.nchunks} chunks")
+
+
 def read_labelled(dataset: xr.Dataset, path: Path, request: Request) -> xr.DataArray | Stored:
     """Return the cube just as it is if `save_cube` wrote the file, and else what it takes to make one."""
     if _VERSION_KEY in dataset.attrs:
+        if path.is_dir():
+            _require_all_chunks(path)
         take_wavelengths({"nm": dataset.wavelength.values}, path, request.wavelengths)
         return dataset["cube"]
     arrays: dict[str, Any] = {
@@ -91,4 +103,6 @@ def write_zarr(cube: xr.DataArray, path: Path) -> None:
     encoding = {"cube": {"chunks": tuple(chunks.values()), "compressors": None}}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*does not have a Zarr V3 specification")  # of text labels
-        _as_dataset(cube.chunk(chunks) if cube.chunks else cube).to_zarr(path, encoding=encoding, consolidated=False)
+        _as_dataset(cube.chunk(chunks) if cube.chunks else cube).to_zarr(
+            path, encoding=encoding, consolidated=False, write_empty_chunks=True
+        )

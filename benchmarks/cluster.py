@@ -55,7 +55,7 @@ def on_workers(model, scenes, workers):
 def in_plain_loop(model, paths):
     weights, generator = model.camera.weights(GRID), np.random.default_rng(0)
     black = spectra.decompose(np.cos(np.linspace(0, 9, 31)), weights)[1]
-    tables = weights, model.coefficients, spectra.optics.chromatic_psf(GRID).values
+    tables = weights, model.coefficients, spectra.optics.double_gauss().values
     weights, coefficients, psf = (table.astype(np.float32) for table in tables)
     settings = weights, model.camera.electrons_at_white(GRID), coefficients, psf, 0.5 * black / np.linalg.norm(black)
     start = time.perf_counter()
@@ -79,7 +79,9 @@ def rows(folder):
 
     table, plain = in_plain_loop(model, few.paths.values())
     # Noise differs between the two, and so does the last row's random direction.
-    ours = results[["rmse", "psnr", "sam", "saturated", "sam_bound"]].isel(scene=slice(FEW)).mean("scene")
+    ours = (
+        results[["rmse", "psnr", "sam", "saturated", "sam_bound", "separability"]].isel(scene=slice(FEW)).mean("scene")
+    )
     np.testing.assert_allclose(table.mean(axis=0)[:-1, 1:], ours.to_dataarray().T[:-1], rtol=0.01, atol=1e-4)
     plain *= MANY / FEW
     yield "two workers, with their start, over the plain loop", "5×", f"{plain / two['whole']:.1f}×"

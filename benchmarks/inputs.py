@@ -16,14 +16,13 @@ GRID = np.arange(400.0, 701.0, 10.0)
 def standard():
     """Return a 482 × 512 × 31 float32 cube, a response and a 91 × 91 PSF stack, all labelled."""
     if not (SHARED / "data").is_dir():
-        print(f"{SHARED} has no data, so the scene is generated and the lens idealised; figures will differ.")
+        print(f"{SHARED} has no data, so the scene is generated; figures will differ.")
         cube = spectra.datasets.generated_scenes(1, shape=(482, 512))["generated_valid_0"]
         response = spectra.resample(spectra.open_response("Nikon 5100"), GRID)
-        return cube, response, spectra.optics.chromatic_psf(GRID, blur=45)
+        return cube, response, spectra.optics.double_gauss()
     cube = spectra.open_cube(SHARED / "data/cave/valid/stuffed_toys_ms")[15:497]
     response = spectra.open_response(SHARED / "data/responses/A2a5320-23ucBAS_gain.npz")
-    psf = spectra.open_psf(SHARED / "optics/double_gauss_stacks.npz", variable="best_focus_550__axis")
-    return cube, response, psf[:, 19:110, 19:110]
+    return cube, response, spectra.optics.double_gauss()
 
 
 def laid_out(cube, axis):

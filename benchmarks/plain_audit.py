@@ -55,13 +55,19 @@ def scores(truth, estimate):
     return relative.mean(where=known), np.sqrt(by_band.mean()), -10 * np.log10(by_band).mean(), angle(truth, estimate)
 
 
+def through_lens(cube, psf, weights):
+    padded = np.pad(np.moveaxis(cube, -1, 0), [(0, 0), *((size // 2,) * 2 for size in psf.shape[1:])], "symmetric")
+    with scipy.fft.set_workers(-1):
+        return np.moveaxis(product(scipy.signal.fftconvolve(padded, psf, "valid", axes=(1, 2)), weights, 0), 0, -1)
+
+
 def audit_scene(path, weights, electrons, coefficients, psf, black, generator):
-    """Return the rows of the default conditions: MRAE, RMSE, PSNR, SAM, the saturated share and the bound."""
+    """Return the rows of the default conditions: MRAE, RMSE, PSNR, SAM, the saturated share, the bound and separability."""
     with h5py.File(path) as file:
         cube = file["cube"][...]
     basis, sharp = np.linalg.qr(weights.astype(float))[0], product(cube, weights, -1)
 
-    def row(truth, image, electrons=electrons, light=1, bits=False, jpeg=None):
+    def row(truth, image, electrons=electrons, light=1, bits=False, jpeg=None, apart=np.nan):
         image = image * light
         if electrons:
             image = generator.poisson(image * electrons).astype(np.float32) / electrons
@@ -73,17 +79,19 @@ def audit_scene(path, weights, electrons, coefficients, psf, black, generator):
                 pixels = np.asarray(Image.open(file))
             image = pixels / np.float32(255)
         bound = np.nan if truth is cube else angle(cube, truth) / 2
-        return *scores(truth, product(image, coefficients / light, -1)), saturated, bound
+        return *scores(truth, product(image, coefficients / light, -1)), saturated, bound, apart
 
-    padded = np.pad(np.moveaxis(cube, -1, 0), [(0, 0), *((size // 2,) * 2 for size in psf.shape[1:])], "symmetric")
-    with scipy.fft.set_workers(-1):
-        blurred = np.moveaxis(product(scipy.signal.fftconvolve(padded, psf, "valid", axes=(1, 2)), weights, 0), 0, -1)
+    fundamental = exact_metamer(cube, basis, 0, None)
+    blurred, twin = (through_lens(scene, psf, weights) for scene in (cube, fundamental))
+    variance = np.maximum((blurred + twin) / 2, 1 / electrons) / electrons
+    separability = np.sqrt(3 * np.mean((blurred.clip(0, 1) - twin.clip(0, 1)) ** 2 / variance))
     return [
         *(row(cube, sharp, factor * electrons) for factor in (1, 0, 10, 0.1)),
         row(cube, sharp, bits=True),
         *(row(cube, sharp, jpeg=quality) for quality in (90, 70)),
         *(row(cube, sharp, light=light) for light in (0.5, 2)),
-        row(cube, blurred.clip(0)),
-        *(row(exact_metamer(cube, basis, alpha, None), sharp) for alpha in (0, -1, 2)),
+        row(cube, blurred.clip(0), apart=separability),
+        row(fundamental, sharp),
+        *(row(exact_metamer(cube, basis, alpha, None), sharp) for alpha in (-1, 2)),
         row(exact_metamer(cube, basis, 1, black), sharp),
     ]

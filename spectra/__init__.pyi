@@ -21,6 +21,7 @@ from .io.cubes import save_cube as save_cube
 from .io.photographs import open_image as open_image
 from .io.photographs import save_image as save_image
 from .io.psfs import open_psf as open_psf
+from .io.psfs import save_psf as save_psf
 from .io.responses import open_illuminant as open_illuminant
 from .io.responses import open_response as open_response
 from .io.responses import save_response as save_response

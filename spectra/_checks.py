@@ -1,6 +1,7 @@
 """Checks of plain arguments, with messages that name the value and the remedy."""
 
 import difflib
+import importlib.util
 import math
 import numbers
 from collections.abc import Iterable
@@ -31,3 +32,9 @@ def similar(name: str, known: Iterable[str]) -> str:
     by_folded = {candidate.casefold(): candidate for candidate in known}
     closest = difflib.get_close_matches(name.casefold(), by_folded, n=4, cutoff=0)
     return ", ".join(repr(by_folded[match]) for match in closest)
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    """Say what to install, if an optional library is missing."""
+    if importlib.util.find_spec(module) is None:
+        raise ImportError(f"{purpose} needs {module}; install the extra, as with pip install '.[{extra}]'")

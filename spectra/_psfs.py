@@ -1,5 +1,6 @@
 """Bringing a point spread function to the form that blurring needs."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -11,52 +12,88 @@ from ._dispatch.arrays import Array, host_constant, needs_gradient, to_host
 from ._dispatch.labels import Bare
 
 BOUNDARIES = ("symmetric", "reflect", "edge", "wrap", "constant")
+FIELD = ("field_y", "field_x")
 
 
-def checked_psf(psf: Any) -> tuple[Array, np.ndarray | None]:
-    """Return (bands, y, x) kernels of odd size that each sum to 1, with their wavelengths if they have any.
+@dataclasses.dataclass(frozen=True)
+class Psf:
+    """Kernels of odd size that each sum to 1."""
 
-    Empty margins are cut off, unless a gradient must reach them.
-    """
-    grid = None
-    if isinstance(psf, xr.DataArray):
-        if set(psf.dims) - {"wavelength"} != {"y", "x"}:
-            raise ValueError(f"psf has dimensions {psf.dims}; it needs 'wavelength', 'y' and 'x'")
-        grid = _grids.labelled_grid(psf, "psf") if "wavelength" in psf.dims else None
-        psf = psf.variable.transpose(..., "y", "x").data
-    kernels = psf if needs_gradient(psf) else host_constant(psf, "psf")
-    if kernels.ndim not in (2, 3) or 0 in kernels.shape:
-        raise ValueError(f"psf has shape {tuple(kernels.shape)}; pass it as (bands, y, x), or (y, x) for all bands")
+    kernels: Array
+    """(bands, y, x), or (field_y, field_x, bands, y, x)"""
+    grid: np.ndarray | None
+    field: tuple[np.ndarray, ...] = ()
+    """Where each row and column of kernels lies, from 0 at an image's first pixel to 1 at its last."""
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The rows and columns on each side of a pixel from which it draws light."""
+        return self.kernels.shape[-2] // 2, self.kernels.shape[-1] // 2
+
+    def nodes(self, shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+        """Return the field's places in the pixels of an image with these rows and columns."""
+        return tuple(places * max(size - 1, 1) for places, size in zip(self.field, shape, strict=False))
+
+
+def _places(psf: Any, dim: str, count: int) -> np.ndarray:
+    given = psf[dim].values if dim in getattr(psf, "dims", ()) else np.arange(count)
+    if given.dtype.kind not in "fiu" or not (np.diff(given.astype(float)) > 0).all():
+        raise ValueError(f"psf has {dim} = {given.tolist()}; give it rising numbers, as with psf.sortby({dim!r})")
+    return (given - given[0]) / (np.ptp(given) or 1)
+
+
+def _require_light(kernels: Array, sums: Array, grid: np.ndarray | None) -> None:
     xp = array_namespace(kernels)
-    kernels = xp.reshape(kernels, (-1, *kernels.shape[-2:]))
-    sums = xp.sum(kernels, axis=(1, 2), keepdims=True)
-    totals = to_host(sums).ravel()
-    empty = np.flatnonzero(~(totals > 1e-9 * to_host(xp.sum(xp.abs(kernels), axis=(1, 2)))))
-    if empty.size:
-        where = "" if grid is None else f" ({grid[empty[0]]:g} nm)"
+    totals = to_host(sums)[..., 0, 0]
+    for *node, band in np.argwhere(~(totals > 1e-9 * to_host(xp.sum(xp.abs(kernels), axis=(-2, -1)))))[:1].tolist():
+        where = ("" if grid is None else f" ({grid[band]:g} nm)") + (f" at field point {tuple(node)}" if node else "")
         raise ValueError(
-            f"band {empty[0]}{where} of psf sums to {totals[empty[0]]:g}, so it cannot be scaled to 1; "
+            f"band {band}{where} of psf sums to {totals[*node, band]:g}, so it cannot be scaled to 1; "
             "give every band a kernel with a positive sum"
         )
-    if kernels.shape[1] % 2 == 0:
-        kernels = xp.concat([kernels, xp.zeros_like(kernels[:, :1])], axis=1)
-    if kernels.shape[2] % 2 == 0:
-        kernels = xp.concat([kernels, xp.zeros_like(kernels[:, :, :1])], axis=2)
+
+
+def checked_psf(psf: Any) -> Psf:
+    """Check a labelled or bare PSF. Empty margins are cut off, unless a gradient must reach them."""
+    grid, values = None, psf
+    if isinstance(psf, xr.DataArray):
+        if set(psf.dims) - {"wavelength", *FIELD} != {"y", "x"}:
+            raise ValueError(f"psf has dimensions {psf.dims}; it needs 'wavelength', 'y' and 'x', and may have {FIELD}")
+        grid = _grids.labelled_grid(psf, "psf") if "wavelength" in psf.dims else None
+        dims = (*(FIELD if set(FIELD) & set(psf.dims) else ()), "wavelength", "y", "x")
+        values = psf.variable.set_dims(dims).data
+    kernels = values if needs_gradient(values) else host_constant(values, "psf")
+    if kernels.ndim not in (2, 3, 5) or 0 in kernels.shape:
+        raise ValueError(
+            f"psf has shape {tuple(kernels.shape)}; pass it as (bands, y, x), as (y, x) for all bands, "
+            "or as (field_y, field_x, bands, y, x)"
+        )
+    xp = array_namespace(kernels)
+    kernels = kernels[None] if kernels.ndim == 2 else kernels
+    sums = xp.sum(kernels, axis=(-2, -1), keepdims=True)
+    _require_light(kernels, sums, grid)
+    if kernels.shape[-2] % 2 == 0:
+        kernels = xp.concat([kernels, xp.zeros_like(kernels[..., :1, :])], axis=-2)
+    if kernels.shape[-1] % 2 == 0:
+        kernels = xp.concat([kernels, xp.zeros_like(kernels[..., :1])], axis=-1)
     if not needs_gradient(kernels):
-        used = kernels.any(axis=0)
+        used: Any = kernels.any(axis=tuple(range(kernels.ndim - 2)))
         top, left = (min(line.argmax(), line[::-1].argmax()) for line in (used.any(axis=1), used.any(axis=0)))
-        kernels = kernels[:, top : used.shape[0] - top, left : used.shape[1] - left]
-    return kernels / sums, grid
+        kernels = kernels[..., top : used.shape[0] - top, left : used.shape[1] - left]
+    field = tuple(_places(psf, dim, count) for dim, count in zip(FIELD, kernels.shape[:-3], strict=False))
+    return Psf(kernels / sums, grid, field)
 
 
-def kernels_for(cube: Bare, grid: np.ndarray | None, kernels: Array, psf_grid: np.ndarray | None) -> Array:
-    """Return one checked kernel for each band of a cube."""
+def psf_for(cube: Bare, grid: np.ndarray | None, psf: Psf) -> Psf:
+    """Return a PSF with one kernel for each band of a cube."""
     if None in cube.axes:
         found = tuple(size for axis, size in zip(cube.axes, cube.data.shape, strict=True) if axis is not None)
         has = f"shape {found}" if cube.source is None else f"dimensions {cube.source.dims}"
         raise ValueError(f"{cube.name} has {has}, but blurring needs y, x and the bands")
-    if grid is not None and psf_grid is not None:
-        _grids.require_same(grid, cube.name, psf_grid, "psf")
-    if kernels.shape[0] > 1 or psf_grid is not None:
-        _grids.require_bands(cube, kernels.shape[0], "psf, read as (bands, y, x),")
-    return array_namespace(kernels).broadcast_to(kernels, (cube.bands, *kernels.shape[1:]))
+    if grid is not None and psf.grid is not None:
+        _grids.require_same(grid, cube.name, psf.grid, "psf")
+    *nodes, bands, height, width = psf.kernels.shape
+    if bands > 1 or psf.grid is not None:
+        _grids.require_bands(cube, bands, "psf, read as (bands, y, x),")
+    kernels = array_namespace(psf.kernels).broadcast_to(psf.kernels, (*nodes, cube.bands, height, width))
+    return Psf(kernels, psf.grid, psf.field)

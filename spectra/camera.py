@@ -16,7 +16,7 @@ from ._dispatch.halos import map_neighbourhoods
 from ._dispatch.labels import Bare, unlabel
 from ._kernels import encoding
 from ._kernels.linear import mix
-from ._psfs import BOUNDARIES, checked_psf, kernels_for
+from ._psfs import BOUNDARIES, Psf, checked_psf, psf_for
 from ._responses import band_weights, channel_labels, checked_response, shared_grid
 from .imaging import MOST_ELECTRONS, blurred, noisy
 from .light import band_power, illuminant_name, refuse_radiance
@@ -119,7 +119,7 @@ class Camera:
         self._lens  # noqa: B018 - a bad PSF is refused now, not at the first capture
 
     @functools.cached_property
-    def _lens(self) -> tuple[np.ndarray, np.ndarray | None] | None:
+    def _lens(self) -> Psf | None:
         return None if self.psf is None else checked_psf(self.psf)
 
     @functools.cached_property
@@ -144,7 +144,7 @@ class Camera:
         """Return the settings as plain values, with a digest in place of each table."""
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         values["response"] = _digest(*checked_response(self.response))
-        values["psf"] = self._lens and _digest(*self._lens)
+        values["psf"] = self._lens and _digest(self._lens.kernels, self._lens.grid, *self._lens.field)
         if not isinstance(self.illuminant, str | None):
             labels = getattr(self.illuminant, "wavelength", None)
             values["illuminant"] = _digest(
@@ -201,6 +201,16 @@ class Camera:
         """Return the mean electrons that a flat spectrum of 1 gives the strongest channel; 0 without noise."""
         return (self.npe or 0.0) * self._calibration(self._grid(wavelengths))[1]
 
+    def variance(self, image: Any, gain: Any = 1.0, wavelengths: Any = None) -> Any:
+        """Return the variance of shot, read and rounding noise in each sample of a capture.
+
+        `image` is a bare capture without noise at fixed gain, and `gain` what automatic exposure multiplies it by.
+        """
+        rounding = 0.0 if self.bits is None else (2**self.bits - 1) ** -2 / 12
+        electrons = self.electrons_at_white(wavelengths)
+        per_electron = gain / electrons if electrons else 0.0
+        return per_electron**2 * (electrons * image + self.read_noise**2) + rounding
+
     def capture(self, cube: Any, *, seed: Any = None, wavelengths: Any = None, axis: int = -1) -> Any:
         """Photograph a scene.
 
@@ -245,7 +255,7 @@ class Camera:
             kernel = functools.partial(mix, matrix=weights, non_negative=True)
             data = map_pixels(kernel, cube.data, bands=weights.shape[1])
         else:
-            data = blurred(cube.data, kernels_for(cube, grid, *self._lens), self.boundary, weights, non_negative=True)
+            data = blurred(cube.data, psf_for(cube, grid, self._lens), self.boundary, weights, non_negative=True)
         if self.npe:
             data = noisy(data, self.npe * electrons, self.read_noise, seed)
         if self.exposure is not None:

@@ -13,7 +13,7 @@ from ._dispatch.labels import unlabel
 from ._kernels.convolution import blur_block
 from ._kernels.linear import mix
 from ._kernels.noise import add_noise
-from ._psfs import BOUNDARIES, checked_psf, kernels_for
+from ._psfs import BOUNDARIES, Psf, checked_psf, psf_for
 from ._responses import band_weights, channel_labels, shared_grid
 
 MOST_ELECTRONS = 1e15
@@ -52,12 +52,12 @@ def project(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1
     return bare.restore(data, dim="channel", labels=channel_labels(response), attrs={"exposure": "none"})
 
 
-def blurred(data: Array, kernels: Array, boundary: str, matrix: Array = None, *, non_negative: bool = False) -> Array:
-    """Blur (..., y, x, bands) data with checked kernels, and project it by `matrix` if given."""
-    kernel = functools.partial(blur_block, psf=kernels, boundary=boundary, matrix=matrix, non_negative=non_negative)
-    reach = kernels.shape[1] // 2, kernels.shape[2] // 2
+def blurred(data: Array, psf: Psf, boundary: str, matrix: Array = None, *, non_negative: bool = False) -> Array:
+    """Blur (..., y, x, bands) data with a kernel for each band, and project it by `matrix` if given."""
+    settings = {"psf": psf.kernels, "nodes": psf.nodes(data.shape[-3:]), "boundary": boundary, "matrix": matrix}
+    kernel = functools.partial(blur_block, non_negative=non_negative, **settings)
     bands = data.shape[-1] if matrix is None else matrix.shape[1]
-    return map_neighbourhoods(kernel, data, reach, bands=bands, periodic=boundary == "wrap")
+    return map_neighbourhoods(kernel, data, psf.reach, bands=bands, periodic=boundary == "wrap")
 
 
 def blur(cube: Any, psf: Any, *, boundary: str = "symmetric", axis: int = -1) -> Any:
@@ -68,7 +68,9 @@ def blur(cube: Any, psf: Any, *, boundary: str = "symmetric", axis: int = -1) ->
     cube : DataArray or array
     psf : DataArray or array
         On the cube's bands; bare, it is (bands, y, x). A single (y, x) kernel serves all bands. The centre is at
-        index ``n // 2``, and each band is scaled to sum 1.
+        index ``n // 2``, and each band is scaled to sum 1. With ``field_y`` and ``field_x`` (bare, two more axes in
+        front) the blur varies: the outermost kernels belong to the cube's outermost pixels, the others lie between
+        as their coordinates say, and each pixel's kernel is interpolated bilinearly.
     boundary : {"symmetric", "reflect", "edge", "wrap", "constant"}
         What lies beyond the border, named as in `numpy.pad`.
     axis : int
@@ -88,7 +90,7 @@ def blur(cube: Any, psf: Any, *, boundary: str = "symmetric", axis: int = -1) ->
     """
     _checks.one_of(boundary, BOUNDARIES, "boundary")
     bare = unlabel(cube, axis)
-    return bare.restore(blurred(bare.data, kernels_for(bare, _grids.grid_of(bare), *checked_psf(psf)), boundary))
+    return bare.restore(blurred(bare.data, psf_for(bare, _grids.grid_of(bare), checked_psf(psf)), boundary))
 
 
 def _noisy_block(image: Array, **settings: Any) -> Array:

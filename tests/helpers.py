@@ -19,3 +19,10 @@ def nothing_computed():
 
     with dask.config.set(scheduler=refuse):
         yield
+
+
+def moments(psf):
+    """Each band's centroid along y and x, and its RMS radius, in pixels."""
+    y, x = (np.arange(size) - size // 2 for size in psf.shape[1:])
+    rows, columns = psf.values.sum(axis=2), psf.values.sum(axis=1)
+    return rows @ y, columns @ x, np.sqrt(rows @ y**2 - (rows @ y) ** 2 + columns @ x**2 - (columns @ x) ** 2)

@@ -21,7 +21,7 @@ def operations(bands, channels):
     """Return functions of (cube, other cube, axis), on any kind of array."""
     rng, grid = np.random.default_rng(bands), np.linspace(420, 680, bands)
     response, psf = gaussians(channels, grid), rng.random((bands, 5, 4))
-    on = {"wavelengths": grid}
+    on, field = {"wavelengths": grid}, np.random.default_rng(0).random((2, 3, bands, 3, 5))
     camera = spectra.Camera(response, psf=psf, illuminant="D65")
     sharp = spectra.Camera(response, npe=50, read_noise=2, exposure=0.3)
     scenes = {"scene": spectra.as_cube(rng.random((20, 20, bands)), grid)}
@@ -41,6 +41,8 @@ def operations(bands, channels):
         "project": lambda c, _, axis: spectra.project(c, response, axis=axis),
         "blur": lambda c, _, axis: spectra.blur(c, psf, axis=axis),
         "blur constant": lambda c, _, axis: spectra.blur(c, psf, boundary="constant", axis=axis),
+        "blur field": lambda c, _, axis: spectra.blur(c, field, axis=axis),
+        "capture field": lambda c, _, axis: camera.replace(psf=field).capture(c, axis=axis, **on),
         "shot_noise": noise,
         "capture lens": lambda c, _, axis: camera.capture(c, axis=axis, **on),
         "capture noise": lambda c, _, axis: sharp.capture(c, seed=3, axis=axis, **on),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 import scipy.signal
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -71,3 +72,37 @@ def test_bad_psfs(rng):
 def test_chromatic_psf_is_a_disc_of_the_stated_radius():
     psf = spectra.optics.chromatic_psf(GRID).sel(wavelength=400)
     assert 1 / float(psf.max()) == pytest.approx(np.pi * 12.5**2, rel=0.01)
+
+
+@pytest.mark.parametrize("boundary", BOUNDARIES)
+@given(st.tuples(sides, sides), st.tuples(sides, sides), st.tuples(sides, sides), st.integers(1, 5), st.integers(1, 5))
+def test_a_field_is_a_bilinear_blend(boundary, image, kernel, chunks, rows, columns):
+    rng = np.random.default_rng([*image, *kernel])
+    cube, psf = rng.random((*image, 2)), rng.random((rows, columns, 2, *kernel))
+    down, across = (
+        (1 - np.abs(np.arange(size) / max(size - 1, 1) * (count - 1) - np.arange(count)[:, None])).clip(0)
+        for size, count in zip(image, (rows, columns), strict=True)
+    )
+    each = [[by_scipy(cube, kernels, boundary) for kernels in row] for row in psf]
+    expected = np.einsum("ijyxb,iy,jx->yxb", each, down, across)
+    for array in (cube, array_api_strict.asarray(cube), da.from_array(cube, (*chunks, 2))):
+        np.testing.assert_allclose(np.asarray(spectra.blur(array, psf, boundary=boundary)), expected, atol=1e-12)
+
+
+def test_a_field_of_identical_psfs_is_one_psf(rng, nikon):
+    cube, psf = spectra.as_cube(rng.random((40, 50, 31)), GRID), spectra.optics.chromatic_psf(GRID, blur=3)
+    cube[20, 45] = np.nan
+    camera = spectra.Camera(nikon, psf=psf)
+    for field in ({"field_x": [-3, 0, 1], "field_y": 4}, {"field_x": 2}):
+        np.testing.assert_allclose(camera.replace(psf=psf.expand_dims(field)).capture(cube), camera.capture(cube))
+    with pytest.raises(ValueError, match=r"field_y = \[1, 0\]; give it rising"):
+        camera.replace(psf=psf.expand_dims(field_y=[1, 0]))
+
+
+def test_a_fields_coordinates_place_its_kernels(tmp_path):
+    kernels = np.array([[0, 1, 0], [0, 0, 1], [0, 1, 0]], float)[:, None]
+    psf = xr.DataArray(kernels, {"field_x": [-1, 0, 3]}, ("field_x", "y", "x"))
+    spectra.save_psf(psf, tmp_path / "field.npz")
+    ramp = np.arange(9.0).reshape(1, 9, 1)
+    moved = ramp - spectra.blur(ramp, spectra.open_psf(tmp_path / "field.npz"))
+    np.testing.assert_allclose(moved.ravel(), np.array([0, 3, 6, 5, 4, 3, 2, 1, 0]) / 6, atol=1e-12)

@@ -18,8 +18,8 @@ LAYERS = [
     {"_checks", "_progress", "_dispatch", "_fingerprints"},
     {"_kernels"},
     {"_grids", "_tables", "_psfs", "_responses", "_protocols", "_scenes", "light", "cubes", "colorimetry", "imaging"}
-    | {"camera", "metamers", "scoring", "metrics", "optics", "calibration"},
-    {"io", "datasets"},
+    | {"camera", "metamers", "scoring", "metrics", "calibration"},
+    {"io", "datasets", "optics"},
     {"models", "presets"},
     {"evaluation"},
     {"plot", "report", "cli", "__main__"},
@@ -28,6 +28,7 @@ ONLY_IN = {
     "numba": {"_dispatch"},
     "llvmlite": {"_dispatch"},
     "colour": {"_tables"},
+    "optiland": {"optics"},
     "torch": set(),
     "cupy": {"_dispatch"},
     "cupyx": {"_dispatch"},
@@ -76,9 +77,15 @@ def test_colour_science_changes_no_settings():
     )
 
 
-@pytest.mark.parametrize("name", spectra.__all__)
-def test_public_names_have_examples(name):
-    value = getattr(spectra, name)
+def public(module):
+    for name in module.__all__:
+        yield (value := getattr(module, name))
+        if module is spectra and hasattr(value, "__path__") and hasattr(value, "__all__"):
+            yield from filter(callable, public(value))
+
+
+@pytest.mark.parametrize("value", list(public(spectra)), ids=lambda value: value.__name__)
+def test_public_names_have_examples(value):
     assert ">>>" in value.__doc__ if callable(value) else value.__doc__
 
 

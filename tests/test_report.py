@@ -15,7 +15,7 @@ def page(results, tmp_path):
 def test_is_self_contained_and_complete(results, tmp_path):
     text = page(results, tmp_path)
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', text))
-    assert text.count("<img") == 5
+    assert text.count("<img") == 6
     for part in ("scenes are generated", "Electrons at white", "10,151", "no illuminant", "95 % interval"):
         assert part in text
     scores, bounds = (re.search(f'<table class="{name}">.*?</table>', text, re.S)[0] for name in ("scores", "bounds"))
@@ -103,7 +103,7 @@ def test_a_camera_with_a_lens_is_told_what_it_costs(wiener, valid):
 
 
 def test_the_lens_other_light_and_black_pixels_are_named(results, wiener, valid, tmp_path):
-    assert "idealised chromatic lens" in page(results, tmp_path)
+    assert "built-in double Gauss lens" in page(results, tmp_path)
     text = page(spectra.audit(wiener, {"a": spectra.illuminate(valid["generated_valid_0"] / 50, "A")}), tmp_path)
     assert "fitted under other light" in text
     assert "come out black" in text
@@ -114,4 +114,4 @@ def test_several_models_are_compared(wiener, valid, tmp_path):
     text = page(spectra.audit(models, valid, wiener.camera), tmp_path)
     assert re.search(r"&lt;Wiener&gt; has the best SAM.*ahead in 5 of 5 scenes\.", text)
     assert text.count("<h2>Verdict") == 2
-    assert text.count("<img") == 10
+    assert text.count("<img") == 12

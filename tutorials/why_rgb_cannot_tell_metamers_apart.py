@@ -19,5 +19,5 @@ spectra.plot.spectra({"scene": scene, "metamer": twin}).savefig("spectra.png")
 
 # %%
 # A lens that blurs each wavelength differently leaves a trace of the spectrum at edges.
-with_lens = camera.replace(psf=spectra.optics.chromatic_psf(scene.wavelength))
+with_lens = camera.replace(psf=spectra.optics.double_gauss())
 print(f"through a chromatic lens: {abs(with_lens.capture(scene) - with_lens.capture(twin)).max().item():.2f}")

@@ -60,7 +60,9 @@ def _joined(pieces: list[list[Array]]) -> Array:
     return whole
 
 
-def _run_with_halo(kernel: Kernel, scratch: Scratch, depths: Any, sides: tuple[Any, Any], *sources: Array) -> Array:
+def _run_with_halo(
+    kernel: Kernel, scratch: Scratch, depths: Any, sides: tuple[Any, Any], origin: Any, *sources: Array
+) -> Array:
     """Run the kernel on a block and the strips of its neighbours. Corners are cut from the strips above and below."""
     source = iter(sources)
     pieces = [
@@ -68,19 +70,19 @@ def _run_with_halo(kernel: Kernel, scratch: Scratch, depths: Any, sides: tuple[A
     ]
     halo = tuple((depth * (-1 in side), depth * (1 in side)) for depth, side in zip(depths, sides, strict=True))
     with single_threaded(), scratch.in_use():
-        return run_kernel(kernel, _joined(pieces) if len(sources) > 1 else sources[0], halo=halo)
+        return run_kernel(kernel, _joined(pieces) if len(sources) > 1 else sources[0], halo=halo, origin=origin)
 
 
 def map_neighbourhoods(
     kernel: Kernel, data: Array, reach: tuple[int, int], *, bands: int, periodic: bool = False, multiple: int = 1
 ) -> Array:
-    """Return ``kernel(data, halo=...)``, for a kernel that looks `reach` pixels along y and x.
+    """Return ``kernel(data, halo=..., origin=...)``, for a kernel that looks `reach` pixels along y and x.
 
-    The kernel returns a new array without the halo, and itself pads the sides that have none. Blocks begin at
-    multiples of `multiple`.
+    The kernel returns a new array without the halo, and itself pads the sides that have none. A block's own
+    pixels begin at `origin`, which is a multiple of `multiple`.
     """
     if not is_dask_array(data):
-        return run_kernel(kernel, data, halo=((0, 0), (0, 0)))
+        return run_kernel(kernel, data, halo=((0, 0), (0, 0)), origin=(0, 0))
     import dask.array as da
     from dask.base import tokenize
     from dask.highlevelgraph import HighLevelGraph
@@ -89,6 +91,7 @@ def map_neighbourhoods(
     data = with_whole_spectra(data)
     chunks = [_merged(sizes, depth, multiple) for sizes, depth in zip(data.chunks[-3:-1], reach, strict=True)]
     data, counts = data.rechunk((*data.chunks[:-3], *chunks, -1)), [len(sizes) for sizes in chunks]
+    starts = [list(itertools.accumulate(sizes, initial=0)) for sizes in chunks]
     token, graph = tokenize(kernel, data, reach, periodic), {}
     name, run = f"neighbourhood-{token}", functools.partial(_run_with_halo, kernel, Scratch(), reach)
 
@@ -111,8 +114,9 @@ def map_neighbourhoods(
             for at, count, depth in zip((row, column), counts, reach, strict=True)
         )
         key = (name, *batch, row, column, 0)
+        origin = starts[0][row], starts[1][column]
         graph[key] = Task(
-            key, run, sides, *(source(batch, row, column, *offset) for offset in itertools.product(*sides))
+            key, run, sides, origin, *(source(batch, row, column, *offset) for offset in itertools.product(*sides))
         )
     layers = HighLevelGraph.from_collections(name, graph, dependencies=[data])
     return da.Array(layers, name, (*data.chunks[:-1], (bands,)), meta=data._meta)

@@ -1,5 +1,8 @@
 """Convolving each band with its own kernel, and optionally mixing the bands into channels."""
 
+import functools
+from typing import Any
+
 import numpy as np
 import scipy.fft
 from array_api_compat import array_namespace
@@ -7,6 +10,7 @@ from array_api_compat import array_namespace
 from .._dispatch.arrays import Array, beside, cast
 from .._dispatch.drivers import accelerated
 from .._dispatch.halos import Halo, without_halo
+from . import fields
 from .linear import mix, without_negatives
 from .row_transforms import convolve_on_cpu
 
@@ -32,24 +36,9 @@ def _padded(planes: Array, rows: np.ndarray, columns: np.ndarray, sizes: tuple[i
     return padded if xp.all(inside) else xp.where(inside, padded, 0.0)
 
 
-@accelerated(convolve_on_cpu)
-def convolve(
-    cube: Array,
-    psf: Array,
-    matrix: Array | None,
-    *,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    margin: int,
-    non_negative: bool,
-) -> Array:
-    """Pad a (..., y, x, band) cube, convolve it with a (band, y, x) PSF, and multiply by `matrix` if given.
-
-    `rows` and `columns` name the source of each padded row and column, with −1 for zeros. The first `margin`
-    columns are padding. Only pixels whose whole kernel lies inside the padded cube are returned.
-    """
+def _convolve_alike(cube: Array, psf: Array, matrix: Array | None, rows: np.ndarray, columns: np.ndarray) -> Array:
     xp = array_namespace(cube)
-    planes, kernels = xp.moveaxis(without_negatives(cube) if non_negative else cube, -1, -3), beside(psf, cube)
+    planes, kernels = xp.moveaxis(cube, -1, -3), beside(psf, cube)
     sizes, radii = tuple(planes.shape[-2:]), [side // 2 for side in psf.shape[1:]]
     periodic = all(map(_wraps_around, (rows, columns), sizes, radii))
     if not periodic:
@@ -66,32 +55,93 @@ def convolve(
     return xp.moveaxis(planes[..., 2 * radii[0] : len(rows), 2 * radii[1] : len(columns)], -3, -1)
 
 
+@accelerated(convolve_on_cpu)
+def convolve(
+    cube: Array,
+    psf: Array,
+    matrix: Array | None,
+    *,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    margins: tuple[int, int],
+    non_negative: bool,
+    shares: np.ndarray | None = None,
+) -> Array:
+    """Pad a (..., y, x, band) cube, convolve it with a (band, y, x) PSF, and multiply by `matrix` if given.
+
+    `rows` and `columns` name the source of each padded row and column, with −1 for zeros, and the cube begins at
+    `margins`. Only pixels whose whole kernel lies inside the padded cube are returned. With (node, row) `shares`,
+    the PSF is (node, band, y, x), and each row is that blend of the nodes' results.
+    """
+    cube = without_negatives(cube) if non_negative else cube
+    if shares is None:
+        return _convolve_alike(cube, psf, matrix, rows, columns)
+
+    def rows_of(node: int, first: int, last: int) -> Array:
+        part, sources, _ = fields.window(cube, -3, rows[first : last + psf.shape[-2] - 1], margins[0] - first)
+        return _convolve_alike(part, psf[node], matrix, sources, columns)
+
+    return fields.blended(rows_of, shares, -3)
+
+
+def _convolve_over_field(
+    cube: Array,
+    psf: Array,
+    matrix: Array | None,
+    *,
+    shares: list[np.ndarray],
+    columns: np.ndarray,
+    margins: tuple[int, int],
+    **settings: Any,
+) -> Array:
+    """Do what `convolve` does for a (field_y, field_x, band, y, x) PSF, with shares for the rows and the columns."""
+
+    def columns_of(node: int, first: int, last: int) -> Array:
+        part, sources, left = fields.window(cube, -2, columns[first : last + psf.shape[-1] - 1], margins[1] - first)
+        padding = {"columns": sources, "margins": (margins[0], left)}
+        return convolve(part, psf[:, node], matrix, shares=shares[0], **padding, **settings)
+
+    return fields.blended(columns_of, shares[1], -2)
+
+
 def blur_block(
     cube: Array,
     *,
     psf: Array,
     boundary: str,
     halo: Halo,
+    origin: tuple[int, int] = (0, 0),
+    nodes: tuple[np.ndarray, ...] = (),
     matrix: Array | None = None,
     non_negative: bool = False,
 ) -> Array:
-    """Blur a block with kernels of odd size, and return it without its halo. NaN pixels spoil no others."""
+    """Blur a block with kernels of odd size, and return it without its halo. NaN pixels spoil no others.
+
+    A PSF that varies over the field has its rows and columns at `nodes`, in an image whose pixel `origin` is the
+    first of the block's own.
+    """
     xp = array_namespace(cube)
-    sizes, radii = cube.shape[-3:-1], (psf.shape[1] // 2, psf.shape[2] // 2)
+    sizes, radii = cube.shape[-3:-1], (psf.shape[-2] // 2, psf.shape[-1] // 2)
     rows, columns = (
         np.pad(np.arange(1, size + 1), (radius - before, radius - after), boundary) - 1  # type: ignore[call-overload]
         for size, radius, (before, after) in zip(sizes, radii, halo, strict=True)
     )
-    padding = {"rows": rows, "columns": columns, "margin": radii[1] - halo[1][0]}
-    blurred = convolve(cube, psf, matrix, non_negative=non_negative, **padding)
-    # A transform spreads NaN along the whole row, so one column tells.
-    if xp.all(xp.isfinite(blurred[..., 0, :])):
+    padding = {"rows": rows, "columns": columns, "margins": (radii[0] - halo[0][0], radii[1] - halo[1][0])}
+    spread = functools.partial(convolve, **padding)
+    if nodes:
+        own = zip(nodes, origin, sizes, halo, strict=True)
+        shares = [fields.shares(places - start, size - sum(sides)) for places, start, size, sides in own]
+        spread = functools.partial(_convolve_over_field, shares=shares, **padding)
+    blurred = spread(cube, psf, matrix, non_negative=non_negative)
+    # A transform spreads NaN along its whole row, so one column of each tells.
+    telling = [first for first, _ in fields.spans(shares[1]).values()] if nodes else [0]
+    if all(xp.all(xp.isfinite(blurred[..., column, :])) for column in telling):
         return blurred
 
     cube = without_negatives(cube) if non_negative else cube
     known = xp.isfinite(cube)
-    light = convolve(xp.where(known, cube, 0.0), psf, None, non_negative=False, **padding)
-    support = 1 - convolve(cast(~known, cube.dtype), psf, None, non_negative=False, **padding)
+    light = spread(xp.where(known, cube, 0.0), psf, None, non_negative=False)
+    support = 1 - spread(cast(~known, cube.dtype), psf, None, non_negative=False)
     usable = without_halo(known, halo) & (support > _LEAST_SUPPORT)
     blurred = xp.where(usable, light / xp.where(usable, support, 1.0), without_halo(cube, halo))
     return blurred if matrix is None else mix(blurred, matrix)

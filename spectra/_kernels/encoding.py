@@ -70,7 +70,7 @@ def _with_holes_filled(image: np.ndarray, missing: np.ndarray) -> np.ndarray:
     return np.where(missing, by_block(np.where(missing, 0, image)) / by_block(1.0 - missing).clip(1), image)
 
 
-def jpeg_block(image: Array, *, quality: int, halo: Halo) -> Array:
+def jpeg_block(image: Array, *, quality: int, halo: Halo, origin: tuple[int, int]) -> Array:
     """Return images in [0, 1] after a round trip through an 8-bit JPEG file. Gradients pass unchanged.
 
     Three channels are coded as colour with 4:2:0 chroma, any other number as separate grey images.

@@ -33,13 +33,14 @@ def _convolve_columns(
     taps: np.ndarray,
     extents: np.ndarray,
     weights: np.ndarray,
+    shares: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Convolve transformed rows along y and add each band, weighted, to the channels in `out`.
 
     `spectra` is (band, row, frequency), `taps` (tap, frequency) and `out` (channel, row, frequency), with complex
     numbers as pairs of reals. `rows` holds the byte offset of each padded row in a band, and `extents` each band's
-    first padded row and number of taps. An empty `weights` keeps the bands apart.
+    first padded row and number of taps. An empty `weights` keeps the bands apart. `shares` weights each row.
     """
     line, step, band_taps = WIDTH * spectra.itemsize, taps.strides[0], np.intp(taps.ctypes.data)
     for band in range(len(spectra)):
@@ -47,6 +48,8 @@ def _convolve_columns(
         for offset in range(0, step, line):
             column = np.intp(spectra.ctypes.data) + band * spectra.strides[0] + offset
             for y in range(0, out.shape[1], _ROWS_AT_ONCE):
+                if not (shares[y] or shares[y + 1] or shares[y + 2] or shares[y + 3]):
+                    continue
                 # Four rows of output slide over the input together, so each tap needs one new row.
                 x0, x1 = read(spectra, column + rows[y + top]), read(spectra, column + rows[y + top + 1])
                 x2 = read(spectra, column + rows[y + top + 2])
@@ -74,7 +77,7 @@ def _convolve_columns(
                     weight = weights[band, channel] if weights.size else out.dtype.type(1)
                     corner = np.intp(out.ctypes.data) + channel * out.strides[0] + y * step + offset
                     for row in range(_ROWS_AT_ONCE):
-                        _add_to(out, corner + row * step, weight, sums[row])
+                        _add_to(out, corner + row * step, weight * shares[y + row], sums[row])
         band_taps += count * step
 
 
@@ -138,17 +141,21 @@ def convolve_on_cpu(
     *,
     rows: np.ndarray,
     columns: np.ndarray,
-    margin: int,
+    margins: tuple[int, int],
     non_negative: bool,
+    shares: np.ndarray | None = None,
 ) -> np.ndarray:
     """Do what `convolution.convolve` does, for NumPy arrays."""
-    (height, _, bands), (_, kernel_height, kernel_width), real = cube.shape[-3:], psf.shape, cube.dtype
+    (height, _, bands), (kernel_height, kernel_width), real = cube.shape[-3:], psf.shape[-2:], cube.dtype
     length = 16 * scipy.fft.next_fast_len(-(-len(columns) // 16), real=True)  # even factors are the fastest
-    taps = _taps(psf, length, real)
     weights = np.empty((0, 0), real) if matrix is None else np.array(matrix, real, order="C")
     channels, stored = bands if matrix is None else matrix.shape[1], _stored_width(length)
     size = len(rows) - kernel_height + 1, len(columns) - kernel_width + 1
     out = np.empty_like(cube, shape=(*cube.shape[:-3], *size, channels))
+    psf, shares = (psf[None], np.ones((1, size[0]))) if shares is None else (psf, shares)
+    row_shares = np.zeros((len(psf), size[0] + _ROWS_AT_ONCE), real)
+    row_shares[:, : size[0]] = shares
+    taps = {node: _taps(psf[node], length, real) for node in range(len(psf)) if shares[node].any()}
 
     spectra = temporary((bands, height + 1, stored), real, "row transforms")
     spectra[:, height] = 0
@@ -156,19 +163,22 @@ def convolve_on_cpu(
 
     # A block's halo is as deep as the tallest kernel reaches, and most bands need little of it.
     needed = np.full((bands, height + 1), height == size[0])
-    for band, (top, count) in enumerate(taps[1] if height > size[0] else ()):
-        needed[band, rows[top : top + count + size[0] - 1]] = True
+    for _, extents in taps.values() if height > size[0] else ():
+        for band, (top, count) in enumerate(extents):
+            needed[band, rows[top : top + count + size[0] - 1]] = True
 
     def finish(first: int, last: int) -> None:
         sums = temporary((channels, -(-(last - first) // _ROWS_AT_ONCE) * _ROWS_AT_ONCE, stored), real)
         sums.fill(0)
-        _convolve_columns(spectra, row_offsets[first:], *taps, weights, sums)
+        for node, node_taps in taps.items():
+            if shares[node, first:last].any():
+                _convolve_columns(spectra, row_offsets[first:], *node_taps, weights, row_shares[node, first:], sums)
         transformed = sums[:, : last - first].view(np.result_type(real, np.complex64))
         strip = scipy.fft.irfft(transformed, length)[..., kernel_width - 1 : len(columns)]
         copy_spectra(strip.transpose(1, 2, 0), out[index][first:last])
 
     strip_height = _ROWS_AT_ONCE * max(4, _SAMPLES_PER_STRIP // (3 * _ROWS_AT_ONCE * channels * length))
     for index in np.ndindex(cube.shape[:-3]):
-        _transform_rows(cube[index], columns, margin, length, non_negative, needed, spectra)
+        _transform_rows(cube[index], columns, margins[1], length, non_negative, needed, spectra)
         in_spans(finish, size[0], strip_height)
     return out

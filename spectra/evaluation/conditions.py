@@ -7,15 +7,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks
+from .. import _checks, _grids, optics
 from ..camera import Camera
 from ..light import is_radiance
 from ..metamers import metamer, random_metamer
-from ..optics import chromatic_psf
+from ..optics import built_in
 
 BASELINE = "baseline"
 
 _KINDS = {"psf": "lens", "jpeg": "compression", "bits": "compression", "npe": "noise", "read_noise": "noise"}
+
+
+def built_in_lens(wavelengths: Any) -> xr.DataArray:
+    """Return the audit's lens on some bands."""
+    return (optics.double_gauss if built_in.covers(_grids.as_grid(wavelengths)) else optics.chromatic_psf)(wavelengths)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +91,10 @@ class Condition:
         """Return the changes in words."""
 
         def shown(value: Any) -> str:
-            if value is chromatic_psf:
-                return "the built-in, idealised chromatic lens"
+            if value is built_in_lens:
+                return (
+                    "the built-in double Gauss lens on its axis (an idealised lens, if bands lie outside 380–1050 nm)"
+                )
             name = getattr(value, "__name__", None) or getattr(value, "name", None)
             return str(name or (f"a {'×'.join(map(str, value.shape))} array" if np.ndim(value) else value))
 
@@ -123,7 +130,8 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
         Rows that would not differ from it are left out. So are half and double light under automatic exposure,
         and noise for a response that is not scaled to a quantum efficiency.
     psf : DataArray, optional
-        The chromatic lens; by default `optics.chromatic_psf`, unless the camera has a lens of its own.
+        The chromatic lens; by default `optics.double_gauss`, unless the camera has a lens of its own. Scenes with
+        bands that it does not cover get `optics.chromatic_psf`.
 
     Returns
     -------
@@ -153,7 +161,7 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
     if camera.psf is not None:
         conditions["no lens"] = Condition(camera={"psf": None})
     if camera.psf is None or psf is not None:
-        conditions["chromatic lens"] = Condition(camera={"psf": chromatic_psf if psf is None else psf})
+        conditions["chromatic lens"] = Condition(camera={"psf": built_in_lens if psf is None else psf})
     return conditions | {
         "fundamental metamer": Condition(alpha=0.0),
         "metamer alpha=-1": Condition(alpha=-1.0),

@@ -46,8 +46,8 @@ def _from_bytes(packed: Any) -> dict[str, np.ndarray]:
         return dict(arrays)
 
 
-def pack(cubes: Mapping[str, xr.DataArray]) -> np.ndarray | None:
-    """Return the cubes, of which the first is the scene, as bytes."""
+def pack(cubes: Mapping[str, xr.DataArray], separability: xr.DataArray | None = None) -> np.ndarray | None:
+    """Return the cubes, of which the first is the scene, and its map of separability, as bytes."""
     if not cubes:
         return None
     scene = next(iter(cubes.values()))
@@ -56,7 +56,8 @@ def pack(cubes: Mapping[str, xr.DataArray]) -> np.ndarray | None:
     light = {key: scene.attrs[key] for key in LIGHT_ATTRS if key in scene.attrs}
     with np.errstate(over="ignore"):
         halves = (stack * (256 / peak)).astype(np.float16)  # mid-range, so that dark samples keep their digits
-    return _as_bytes(names=list(cubes), cubes=halves, unit=peak / 256, wavelengths=scene.wavelength.values, **light)
+    extras = light if separability is None else light | {"separability": _thinned(separability).values}
+    return _as_bytes(names=list(cubes), cubes=halves, unit=peak / 256, wavelengths=scene.wavelength.values, **extras)
 
 
 def bundle(packed: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -64,13 +65,22 @@ def bundle(packed: Mapping[str, np.ndarray]) -> np.ndarray:
     return _as_bytes(models=list(packed), **{f"model_{index}": part for index, part in enumerate(packed.values())})
 
 
+def _arrays_of(results: xr.Dataset) -> dict[str, np.ndarray]:
+    bundled = _from_bytes(results.attrs["preview"]) if "preview" in results.attrs else {"models": np.empty(0)}
+    models, own = bundled["models"].tolist(), results.model.item()
+    return _from_bytes(bundled[f"model_{models.index(own)}"]) if own in models else {}
+
+
+def unpack_separability(results: xr.Dataset) -> xr.DataArray | None:
+    """Return the map of separability that the results of one model carry, if any."""
+    values = _arrays_of(results).get("separability")
+    return None if values is None else xr.DataArray(values, dims=("y", "x"))
+
+
 def unpack(results: xr.Dataset) -> dict[str, xr.DataArray]:
     """Return the cubes that the results of one model carry, if any."""
-    bundled = _from_bytes(results.attrs["preview"]) if "preview" in results.attrs else {"models": np.empty(0)}
-    models = bundled["models"].tolist()
-    if results.model.item() not in models:
+    if not (arrays := _arrays_of(results)):
         return {}
-    arrays = _from_bytes(bundled[f"model_{models.index(results.model.item())}"])
     light = {key: arrays[key].tolist() for key in LIGHT_ATTRS if key in arrays}
     cubes = arrays["cubes"].astype(np.float32) * np.float32(arrays["unit"])
     labelled = [as_cube(cube, arrays["wavelengths"]).assign_attrs(light) for cube in cubes]

@@ -19,6 +19,7 @@ from ..camera import Camera, require_camera
 from ..light import illuminant_name, is_radiance
 from ..models.calling import Model, reconstruct, require_own_camera, without_record
 from ..models.fitting import NEAR_ZERO
+from ..optics import separability
 from ..scoring import score
 from . import previews
 from .conditions import BASELINE, Condition
@@ -163,6 +164,10 @@ def _setting_of(condition: Condition) -> Any:
     )
 
 
+def _can_separate(camera: Camera) -> bool:
+    return camera.psf is not None and bool(camera.npe or camera.bits)
+
+
 def _row(plan: Plan, shot: _Shot, estimate: xr.DataArray) -> Row:
     row = _scores(shot.truth, estimate, metrics=plan.metrics, protocol=plan.protocol)
     return row | shot.facts | (_near_zero(shot.truth.data, estimate.data) if "mrae" in row else {})
@@ -198,6 +203,7 @@ def try_scene(
     usual_exposure = functools.cache(lambda: _expose(cube, base, 1, noise_seed))
     on_scene: dict[tuple[str, Any], float] = {}
     pictures: dict[str, dict[str, xr.DataArray]] = {model: {} for model in models}
+    told_apart = None
     for label, condition in plan.conditions.items():
         scene = cube if condition.transform is None else checked_scene(condition.transform(cube))
         camera, setting = condition.camera_from(base, scene), _setting_of(condition)
@@ -209,6 +215,9 @@ def try_scene(
         shot = _shoot(truth, exposed, camera, condition.light)
         bounded = condition.is_exact_metamer and "sam" in plan.metrics
         bound = {"sam_bound": _exact_angle(plan, shot.truth, scene) / 2} if bounded else {}
+        if len(plan.conditions) > 1 and condition.kind in (BASELINE, "lens") and _can_separate(camera):
+            found = separability(scene, camera, twin=Condition(alpha=0.0).metamer_of(scene, camera, black_seed))
+            bound, told_apart = {"separability": float(found.rms)}, found["map"] if told_apart is None else told_apart
         for model in models:
             estimate = _estimate(plan, plan.models[model], shot)
             row = _row(plan, shot, estimate) | bound
@@ -224,4 +233,4 @@ def try_scene(
             outcomes[model].rows[label] = row
             if preview and truth.shape == cube.shape:
                 previews.collect(pictures[model], label, condition, shot.truth, estimate)
-    return {model: dataclasses.replace(outcomes[model], preview=previews.pack(pictures[model])) for model in models}
+    return {m: dataclasses.replace(outcomes[m], preview=previews.pack(pictures[m], told_apart)) for m in models}

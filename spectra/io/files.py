@@ -92,6 +92,15 @@ def atomic(path: PathLike) -> Iterator[BinaryIO]:
         yield file
 
 
+def require_version(path: Path, header: Any, newest: int) -> None:
+    """Refuse one of our files that a later release wrote."""
+    version = header.get("version") if isinstance(header, dict) else None
+    if not isinstance(version, int):
+        raise ValueError(f"{path} has no format version; check that it is whole")
+    if version > newest:
+        raise ValueError(f"{path} has format version {version}, and this spectra reads {newest}; upgrade spectra")
+
+
 def signature(path: Path) -> list[tuple[str, int, int, int]]:
     """Return what changes whenever a file, or any file in a folder, does."""
     files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]

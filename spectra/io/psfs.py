@@ -1,20 +1,47 @@
-"""Opening a point spread function."""
+"""Opening and saving a point spread function."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from .. import _checks
-from .._psfs import checked_psf
+from .. import _checks, _grids
+from .._dispatch.arrays import to_host
+from .._psfs import FIELD, checked_psf
 from .band_images import CAVE_WAVELENGTHS
-from .files import PathLike, band_axis, choose_array, existing, read_npz, take_wavelengths
+from .files import (
+    PathLike,
+    atomic,
+    band_axis,
+    choose_array,
+    existing,
+    read_npz,
+    reading,
+    require_version,
+    take_wavelengths,
+    writable,
+)
 from .zemax import read_zemax
+
+_FORMAT_VERSION = 1
+
+
+def _our_own(arrays: dict[str, np.ndarray], path: Path, wavelengths: Any) -> xr.DataArray:
+    with reading(path, "a PSF saved by spectra"):
+        header = json.loads(str(arrays["spectra_psf"]))
+    require_version(path, header, _FORMAT_VERSION)
+    grid = take_wavelengths(arrays, path, wavelengths)
+    with reading(path, "a PSF saved by spectra"):
+        coords = {dim: grid if dim == "wavelength" else arrays[dim] for dim in header["dims"][:-2]}
+        return xr.DataArray(arrays["psf"].astype(float), coords, header["dims"], attrs=header["attrs"])
 
 
 def _from_npz(path: Path, wavelengths: Any, variable: str | None, axis: int | None) -> xr.DataArray:
-    arrays = {name: values for name, values in read_npz(path).items() if values.dtype.kind in "fiu"}
+    if "spectra_psf" in (arrays := read_npz(path)):
+        return _our_own(arrays, path, wavelengths)
+    arrays = {name: values for name, values in arrays.items() if values.dtype.kind in "fiu"}
     grid = take_wavelengths(arrays, path, wavelengths)
     name = choose_array(arrays, path, variable, None if grid is None else grid.size)
     values = arrays[name]
@@ -52,7 +79,8 @@ def open_psf(
     Parameters
     ----------
     path : path
-        The stack is (y, x, bands) or (bands, y, x). Fu et al.'s layout, 31 bands under the key ``PSFs``, is known
+        What `save_psf` wrote, or a stack as (y, x, bands) or (bands, y, x).
+        Fu et al.'s layout, 31 bands under the key ``PSFs``, is known
         to be on 400:10:700 nm. A folder of Zemax listings gives a band for each; one listing for a range of
         wavelengths gives a (y, x) kernel for all bands.
     wavelengths : sequence of float or str, optional
@@ -90,3 +118,32 @@ def open_psf(
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return psf.copy(data=psf.values / psf.values.sum(axis=(-2, -1), keepdims=True)).rename(variable or path.stem)
+
+
+def psf_path(path: PathLike) -> Path:
+    """Return where a PSF can go."""
+    if (target := writable(path)).suffix.casefold() != ".npz":
+        raise ValueError(f"{target} cannot hold a PSF; let its name end in .npz")
+    return target
+
+
+def save_psf(psf: xr.DataArray, path: PathLike) -> None:
+    """Write a labelled PSF to an .npz file, with its wavelengths, its field and its plain attributes.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> spectra.save_psf(spectra.optics.double_gauss(), path := getfixture("tmp_path") / "lens.npz")
+    >>> spectra.open_psf(path).pixel_pitch
+    2.74
+    """
+    if not isinstance(psf, xr.DataArray):
+        raise TypeError(f"psf is a {type(psf).__name__}; label it with the dimensions 'wavelength', 'y' and 'x'")
+    checked_psf(psf)
+    psf = psf.transpose(*FIELD, "wavelength", "y", "x", missing_dims="ignore")
+    arrays = {str(dim): psf[dim].values for dim in psf.dims if dim in FIELD}
+    arrays |= {"wavelengths": _grids.labelled_grid(psf, "psf")} if "wavelength" in psf.dims else {}
+    attrs = {key: value for key, value in psf.attrs.items() if isinstance(value, str | int | float)}
+    header = json.dumps({"version": _FORMAT_VERSION, "dims": psf.dims, "attrs": attrs})
+    with atomic(psf_path(path)) as file:
+        np.savez_compressed(file, spectra_psf=header, psf=to_host(psf.data), allow_pickle=False, **arrays)

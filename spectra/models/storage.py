@@ -8,7 +8,7 @@ import xarray as xr
 
 from .. import _checks, _grids
 from ..camera import TABLES, Camera
-from ..io.files import PathLike, atomic, existing, read_npz, reading
+from ..io.files import PathLike, atomic, existing, read_npz, reading, require_version
 from .calling import Model, model_name
 from .consistency import Consistent
 from .features import METHODS, terms
@@ -77,11 +77,7 @@ def open_model(path: PathLike) -> Regression | Consistent:
         header = json.loads(str(arrays.get("header", "{}")))
         if header.get("format") != _FORMAT:
             raise ValueError("it has no model's header")
-        is_newer = header["version"] > _VERSION
-    if is_newer:
-        raise ValueError(
-            f"{path} has format version {header['version']}, and this spectra reads {_VERSION}; upgrade spectra"
-        )
+    require_version(path, header, _VERSION)
     with reading(path, "a model saved by spectra"):
         method, degree, coefficients = (
             header["method"],

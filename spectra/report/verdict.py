@@ -117,6 +117,16 @@ def _bound(table: xr.Dataset) -> Iterator[str]:
         yield f"Averaged over each scene and its “{row.name}”, SAM is {figure(row.pair)}. {limit}"
 
 
+def _separation(table: xr.Dataset) -> Iterator[str]:
+    for name in table.condition.values.tolist() if "separability" in table else ():
+        if math.isfinite(distance := mean(table, "separability", name)):
+            yield (
+                f"Under “{name}”, the lens makes the images of a scene and its fundamental metamer differ by "
+                f"{figure(distance, digits=2)} times the noise (RMS over the pixels). "
+                "Only a method trained through that lens can use this."
+            )
+
+
 def verdict(table: xr.Dataset) -> list[str]:
     """Return the findings, the baseline's first."""
     summary, reference, metric = summarise(table), reference_of(table), metrics_of(table)[0]
@@ -128,7 +138,7 @@ def verdict(table: xr.Dataset) -> list[str]:
         names = [name for name in names if math.isfinite(mean(table, judge, name) + mean(table, judge, reference))]
         if names:
             sentences.append(f"{topic}: {_comparison(table, summary, names, judge)}")
-    return [*sentences, *_bound(table)]
+    return [*sentences, *_separation(table), *_bound(table)]
 
 
 def cautions(table: xr.Dataset) -> list[str]:

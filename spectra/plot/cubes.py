@@ -1,32 +1,24 @@
-"""Pictures of cubes and audits.
-
-Each function returns a Matplotlib figure that pyplot does not know of. Save it with ``figure.savefig``, or pass
-``figure=plt.figure()`` to draw in a window or notebook.
-"""
+"""Pictures of cubes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from . import _checks, _grids
-from ._dispatch.arrays import to_host
-from ._scenes import checked_scene
-from .colorimetry import to_srgb
-from .evaluation import previews
-from .evaluation.summary import as_table, metrics_of, reference_of, summarise
-from .scoring import LABELS, score
+from .. import _grids
+from .._dispatch.arrays import to_host
+from .._scenes import checked_scene
+from ..colorimetry import to_srgb
+from ..evaluation.summary import metrics_of
+from ..scoring import LABELS, score
+from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, grid_of_axes, show, white
 
 Points = Sequence[tuple[int, int]]
 
-_WIDTH = 6.0  # inches, at which text can still be read on a phone
 _MOST_PIXELS_A_SIDE = 700
-_COLOURS = ("#1d232a", "#d55e00", "#0072b2", "#009e73", "#cc79a7")
-_AS_TEXT: dict[str, Any] = {"parse_math": False}  # a $ in a user's name is not mathematics
 
 
 def _in_memory(cube: Any) -> xr.DataArray:
@@ -37,39 +29,23 @@ def _in_memory(cube: Any) -> xr.DataArray:
     return cube.copy(data=to_host(cube.data))
 
 
-def _grid_of_axes(figure: Figure | None, rows: int, columns: int, height: float, **shared: Any) -> tuple[Figure, Any]:
-    figure = Figure() if figure is None else figure
-    figure.set_size_inches(_WIDTH, height)
-    figure.set_layout_engine("constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
-
-
-def _aspect(cube: xr.DataArray) -> float:
-    return float(np.clip(cube.sizes["y"] / cube.sizes["x"], 0.3, 1.5))
-
-
-def _white(values: np.ndarray) -> float:
-    """Return the top of a scale that a few highlights do not set."""
-    finite = values[np.isfinite(values)]
-    return float(np.quantile(finite, 0.995) or finite.max() or 1) if finite.size else 1.0
-
-
-def _show(axes: Axes, values: np.ndarray, title: str = "", colours: str = "gray", top: float = 1) -> Any:
-    axes.set(xticks=[], yticks=[])
-    axes.set_title(title, fontsize="medium", **_AS_TEXT)
-    return axes.imshow(values, matplotlib.colormaps[colours].with_extremes(bad="0.6"), vmin=0, vmax=abs(top))
-
-
-def _view(cube: xr.DataArray, white: float) -> np.ndarray:
+def _view(cube: xr.DataArray, peak: float) -> np.ndarray:
     """Return a cube in colour, or in grey if it does not span the visible bands."""
-    scaled = cube.copy(data=np.nan_to_num(cube.values / white, posinf=1, neginf=0))
+    scaled = cube.copy(data=np.nan_to_num(cube.values / peak, posinf=1, neginf=0))
     if cube.wavelength.min() > 480 or cube.wavelength.max() < 600:
         return scaled.values.mean(axis=-1)
     return to_srgb(scaled).values
 
 
 def telling_points(cube: xr.DataArray, count: int = 4) -> list[tuple[int, int]]:
-    """Return the (row, column) of well-lit pixels in smooth places, with spectra as unlike as may be."""
+    """Return the (row, column) of well-lit pixels in smooth places, with spectra as unlike as may be.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> len(spectra.plot.telling_points(spectra.datasets.generated_scenes(1)["generated_valid_0"]))
+    4
+    """
     values = np.nan_to_num(_in_memory(cube).values.astype(float), posinf=0, neginf=0)
     norms = np.linalg.norm(values, axis=-1)
     roughness = sum(
@@ -110,14 +86,14 @@ def metamer_pair(
     """
     cube, metamer = _in_memory(cube), _in_memory(metamer)
     _grids.require_same(cube.wavelength.values, "cube", metamer.wavelength.values, "metamer")
-    figure, axes = _grid_of_axes(figure, 2, 2, _WIDTH * _aspect(cube) + 0.5)
+    figure, axes = grid_of_axes(figure, 2, 2, WIDTH * aspect(cube) + 0.5)
     # Weighted by the dimmer one's light, or it would be a band that the camera cannot see and the metamer lacks.
     light = np.minimum(*(np.nansum(np.abs(shown.values), axis=(0, 1), dtype=float) for shown in (cube, metamer)))
     band = int((np.nansum(np.abs(cube.values - metamer.values), axis=(0, 1)) * np.sqrt(light)).argmax())
-    white, top = _white(cube.values), _white(np.stack([cube.values[..., band], metamer.values[..., band]]))
+    peak, top = white(cube.values), white(np.stack([cube.values[..., band], metamer.values[..., band]]))
     for column, (title, shown) in enumerate((("scene", cube), (name, metamer))):
-        _show(axes[0, column], _view(shown, white), title)
-        _show(axes[1, column], shown.values[..., band], f"at {cube.wavelength.values[band]:g} nm", top=top)
+        show(axes[0, column], _view(shown, peak), title)
+        show(axes[1, column], shown.values[..., band], f"at {cube.wavelength.values[band]:g} nm", top=top)
     _mark(axes[0, 0], points)
     return figure
 
@@ -133,13 +109,13 @@ def spectra(cubes: Mapping[str, xr.DataArray], points: Points | None = None, *, 
     cubes = {name: _in_memory(cube) for name, cube in cubes.items()}
     points = telling_points(next(iter(cubes.values()))) if points is None else points
     rows, columns = (len(points) + 1) // 2, min(2, len(points))
-    figure, axes = _grid_of_axes(figure, rows, columns, 1.9 * rows + 0.8, sharex=True)
+    figure, axes = grid_of_axes(figure, rows, columns, 1.9 * rows + 0.8, sharex=True)
     for number, (panel, point) in enumerate(zip(axes.flat, points, strict=False), 1):
         lines = [
             panel.plot(
                 cube.wavelength.values,
                 cube.values[point],
-                color=_COLOURS[index % len(_COLOURS)],
+                color=COLOURS[index % len(COLOURS)],
                 ls=("-", "--", "-.")[index % 3],
             )[0]
             for index, cube in enumerate(cubes.values())
@@ -151,7 +127,7 @@ def spectra(cubes: Mapping[str, xr.DataArray], points: Points | None = None, *, 
         unused.set_visible(False)
     figure.supxlabel("wavelength (nm)", fontsize="medium")
     for text in figure.legend(lines, list(cubes), loc="outside upper center", ncols=3, frameon=False).get_texts():
-        text.set(**_AS_TEXT)
+        text.set(**AS_TEXT)
     return figure
 
 
@@ -176,13 +152,13 @@ def overview(
     planes = _chosen_bands(small.wavelength.values, wavelengths)
     figure = Figure() if figure is None else figure
     figure.set(
-        size_inches=(1.6 * _WIDTH, 1.6 * _WIDTH * _aspect(small) * (0.5 + 1 / max(len(planes), 3)) + 0.9),
+        size_inches=(1.6 * WIDTH, 1.6 * WIDTH * aspect(small) * (0.5 + 1 / max(len(planes), 3)) + 0.9),
         layout_engine="constrained",
     )
     places = figure.add_gridspec(2, height_ratios=(0.5, 1 / max(len(planes), 3)))
     above, below = figure.add_subfigure(places[0]), figure.add_subfigure(places[1])
     picture, curves = above.subplots(1, 2)
-    _show(picture, _view(small, _white(small.values)), str(cube.name or ""))
+    show(picture, _view(small, white(small.values)), str(cube.name or ""))
     _mark(picture, [(row // step, column // step) for row, column in points])
     for number, (row, column) in enumerate(points, 1):
         curves.plot(
@@ -193,7 +169,7 @@ def overview(
     curves.spines[["top", "right"]].set_visible(False)
     for panel, wavelength in zip(below.subplots(1, len(planes), squeeze=False)[0], planes, strict=True):
         plane = small.sortby("wavelength").sel(wavelength=wavelength, method="nearest")
-        _show(panel, plane.values, f"{plane.wavelength.item():g} nm", top=_white(plane.values))
+        show(panel, plane.values, f"{plane.wavelength.item():g} nm", top=white(plane.values))
     return figure
 
 
@@ -223,9 +199,9 @@ def error_maps(
     cubes = [_in_memory(cube).rename(y="row", x="column") for cube in (truth, estimate)]
     scores = score(*cubes, metrics=metrics)
     names = metrics_of(scores)
-    figure, axes = _grid_of_axes(figure, 1, len(names), _WIDTH / len(names) * _aspect(truth) + 0.8)
+    figure, axes = grid_of_axes(figure, 1, len(names), WIDTH / len(names) * aspect(truth) + 0.8)
     for panel, name in zip(axes[0], names, strict=True):
-        image = _show(panel, scores[name].values, LABELS[name], "magma", _white(scores[name].values))
+        image = show(panel, scores[name].values, LABELS[name], "magma", white(scores[name].values))
         figure.colorbar(image, ax=panel, location="bottom", shrink=0.9, pad=0.03, extend="max")
     return figure
 
@@ -241,73 +217,13 @@ def bands(cubes: Mapping[str, xr.DataArray], wavelengths: Any = None, *, figure:
     cubes = {name: _in_memory(cube).sortby("wavelength") for name, cube in cubes.items()}
     first = next(iter(cubes.values()))
     wanted = _chosen_bands(first.wavelength.values, wavelengths)
-    height = (_WIDTH - 0.4) / max(wanted.size, 2) * _aspect(first) * len(cubes) + 0.35
-    figure, axes = _grid_of_axes(figure, len(cubes), wanted.size, height)
+    height = (WIDTH - 0.4) / max(wanted.size, 2) * aspect(first) * len(cubes) + 0.35
+    figure, axes = grid_of_axes(figure, len(cubes), wanted.size, height)
     for column, wavelength in enumerate(wanted):
         planes = [cube.sel(wavelength=wavelength, method="nearest") for cube in cubes.values()]
-        top = _white(np.concatenate([plane.values.ravel() for plane in planes]))
+        top = white(np.concatenate([plane.values.ravel() for plane in planes]))
         for row, plane in enumerate(planes):
-            _show(axes[row, column], plane.values, "" if row else f"{plane.wavelength.item():g} nm", top=top)
+            show(axes[row, column], plane.values, "" if row else f"{plane.wavelength.item():g} nm", top=top)
     for panel, name in zip(axes[:, 0], cubes, strict=True):
-        panel.set_ylabel(name.replace(" ", "\n", 1), **_AS_TEXT)
+        panel.set_ylabel(name.replace(" ", "\n", 1), **AS_TEXT)
     return figure
-
-
-def changes(results: xr.Dataset, metric: str | None = None, *, figure: Figure | None = None) -> Figure:
-    """Plot how each condition changes a score, by default SAM: every scene, their mean and its interval.
-
-    Examples
-    --------
-    >>> import spectra
-    >>> scenes = spectra.datasets.generated_scenes(2, shape=(32, 32))
-    >>> model = spectra.fit("wiener", scenes, spectra.Camera(spectra.open_response("Nikon 5100")))
-    >>> figure = spectra.plot.changes(spectra.audit(model, scenes), "rmse")
-    """
-    table = as_table(results)
-    metric, reference = metric or metrics_of(table)[0], reference_of(table)
-    _checks.one_of(metric, metrics_of(table), "metric")
-    summary = summarise(table).sel(metric=metric).drop_sel(condition=reference)
-    rows = np.arange(summary.sizes["condition"])
-    figure, ((axes,),) = _grid_of_axes(figure, 1, 1, 0.28 * rows.size + 0.8)
-    axes.axvline(0, color="0.6", linewidth=1)
-    axes.plot(
-        summary.changes.values.ravel(),
-        rows.repeat(summary.sizes["scene"]),
-        "o",
-        color=_COLOURS[2],
-        alpha=0.45,
-        ms=5,
-        mew=0,
-    )
-    axes.hlines(rows, summary.low.values, summary.high.values, color=_COLOURS[0], zorder=3)
-    axes.plot(summary.change.values, rows, "D", color=_COLOURS[0], ms=4, zorder=3)
-    axes.set_yticks(rows, summary.condition.values.tolist(), **_AS_TEXT)
-    axes.set_xlabel(f"change in {LABELS[metric]} from {reference}", **_AS_TEXT)
-    axes.set_ylim(max(rows.size, 1) - 0.4, -0.6)
-    axes.grid(axis="y", color="0.93")
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure
-
-
-def report_figures(results: xr.Dataset) -> dict[str, Figure]:
-    """Return the report's figures by name: ``changes``, ``pair``, ``spectra``, ``errors`` and ``bands``.
-
-    Those that the results have nothing for are left out.
-
-    Examples
-    --------
-    >>> import spectra
-    >>> scenes = spectra.datasets.generated_scenes(1, shape=(32, 32))
-    >>> model = spectra.fit("wiener", scenes, spectra.Camera(spectra.open_response("Nikon 5100")))
-    >>> list(spectra.plot.report_figures(spectra.evaluate(model, scenes)))
-    ['pair', 'spectra', 'errors', 'bands']
-    """
-    cubes = previews.unpack(table := as_table(results))
-    figures = {"changes": changes(table)} if table.sizes["condition"] > 1 else {}
-    if cubes:
-        points, other = telling_points(cubes["scene"]), list(cubes)[-1]
-        figures["pair"] = metamer_pair(cubes["scene"], cubes[other], name=other, points=points)
-        figures["spectra"] = spectra(cubes, points)
-        figures["errors"] = error_maps(cubes["scene"], cubes["estimate"])
-        figures["bands"] = bands(cubes)
-    return figures

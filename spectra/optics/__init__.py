@@ -1,0 +1,5 @@
+"""Lenses, their point spread functions, and what those tell a camera about spectra."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

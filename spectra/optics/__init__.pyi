@@ -1,0 +1,13 @@
+from .built_in import double_gauss as double_gauss
+from .built_in import double_gauss_lens as double_gauss_lens
+from .encodings import airy_psf as airy_psf
+from .encodings import chromatic_psf as chromatic_psf
+from .encodings import grating_psf as grating_psf
+from .encodings import prism_psf as prism_psf
+from .encodings import rotating_psf as rotating_psf
+from .lens import Lens as Lens
+from .lens import Surface as Surface
+from .prescriptions import open_lens as open_lens
+from .separation import separability as separability
+from .tracing import trace_psf as trace_psf
+from .tracing import trace_spots as trace_spots

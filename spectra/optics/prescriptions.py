@@ -1,0 +1,165 @@
+"""Reading Zemax's .zmx prescriptions.
+
+optiland's reader is not used: it puts other glasses in the place of those it lacks, doubles the F-number of a
+floating stop, and takes inches for millimetres.
+"""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+
+from .. import _checks
+from ..io.files import PathLike, existing
+from ..io.text_tables import read_text
+from .glasses import Glass, full_name
+from .lens import MOST_SURFACES, Lens, Surface
+
+_Records = dict[str, list[str]]
+
+_MILLIMETRES = {"MM": 1.0, "CM": 10.0, "IN": 25.4, "METER": 1000.0, "M": 1000.0}
+_FAR = 1e10  # Zemax's own infinity
+_UNSUPPORTED = {
+    **dict.fromkeys(("OBSC", "SQOB", "ELOB", "SPID"), "an obscuration"),
+    **dict.fromkeys(("SQAP", "ELAP", "USAP", "UDAD"), "an aperture that is not round"),
+    **dict.fromkeys(("SCBD", "OBDC"), "a tilt or a shift"),
+}
+
+
+def _records(text: str) -> tuple[_Records, list[_Records]]:
+    """Return the words after each keyword: of the header, and of each surface."""
+    parts: list[_Records] = [{}]
+    for keyword, *words in filter(None, map(str.split, text.upper().splitlines())):
+        if keyword == "SURF":
+            if words[:1] != [str(len(parts) - 1)] or len(parts) > MOST_SURFACES + 2:
+                raise ValueError(
+                    f"SURF {' '.join(words)} stands where surface {len(parts) - 1} should; "
+                    f"number the surfaces in order, from 0 to at most {MOST_SURFACES + 1}"
+                )
+            parts.append({})
+        elif keyword == "PARM" and words:
+            parts[-1][f"PARM {words[0]}"] = words[1:]
+        else:
+            parts[-1][keyword] = words
+    return parts[0], parts[1:]
+
+
+def _number(records: _Records, keyword: str, place: int = 0, default: float | None = None) -> float:
+    if keyword not in records and default is not None:
+        return default
+    try:
+        return float(records[keyword][place].replace(",", "."))
+    except (KeyError, IndexError, ValueError):
+        found = f"is {' '.join(records[keyword])!r}" if keyword in records else "is missing"
+        raise ValueError(f"its {keyword} {found}; check that the file is whole") from None
+
+
+def _glass(records: _Records, makers: list[str], replacements: Mapping[str, Glass]) -> Glass | None:
+    name, mode, *_ = [*records.get("GLAS", []), "", ""]
+    if not name or name in replacements:
+        return replacements.get(name)
+    if name == "MIRROR":
+        raise ValueError("it is a mirror; only lenses that refract can be traced")
+    if name == "___BLANK" or mode == "1":
+        return _number(records, "GLAS", 3), _number(records, "GLAS", 4)
+    try:
+        if mode == "4":
+            raise ValueError(f"the glass {name} has an offset to its index")
+        return full_name(name, makers)
+    except ValueError as error:
+        raise ValueError(f"{error}; say what to use, as with glasses={{{name!r}: (nd, vd)}}") from None
+
+
+def _surface(records: _Records, glass: Glass | None, bounds_glass: bool, unit: float) -> Surface:
+    kind = " ".join(records.get("TYPE", ["STANDARD"])[:1])
+    _checks.one_of(kind, ("STANDARD", "EVENASPH"), "its type")
+    terms = [_number(records, f"PARM {order}", default=0) / unit ** (2 * order - 1) for order in range(1, 9)]
+    faults = [what for keyword, what in _UNSUPPORTED.items() if keyword in records]
+    faults += ["an obscuration"] * bool(_number(records, "CLAP", default=0))
+    faults += ["an aspheric term in r²"] * bool(kind == "EVENASPH" and terms[0])
+    if faults:
+        raise ValueError(f"it has {faults[0]}, which cannot be traced; remove that, or export a PSF for open_psf")
+    aperture = _number(records, "CLAP", 1, 0) or _number(records, "FLAP", 1, 0)
+    # A semi-diameter that Zemax worked out is a real rim on glass, and nothing on a surface in the air.
+    is_rim = bounds_glass or "STOP" in records or records.get("DIAM", [])[1:2] != ["0"]
+    semi_diameter = aperture or is_rim * _number(records, "DIAM", default=0)
+    curvature = _number(records, "CURV") / unit
+    return Surface(
+        1 / curvature if curvature else math.inf,
+        _number(records, "DISZ") * unit,
+        glass,
+        semi_diameter * unit or None,
+        conic=_number(records, "CONI", default=0),
+        aspheric=terms[1:] if kind == "EVENASPH" else (),
+        stop="STOP" in records,
+    )
+
+
+@contextlib.contextmanager
+def _blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{culprit}: {error}") from None
+
+
+def _lens(header: _Records, rows: list[_Records], name: str, replacements: Mapping[str, Glass]) -> Lens:
+    if len(rows) < 3 or header.get("MODE", ["SEQ"]) != ["SEQ"]:
+        raise ValueError("it is no sequential prescription; save the lens from Zemax as a .zmx text file")
+    _checks.one_of(unit_name := " ".join(header.get("UNIT", ["MM"])[:1]), _MILLIMETRES, "its unit")
+    unit, surfaces = _MILLIMETRES[unit_name], list[Surface]()
+    for number, records in enumerate(rows):
+        with _blaming(f"surface {number}"):
+            if 0 < number < len(rows) - 1:
+                glass = _glass(records, header.get("GCAT", []), replacements)
+                surfaces.append(_surface(records, glass, bool(glass or (surfaces and surfaces[-1].glass)), unit))
+            elif (
+                _number(records, "CURV", default=0)
+                or records.get("GLAS")
+                or (number and _number(records, "DISZ", 0, 0))
+            ):
+                raise ValueError("the object and the image must be flat, in air, and at the two ends of a whole file")
+    with _blaming("surface 0"):
+        distance = _number(rows[0], "DISZ") * unit
+    states_aperture = "FNUM" in header or "ENPD" in header
+    if states_aperture:
+        surfaces = [
+            dataclasses.replace(surface, semi_diameter=1.0) if surface.stop else surface for surface in surfaces
+        ]
+    lens = Lens(surfaces, name, distance if distance < _FAR else math.inf)
+    if "ENPD" in header:
+        _checks.number(diameter := _number(header, "ENPD") * unit, "its ENPD", 1e-3)
+        return lens.stopped_to(lens.focal_length / diameter)
+    if states_aperture and header["FNUM"][1:2] == ["1"] and distance < _FAR:
+        raise ValueError("its aperture is a working F-number; set it to float by stop size, and save it again")
+    return lens.stopped_to(_number(header, "FNUM")) if states_aperture else lens
+
+
+def open_lens(path: PathLike, *, glasses: Mapping[str, Glass] | None = None) -> Lens:
+    """Open a Zemax .zmx file of spheres, conics and even aspheres.
+
+    Parameters
+    ----------
+    path : path
+    glasses : Mapping, optional
+        For a glass in the file that no catalogue has, another's name, or (nd, vd). None is ever replaced unasked.
+
+    Returns
+    -------
+    Lens
+        In mm, whatever the file's unit.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> path = getfixture("tmp_path") / "singlet.zmx"
+    >>> lines = ["UNIT IN", "ENPD 1", "SURF 0", "DISZ INFINITY", "SURF 1", "STOP", "CURV 0.5", "DISZ 0.2"]
+    >>> lines += ["GLAS ___BLANK 1 0 1.5 60", "SURF 2", "CURV 0", "DISZ 3.87", "SURF 3"]
+    >>> _ = path.write_text(chr(10).join(lines))
+    >>> spectra.optics.open_lens(path)
+    <Lens 'singlet': 101.6 mm, F/4, 2 surfaces>
+    """
+    path = existing(path)
+    text = read_text(path)
+    with _blaming(str(path)):
+        return _lens(*_records(text), path.stem, {name.upper(): glass for name, glass in (glasses or {}).items()})

@@ -1,0 +1,72 @@
+"""How well a camera's images tell a scene from its metamer."""
+
+from typing import Any
+
+from array_api_compat import array_namespace
+
+from .._dispatch.arrays import safe_sqrt
+from .._dispatch.blocks import sum_images
+from .._dispatch.labels import unlabel
+from .._kernels.encoding import brightness_sums, exposure_gain
+from .._responses import shared_grid
+from ..camera import Camera, require_camera
+from ..metamers import metamer
+
+
+def separability(cube: Any, camera: Camera, *, twin: Any = None, wavelengths: Any = None, axis: int = -1) -> Any:
+    """Measure how far apart a scene and its metamer are in the image, in units of the camera's noise.
+
+    For a pixel, ``d = √Σ (I[c] − I′[c])² / σ²[c]`` over the channels, where ``I`` and ``I′`` are the two images without
+    noise, clipped at full scale, and ``σ²`` is the variance of shot, read and rounding noise at their mean.
+    Without a lens ``d`` is zero. Near 1, a difference is as large as one pixel's noise; a method that pools
+    ``n`` pixels sees ``√n`` times more. Shot noise counts as at least one electron, and JPEG is left out.
+
+    Parameters
+    ----------
+    cube : DataArray or array
+    camera : Camera
+        With noise, or `bits`.
+    twin : DataArray or array, optional
+        The other scene; by default the fundamental `metamer`.
+    wavelengths, axis
+        As for `Camera.capture`.
+
+    Returns
+    -------
+    Dataset or dict
+        The ``map`` of ``d``, and its ``rms`` over each image, masked pixels aside.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> cube = spectra.datasets.generated_scenes(1)["generated_valid_0"]
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
+    >>> float(spectra.optics.separability(cube, camera).rms.round(3))
+    0.0
+    >>> bool(spectra.optics.separability(cube, camera.replace(psf=spectra.optics.double_gauss())).rms > 0.1)
+    True
+    """
+    if not (require_camera(camera).npe or camera.bits):
+        raise ValueError("camera has no noise by which to measure a difference; give it npe, such as 1000")
+    on, ideal = {"wavelengths": wavelengths, "axis": axis}, camera.replace(npe=0, exposure=None)
+    scene, other = unlabel(cube, axis), metamer(cube, camera, **on) if twin is None else twin
+    if unlabel(other, axis, name="twin").data.shape != scene.data.shape:
+        raise ValueError(f"twin has shape {tuple(other.shape)} and cube {tuple(cube.shape)}; pass two of one shape")
+    image = unlabel(ideal.expose(cube, **on), axis, dim="channel")
+    first, second = image.data, unlabel(ideal.expose(other, **on), axis, dim="channel").data
+    xp, gain = array_namespace(first), 1.0
+    if camera.exposure is not None:
+        sums = sum_images(brightness_sums, first, totals=2)
+        gain = xp.astype(exposure_gain(sums, camera.exposure), first.dtype)[..., None, None, :]
+    grid = shared_grid(scene, camera.response, wavelengths)
+    least = 1 / electrons if (electrons := camera.electrons_at_white(grid)) else 0.0
+    variance = camera.variance(xp.clip((first + second) / 2, least), gain, grid)
+    difference = xp.clip(gain * first, 0.0, 1.0) - xp.clip(gain * second, 0.0, 1.0)
+    terms = difference * difference / variance
+    squares = sum(terms[..., channel : channel + 1] for channel in range(image.bands))  # `sum` is slow on so few
+    sums = sum_images(brightness_sums, squares, totals=2)
+    rms = safe_sqrt(sums[..., 0] / xp.where(sums[..., 1] > 0, sums[..., 1], xp.nan))
+    found, picture = image.restore_per_image({"rms": rms}), image.restore(safe_sqrt(squares), dim="channel", attrs={})
+    if image.source is None:
+        return found | {"map": xp.squeeze(picture, axis=axis)}
+    return found.assign(map=picture.squeeze("channel"))

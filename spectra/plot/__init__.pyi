@@ -1,0 +1,12 @@
+from .audits import changes as changes
+from .audits import report_figures as report_figures
+from .cubes import bands as bands
+from .cubes import error_maps as error_maps
+from .cubes import metamer_pair as metamer_pair
+from .cubes import overview as overview
+from .cubes import spectra as spectra
+from .cubes import telling_points as telling_points
+from .optics import layout as layout
+from .optics import psf as psf
+from .optics import separability as separability
+from .optics import spot_sizes as spot_sizes

@@ -1,0 +1,51 @@
+"""What all figures share."""
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+WIDTH = 6.0  # inches, at which text can still be read on a phone
+COLOURS = ("#1d232a", "#d55e00", "#0072b2", "#009e73", "#cc79a7")
+AS_TEXT: dict[str, Any] = {"parse_math": False}  # a $ in a user's name is not mathematics
+
+
+def grid_of_axes(figure: Figure | None, rows: int, columns: int, height: float, **shared: Any) -> tuple[Figure, Any]:
+    """Return a figure of the usual width, and its axes as a two-dimensional array."""
+    figure = Figure() if figure is None else figure
+    figure.set_size_inches(WIDTH, height)
+    figure.set_layout_engine("constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def aspect(cube: xr.DataArray) -> float:
+    """Return the height over the width at which to draw an image."""
+    return float(np.clip(cube.sizes["y"] / cube.sizes["x"], 0.3, 1.5))
+
+
+def white(values: np.ndarray) -> float:
+    """Return the top of a scale that a few highlights do not set."""
+    finite = values[np.isfinite(values)]
+    return float(np.quantile(finite, 0.995) or finite.max() or 1) if finite.size else 1.0
+
+
+def show(axes: Axes, values: np.ndarray, title: str = "", colours: str = "gray", top: float = 1) -> Any:
+    """Draw an image from 0 to `top`, with masked pixels in grey."""
+    axes.set(xticks=[], yticks=[])
+    axes.set_title(title, fontsize="medium", **AS_TEXT)
+    return axes.imshow(values, matplotlib.colormaps[colours].with_extremes(bad="0.6"), vmin=0, vmax=abs(top))
+
+
+def tidy(axes: Axes, **labels: Any) -> None:
+    """Label a plot of curves, and take away the box around it."""
+    axes.set(**labels)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def legend(owner: Axes | Figure, **options: Any) -> None:
+    """Add a legend in which names stay text."""
+    for text in owner.legend(frameon=False, fontsize="small", **options).get_texts():
+        text.set(**AS_TEXT)

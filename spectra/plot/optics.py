@@ -1,0 +1,155 @@
+"""Pictures of lenses and of their point spread functions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.colors
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .._dispatch.arrays import to_host
+from .._psfs import checked_psf
+from ..optics import beams, rays
+from ..optics.lens import Lens
+from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, grid_of_axes, legend, show, tidy, white
+
+_HUES = (400, 450, 490, 530, 580, 620, 700), (0.76, 0.64, 0.5, 0.33, 0.16, 0.04, 0.0)
+_MOST_PANELS = 32
+
+
+def _hues(grid: np.ndarray) -> np.ndarray:
+    """Return a bright colour for each wavelength. Bands that are mostly invisible are spread over the rainbow."""
+    if grid.min() < 360 or grid.max() > 780:
+        grid = np.interp(grid, (grid.min(), grid.max()), (400, 700))
+    return matplotlib.colors.hsv_to_rgb([(hue, 0.85, 1) for hue in np.interp(grid, *_HUES)])
+
+
+def _glowing(kernels: np.ndarray, hues: np.ndarray) -> np.ndarray:
+    """Return (band, y, x) kernels as one picture. The root shows their faint parts."""
+    light = np.tensordot((kernels.clip(0) / kernels.max(axis=(1, 2), keepdims=True)) ** 0.4, hues, (0, 0))
+    return light / light.max()
+
+
+def psf(psf: xr.DataArray, *, figure: Figure | None = None) -> Figure:
+    """Show a PSF in colour by wavelength: a panel for each band, or for each point of a field.
+
+    Each band is scaled to its own peak and brightened. Of more than 32 bands, evenly spaced ones are shown.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> figure = spectra.plot.psf(spectra.optics.double_gauss())
+    """
+    found = checked_psf(psf)
+    if found.grid is None:
+        raise ValueError("psf has no wavelengths to colour it by; label it with a 'wavelength' coordinate")
+    hues, (height, width) = _hues(found.grid), found.kernels.shape[-2:]
+    if found.field:
+        columns = found.kernels.shape[1]
+        panels = [("", _glowing(kernels, hues)) for row in found.kernels for kernels in row]
+    else:
+        chosen = np.argsort(found.grid)[:: math.ceil(found.grid.size / _MOST_PANELS)]
+        panels = [(f"{found.grid[band]:.4g}", _glowing(found.kernels[[band]], hues[[band]])) for band in chosen]
+        columns = min(8 if width < 3 * height else 2, len(panels))
+    rows, shape = math.ceil(len(panels) / columns), max(height / width, 0.04)
+    figure, axes = grid_of_axes(figure, rows, columns, min(rows * (WIDTH / columns * shape + 0.2) + 0.4, 2 * WIDTH))
+    for panel in axes.flat:
+        panel.set_axis_off()
+    for panel, (title, picture) in zip(axes.flat, panels, strict=False):
+        panel.imshow(picture, interpolation="nearest", aspect=shape * width / height)
+        panel.set_title(title, fontsize="small", pad=2)
+    pitch = f" of {psf.attrs['pixel_pitch']:g} µm" if "pixel_pitch" in psf.attrs else ""
+    what = "over the field, all bands" if found.field else "by wavelength in nm"
+    figure.suptitle(f"{psf.name or 'PSF'} {what}; {height}×{width} pixels{pitch}", fontsize="medium", **AS_TEXT)
+    return figure
+
+
+def _spots_of(psf: xr.DataArray) -> xr.Dataset:
+    checked_psf(psf)
+    light = psf.copy(data=to_host(psf.data))
+    places = {dim: xr.DataArray(np.arange(psf.sizes[dim]), dims=dim) for dim in "yx"}
+    radii = np.sqrt(sum(at.weighted(light.sum("x" if dim == "y" else "y")).var(dim) for dim, at in places.items()))
+    pitch = psf.attrs.get("pixel_pitch")
+    return (radii * (pitch or 1)).assign_attrs(units="µm" if pitch else "pixels").to_dataset(name="rms_radius")  # type: ignore[union-attr]
+
+
+def spot_sizes(spots: xr.Dataset | xr.DataArray, *, figure: Figure | None = None) -> Figure:
+    """Plot the RMS spot radius against wavelength, from `optics.trace_spots` or from any labelled PSF.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> figure = spectra.plot.spot_sizes(spectra.optics.double_gauss())
+    """
+    spots = _spots_of(spots) if isinstance(spots, xr.DataArray) else spots
+    figure, ((axes,),) = grid_of_axes(figure, 1, 1, 3.4)
+    radii = spots.rms_radius.transpose(..., "wavelength")
+    names = [f"{angle:g}° off the axis" for angle in np.ravel(spots.field)] if "field" in spots.coords else []
+    for index, curve in enumerate(radii.values.reshape(-1, radii.shape[-1])):
+        style = {"label": names[index], "color": COLOURS[index % len(COLOURS)]} if names else {"color": COLOURS[2]}
+        axes.plot(spots.wavelength, curve, **style)
+    if "airy_radius" in spots:
+        airy = spots.airy_radius.values.reshape(-1, radii.shape[-1])[0]
+        axes.plot(spots.wavelength, airy, ":", color="0.4", label="Airy radius")
+        legend(axes)
+    tidy(axes, xlabel="wavelength (nm)", ylabel=f"RMS spot radius ({radii.units})", ylim=(0, None))
+    return figure
+
+
+def _draw_glass(axes: Axes, lens: Lens, vertices: np.ndarray, heights: np.ndarray) -> None:
+    across = np.linspace(-1, 1, 61)
+    for index, front in enumerate(lens.surfaces):
+        if front.glass is not None:
+            rim = heights[index : index + 2].max() * across
+            sides = [vertices[i] + lens.surfaces[i].sag(rim.clip(-heights[i], heights[i])) for i in (index, index + 1)]
+            axes.fill_betweenx(rim, *sides, facecolor="#d7e7f4", edgecolor="#3c566b", linewidth=0.8)
+    depth = vertices[lens.stop] + lens.surfaces[lens.stop].sag(heights[lens.stop])
+    for side in (-1, 1):
+        axes.plot([depth] * 2, side * (heights[lens.stop] + heights.max() * np.array([0, 0.15])), color="black", lw=2)
+
+
+def layout(lens: Lens, field: float | Sequence[float] = 0.0, *, figure: Figure | None = None) -> Figure:
+    """Draw a lens in section, with a fan of rays for each field angle in degrees.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> figure = spectra.plot.layout(spectra.optics.double_gauss_lens(), [0, 10, 20])
+    """
+    vertices = np.cumsum([0, *(surface.thickness for surface in lens.surfaces)])
+    fans = {
+        angle: rays.paths(lens, beams.fan(lens, math.radians(angle)), math.radians(angle)) for angle in np.ravel(field)
+    }
+    reached = np.max([np.abs(y).max(axis=1) for _, y in fans.values()], axis=0)
+    heights = np.array([s.semi_diameter or 1.05 * y for s, y in zip(lens.surfaces, reached[1:], strict=False)])
+    lead, top = 0.1 * vertices[-1], 1.15 * max(heights.max(), reached.max())
+    figure, ((axes,),) = grid_of_axes(figure, 1, 1, WIDTH * np.clip(1.7 * top / vertices[-1], 0.3, 1) + 0.8)
+    _draw_glass(axes, lens, vertices, heights)
+    for index, (angle, (z, y)) in enumerate(fans.items()):
+        z[0], y[0] = -lead, y[1] - (z[1] + lead) * math.tan(math.radians(angle))
+        axes.plot(z, y, color=COLOURS[1 + index % 4], linewidth=0.7)[0].set_label(f"{angle:g}°")
+    axes.plot([vertices[-1]] * 2, [-top, top], color="0.4", linewidth=1)
+    axes.set_title(f"{lens.name}: {lens.focal_length:.4g} mm, F/{lens.f_number:.3g}", fontsize="medium", **AS_TEXT)
+    tidy(axes, xlabel="mm", ylabel="mm", aspect="equal")
+    legend(figure, loc="outside right center")
+    return figure
+
+
+def separability(found: Any, *, figure: Figure | None = None) -> Figure:
+    """Draw the map of `optics.separability`.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), psf=spectra.optics.double_gauss(), npe=1000)
+    >>> cube = spectra.datasets.generated_scenes(1)["generated_valid_0"]
+    >>> figure = spectra.plot.separability(spectra.optics.separability(cube, camera))
+    """
+    picture = (found if isinstance(found, xr.DataArray) else found["map"]).transpose("y", "x")
+    figure, ((axes,),) = grid_of_axes(figure, 1, 1, 0.6 * WIDTH * aspect(picture) + 0.3)
+    image = show(axes, values := to_host(picture.data), colours="magma", top=max(white(values), 1))
+    figure.colorbar(image, ax=axes, extend="max", label="difference over noise")
+    return figure

@@ -143,3 +143,19 @@ def test_folders_are_not_spoiled_and_scores_pair_by_name(run, tmp_path):
     assert "covers 400 to 700" in run("show", "cave", "--bands", "900")[2]
     run("convert", "cave", "--out", "empty/b_ms.nc")
     assert "no estimate of 1 scenes" in run("score", "cave", "empty")[2]
+
+
+def test_psf(run, shared, tmp_path):
+    arguments = "psf", shared / "data/lenses/Smith1998b.zmx", "--wavelengths", "450:100:650", "--pixel-pitch", 5
+    code, _, error = run(*arguments)
+    assert code == 1
+    assert "--glass LAFN21=ND,VD" in error
+    code, out, _ = run(
+        *arguments, "--glass", "LAFN21=1.788,47.5", "--sensor", "900x1200", "--samples", 2, "--plot", "a.png"
+    )
+    assert (code, "F/3.5" in out, (tmp_path / "a.png").exists()) == (0, True, True)
+    lens = spectra.optics.open_lens(arguments[1], glasses={"LAFN21": (1.788, 47.5)})
+    expected = spectra.optics.trace_psf(lens, "450:100:650", pixel_pitch=5, sensor=(900, 1200), samples=2)
+    found = spectra.open_psf(tmp_path / "psf.npz")
+    assert (found.dims, found.attrs) == (expected.dims, expected.attrs)
+    assert abs(found - expected).max() < 1e-15

@@ -8,8 +8,9 @@ import typer
 
 import spectra
 
-from . import audit, cubes, models, simulate
+from . import audit, cubes, lenses, models, simulate
 from .messages import in_flags
+from .options import with_groups
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -19,12 +20,13 @@ for command in (
     cubes.convert,
     simulate.capture,
     simulate.metamer,
+    lenses.psf,
     models.fit,
     models.reconstruct,
     models.score,
     cubes.fetch,
 ):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,5 +1,6 @@
 """``spectra audit``."""
 
+import dataclasses
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,10 +12,16 @@ import spectra
 from . import options as o
 from .options import flag
 
-_USUAL_NPE = 1000
+
+@dataclasses.dataclass(frozen=True)
+class _CameraFlags(o.NoisyCameraFlags):
+    psf: Annotated[Path | None, flag("Camera", "A PSF stack for the chromatic lens's row.", default="built in")] = None
 
 
 def audit(
+    files: o.SplitFlags,
+    flags: _CameraFlags,
+    cluster: o.ClusterFlags,
     scenes: Annotated[
         Path | None, Argument(help="The folder of scenes to test on.", show_default="generated scenes")
     ] = None,
@@ -29,29 +36,7 @@ def audit(
     allow_other_camera: o.AllowOtherCamera = False,
     protocol: o.Protocol = None,
     seed: o.Seed = 0,
-    wavelengths: o.Wavelengths = None,
-    variable: o.Variable = None,
-    divisor: o.Divisor = None,
-    axis: o.Axis = None,
-    split: Annotated[
-        bool, flag("Scenes", "Test on a dataset's valid split, and fit to its train split.", "--split")
-    ] = False,
-    response: o.Response = None,
-    response_camera: o.ResponseCamera = None,
-    response_peak: o.ResponsePeak = None,
-    illuminant: o.Illuminant = None,
-    npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None,
-    read_noise: o.ReadNoise = None,
-    exposure: o.Exposure = None,
-    bits: o.Bits = None,
-    jpeg: o.Jpeg = None,
-    psf: Annotated[Path | None, flag("Camera", "A PSF stack for the chromatic lens's row.", default="built in")] = None,
-    psf_variable: o.PsfVariable = None,
     store: Annotated[Path | None, flag("Running", "A folder that keeps finished scenes for a rerun.")] = None,
-    scheduler: Annotated[str | None, flag("Running", "The address of a Dask scheduler.")] = None,
-    workers: Annotated[
-        int | None, flag("Running", "Start this many processes, or wait for them at --scheduler.")
-    ] = None,
     device: Annotated[str | None, flag("Running", "cpu or cuda.", default="cpu")] = None,
 ) -> None:
     """Test a model under other noise, JPEG, light and optics, and on metamers; write a report.
@@ -64,7 +49,6 @@ def audit(
 
     from .. import _checks
     from .._dispatch.drivers import DEVICES, mover_to
-    from .._dispatch.tasks import cluster
     from .._scenes import FailedScenesWarning
     from ..evaluation.summary import as_tables
     from ..report.html import report_path
@@ -83,32 +67,22 @@ def audit(
         raise ValueError(
             f"--method {method[0]} has nothing to be fitted to; add --fit with a folder of training scenes"
         )
-    if workers is not None:
-        _checks.number(workers, "--workers", 1)
     _checks.one_of(device or "cpu", DEVICES, "--device")
-    if device and not scheduler:
+    if device and not cluster.scheduler:
         mover_to(device)
 
     paths = list(dict.fromkeys(model or []))
     saved = [spectra.open_model(path) for path in paths]
-    settings = {
-        "illuminant": illuminant,
-        "npe": npe,
-        "read_noise": read_noise,
-        "exposure": exposure,
-        "bits": bits,
-        "jpeg": jpeg,
-    }
     base = saved[0].camera if saved else None
-    if saved and not (base or response):
+    if saved and not (base or flags.response):
         raise ValueError(f"{paths[0]} was fitted to measured images and has no camera to simulate; add --response")
-    camera = o.camera_from(response, response_camera, response_peak, base=base, usual_npe=_USUAL_NPE, **settings)
-    conditions = spectra.default_conditions(camera, psf=o.open_lens(psf, psf_variable, wavelengths))
+    camera = dataclasses.replace(flags, psf=None).build(base=base, usual_npe=o.USUAL_NPE)
+    conditions = spectra.default_conditions(camera, psf=flags.lens(files.wavelengths))
 
     def open_set(folder: Path | None, part: str) -> Any:
         if folder:
-            return o.opener(wavelengths, variable, divisor, axis)(folder, split=part if split else None)
-        grid = wavelengths or (saved[0].wavelengths if saved else "400:10:700")
+            return files.open_part(folder, part)
+        grid = files.wavelengths or (saved[0].wavelengths if saved else "400:10:700")
         return spectra.datasets.generated_scenes(split=part, wavelengths=grid, seed=seed)
 
     valid = open_set(scenes, "valid")
@@ -116,7 +90,7 @@ def audit(
         console.print("No scenes were given, so this audit uses generated ones.")
     methods = dict.fromkeys(method or (["wiener"] if fit or not saved else []))
     train = open_set(fit, "train") if methods else {}
-    with cluster(scheduler, workers), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):
+    with cluster.started(), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):
         fitted = [spectra.fit(name, train, camera, seed=seed) for name in methods]
         models = dict(zip(map(str, paths), saved, strict=True)) | {each.name: each for each in fitted}
         options = {"protocol": protocol, "allow_other_camera": allow_other_camera, "store": store, "device": device}

@@ -8,11 +8,7 @@ from typer import Argument, Option
 import spectra
 
 from . import options as o
-from .outputs import write_each
-
-Scenes = Annotated[Path, Argument(help="A cube, or a folder of them.", show_default=False)]
-Out = Annotated[Path, Option(help="A file, or a folder for several.", show_default=False)]
-CubeFormat = Annotated[str, Option("--format", help="In a folder: nc, zarr, mat, hdr (ENVI) or tif.")]
+from .outputs import save_figure, write_each
 
 
 def _described(cube: Any) -> str:
@@ -36,18 +32,14 @@ def _described(cube: Any) -> str:
 
 
 def info(
-    scenes: Scenes,
-    wavelengths: o.Wavelengths = None,
-    variable: o.Variable = None,
-    divisor: o.Divisor = None,
-    axis: o.Axis = None,
-    split: o.Split = None,
+    scenes: o.Scenes,
+    files: o.SceneFlags,
 ) -> None:
     """Describe a cube, or list a folder's scenes and describe the first few.
 
     Example: spectra info cave/valid --wavelengths 400:10:700
     """
-    found = o.opener(wavelengths, variable, divisor, axis)(scenes, split=split)
+    found = files.open(scenes)
     if len(found) > 1:
         print(f"{len(found)} scenes, {len(found.keys() & found.image_paths.keys())} with a camera image")
     for index, name in enumerate(found):
@@ -55,22 +47,18 @@ def info(
 
 
 def convert(
-    scenes: Scenes,
-    out: Out,
-    kind: CubeFormat = "nc",
+    scenes: o.Scenes,
+    files: o.SceneFlags,
+    out: o.Out,
+    kind: o.CubeFormat = "nc",
     resample: Annotated[str | None, Option(help="Average onto these wavelengths.", show_default=False)] = None,
     matlab: Annotated[str, Option(help="The version of .mat files: 7.3 or 5.")] = "7.3",
-    wavelengths: o.Wavelengths = None,
-    variable: o.Variable = None,
-    divisor: o.Divisor = None,
-    axis: o.Axis = None,
-    split: o.Split = None,
 ) -> None:
     """Write cubes in another format, upright, scaled and with their wavelengths.
 
     Example: spectra convert scene.hdr --out scene.mat --resample 400:10:700
     """
-    found = o.opener(wavelengths, variable, divisor, axis)(scenes, split=split, chunks="auto")
+    found = files.open(scenes, chunks="auto")
     found = found.resample(resample, method="average") if resample else found
     write_each(found.paths, out, kind, lambda name, target: spectra.save_cube(found[name], target, matlab=matlab))
 
@@ -84,7 +72,8 @@ def _point(text: str) -> tuple[int, int]:
 
 
 def show(
-    scenes: Scenes,
+    scenes: o.Scenes,
+    files: o.SceneFlags,
     out: Annotated[
         Path | None, Option(help="A PNG, PDF or SVG file, or a folder.", show_default="NAME_view.png")
     ] = None,
@@ -92,24 +81,15 @@ def show(
         list[str] | None, Option(help="ROW,COLUMN of a spectrum; repeat for more.", show_default=False)
     ] = None,
     bands: Annotated[str | None, Option(help="Wavelengths to show, such as 450,550,650.", show_default=False)] = None,
-    wavelengths: o.Wavelengths = None,
-    variable: o.Variable = None,
-    divisor: o.Divisor = None,
-    axis: o.Axis = None,
-    split: o.Split = None,
 ) -> None:
     """Draw a cube in sRGB, with some of its bands and spectra.
 
     Example: spectra show scene.mat --point 100,200 --bands 450,550,650 --out scene.png
     """
-    from ..io.files import draft_of
-
-    found = o.opener(wavelengths, variable, divisor, axis)(scenes, split=split)
+    found = files.open(scenes)
 
     def draw(name: str, target: Path) -> None:
-        figure = spectra.plot.overview(found[name], list(map(_point, point or ())), bands)
-        with draft_of(target) as draft:
-            figure.savefig(draft, dpi=130)
+        save_figure(spectra.plot.overview(found[name], list(map(_point, point or ())), bands), target)
 
     write_each(
         found.paths,

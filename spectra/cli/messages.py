@@ -10,6 +10,7 @@ _ADVICE = {
     "with camera=": "with --response-camera",
     "presets.srgb()": "--response srgb",
     "use open_image": "use spectra reconstruct",
+    "diffraction=False": "--no-diffraction",
     "or protocol=None": "or leave out --protocol",
 }
 
@@ -18,4 +19,5 @@ def in_flags(message: str) -> str:
     """Return a message with flags in place of Python's keywords."""
     for python, command_line in _ADVICE.items():
         message = message.replace(python, command_line)
+    message = re.sub(r"glasses=\{'([^']*)': \(nd, vd\)\}", r"--glass \1=ND,VD", message)
     return _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".rstrip(), message)

@@ -1,42 +1,20 @@
 """The commands that fit a model, apply it and score the result."""
 
-import functools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 import spectra
 
 from . import options as o
-from .cubes import CubeFormat, Out, Scenes
 from .outputs import refuse_overwriting, write_each
-
-Encoding = Annotated[
-    str | None, Option(help="srgb for ordinary photographs, or linear.", show_default="what the file says")
-]
-
-
-def _open_images(path: Path, encoding: str | None) -> Any:
-    from ..io.files import existing
-    from ..io.photographs import SUFFIXES
-    from ..io.scenes import SceneFiles
-
-    files = (
-        [existing(path)]
-        if not path.is_dir()
-        else [f for f in sorted(path.glob("[!.]*")) if f.suffix.casefold() in SUFFIXES]
-    )
-    paths = {file.stem: file for file in files}
-    if not files or len(paths) < len(files):
-        raise ValueError(
-            f"{path} holds {len(files)} images with {len(paths)} names; give each PNG, TIFF or JPEG its own"
-        )
-    return SceneFiles(paths, functools.partial(spectra.open_image, encoding=encoding))
 
 
 def fit(
-    scenes: Scenes,
+    scenes: o.Scenes,
+    files: o.SceneFlags,
+    flags: o.CameraFlags,
     out: Annotated[Path, Option(help="The model's file.", show_default=False)],
     method: Annotated[str, Option(help="wiener, polynomial or root-polynomial.")] = "wiener",
     degree: Annotated[int | None, Option(help="Of a polynomial.", show_default="2")] = None,
@@ -45,24 +23,8 @@ def fit(
     images: Annotated[
         Path | None, Option(help="Measured images of the scenes, in place of a camera.", show_default=False)
     ] = None,
-    encoding: Encoding = None,
+    encoding: o.Encoding = None,
     seed: o.Seed = 0,
-    wavelengths: o.Wavelengths = None,
-    variable: o.Variable = None,
-    divisor: o.Divisor = None,
-    axis: o.Axis = None,
-    split: o.Split = None,
-    response: o.Response = None,
-    response_camera: o.ResponseCamera = None,
-    response_peak: o.ResponsePeak = None,
-    illuminant: o.Illuminant = None,
-    psf: o.Psf = None,
-    psf_variable: o.PsfVariable = None,
-    npe: o.Npe = None,
-    read_noise: o.ReadNoise = None,
-    exposure: o.Exposure = None,
-    bits: o.Bits = None,
-    jpeg: o.Jpeg = None,
 ) -> None:
     """Fit a classical model to scenes, for a camera or for measured images.
 
@@ -70,23 +32,13 @@ def fit(
     """
     from ..io.files import writable
 
-    found = o.opener(wavelengths, variable, divisor, axis)(scenes, split=split)
-    measured = images and _open_images(images, encoding)
+    found = files.open(scenes)
+    measured = images and o.open_images(images, encoding)
     refuse_overwriting(
         [writable(out)],
-        [*found.paths.values(), *(measured.paths.values() if measured else ()), response, psf, illuminant],
+        [*found.paths.values(), *(measured.paths.values() if measured else ()), *flags.files],
     )
-    settings = {
-        "illuminant": illuminant,
-        "npe": npe,
-        "read_noise": read_noise,
-        "exposure": exposure,
-        "bits": bits,
-        "jpeg": jpeg,
-    }
-    settings["psf"] = o.open_lens(psf, psf_variable, wavelengths)
-    simulated = not measured or response or any(value is not None for value in settings.values())
-    camera = o.camera_from(response, response_camera, response_peak, **settings) if simulated else None  # type: ignore[arg-type]
+    camera = flags.build(files.wavelengths) if flags.given or not measured else None
     if measured and len(found) == len(measured) == 1:
         measured = {next(iter(found)): next(iter(measured.values()))}
     model = spectra.fit(method, found, camera, images=measured, degree=degree, error=error, ridge=ridge, seed=seed)
@@ -99,16 +51,16 @@ def fit(
 def reconstruct(
     images: Annotated[Path, Argument(help="An image, or a folder of them.", show_default=False)],
     model: Annotated[Path, Option(help="A saved model.", show_default=False)],
-    out: Out,
-    kind: CubeFormat = "nc",
-    encoding: Encoding = None,
+    out: o.Out,
+    kind: o.CubeFormat = "nc",
+    encoding: o.Encoding = None,
     allow_other_camera: o.AllowOtherCamera = False,
 ) -> None:
     """Turn photographs into cubes.
 
     Example: spectra reconstruct photo.jpg --encoding srgb --model photographs.npz --out photo.nc
     """
-    found, fitted = _open_images(images, encoding), spectra.open_model(model)
+    found, fitted = o.open_images(images, encoding), spectra.open_model(model)
 
     def write(name: str, target: Path) -> None:
         spectra.save_cube(fitted(found[name].chunk(y=256), allow_other_camera=allow_other_camera), target)
@@ -121,15 +73,11 @@ def score(
     estimate: Annotated[
         Path, Argument(help="The estimate, or a folder of them under the same names.", show_default=False)
     ],
+    files: o.SceneFlags,
     metrics: Annotated[str, Option(help="Also gfc, delta_e and si_rmse.")] = "mrae,rmse,psnr,sam",
     protocol: o.Protocol = None,
-    wavelengths: o.Wavelengths = None,
-    variable: o.Variable = None,
-    divisor: Annotated[float | None, o.flag("Scenes", "The stored value of the truth that means 1.")] = None,
-    axis: o.Axis = None,
-    split: o.Split = None,
 ) -> None:
-    """Score estimates against the truth.
+    """Score estimates against the truth. --variable, --divisor and --split concern the truth alone.
 
     Example: spectra score ARAD/Valid_Spec predictions --protocol mst++
     """
@@ -140,8 +88,8 @@ def score(
     from .._scenes import naming
     from ..report.terminal import print_scores
 
-    truths = o.opener(wavelengths, variable, divisor, axis)(truth, split=split, chunks="auto")
-    estimates = o.opener(wavelengths, None, None, axis)(estimate, chunks="auto")
+    truths = files.open(truth, chunks="auto")
+    estimates = files.open(estimate, variable=None, divisor=None, split=None, chunks="auto")
     is_one_pair = list(truths.paths.values()) == [truth.absolute()] and list(estimates.paths.values()) == [
         estimate.absolute()
     ]

@@ -1,88 +1,213 @@
 """The flags that several commands share, and what they stand for."""
 
+import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import spectra
 
 DEFAULT_RESPONSE = "Nikon 5100"
+USUAL_NPE = 1000
 SOME_SCENES_FAILED = 3
 """The exit status of a command that finished without them."""
 
 
-def flag(panel: str, text: str, *names: str, default: str | bool = False) -> Any:
+def flag(panel: str | None, text: str, *names: str, default: str | bool = False) -> Any:
     """Return an option that help shows in a panel."""
     return Option(*names, help=text, rich_help_panel=panel, show_default=default)
 
 
-Wavelengths = Annotated[str | None, flag("Scenes", "In nm, such as 400:10:700, for files that have none.")]
-Variable = Annotated[str | None, flag("Scenes", "The array to take from files with several.")]
-Divisor = Annotated[float | None, flag("Scenes", "The stored value that means 1.")]
-Axis = Annotated[int | None, flag("Scenes", "The stored axis of the bands, where another is as long.")]
-Split = Annotated[str | None, flag("Scenes", "Take only this part of a dataset: train or valid.")]
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Return a command in which each parameter that is a dataclass has become the flags that are its fields."""
+    parameters = inspect.signature(command).parameters
+    groups = {name: p.annotation for name, p in parameters.items() if dataclasses.is_dataclass(p.annotation)}
 
-Response = Annotated[
-    str | None, flag("Camera", "A file, a name, or the preset srgb or ntire2022.", default=DEFAULT_RESPONSE)
-]
-ResponseCamera = Annotated[str | None, flag("Camera", "The camera to take from a response file of many.")]
-ResponsePeak = Annotated[float | None, flag("Camera", "Scale the response to this highest value.")]
-Illuminant = Annotated[str | None, flag("Camera", "Light for reflectances: a name such as D65, or a file.")]
-Npe = Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.")]
-ReadNoise = Annotated[float | None, flag("Camera", "In electrons.")]
-Exposure = Annotated[float | None, flag("Camera", "Bring each image's mean to this.", default="fixed gain")]
-Bits = Annotated[int | None, flag("Camera", "Round down to this depth.")]
-Jpeg = Annotated[int | None, flag("Camera", "Pass through JPEG at this quality.")]
-Psf = Annotated[Path | None, flag("Camera", "A PSF stack for the lens.")]
-PsfVariable = Annotated[str | None, flag("Camera", "The stack to take from a PSF file with several.")]
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        filled = {name: kind(*(given.pop(f.name) for f in dataclasses.fields(kind))) for name, kind in groups.items()}  # type: ignore[operator]
+        command(**given, **filled)
+
+    flags = [p for name, p in parameters.items() if name not in groups]
+    flags += [p for kind in groups.values() for p in inspect.signature(kind).parameters.values()]  # type: ignore[arg-type]
+    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flags])  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in flags}
+    return run
+
+
+Scenes = Annotated[Path, Argument(help="A cube, or a folder of them.", show_default=False)]
+Out = Annotated[Path, Option(help="A file, or a folder for several.", show_default=False)]
+CubeFormat = Annotated[str, Option("--format", help="In a folder: nc, zarr, mat, hdr (ENVI) or tif.")]
+Encoding = Annotated[str | None, flag(None, "srgb for ordinary photographs, or linear.", default="what the file says")]
 Seed = Annotated[int, Option(help="For all that is random.")]
 AllowOtherCamera = Annotated[bool, Option("--allow-other-camera", help="Try a model on a camera that it does not fit.")]
-Protocol = Annotated[str | None, Option(help="Score as ntire2022, mst++ or fu2024 do.", show_default=False)]
+Protocol = Annotated[str | None, flag(None, "Score as ntire2022, mst++ or fu2024 do.")]
 
 
-def opener(
-    wavelengths: str | None, variable: str | None, divisor: float | None, axis: int | None
-) -> Callable[..., Any]:
-    """Return `open_scenes` with the flags for scenes."""
-    return functools.partial(
-        spectra.open_scenes, wavelengths=wavelengths, variable=variable, divisor=divisor, axis=axis
+@dataclasses.dataclass(frozen=True)
+class FileFlags:
+    """How to read cubes."""
+
+    wavelengths: Annotated[str | None, flag("Scenes", "In nm, such as 400:10:700, for files that have none.")] = None
+    variable: Annotated[str | None, flag("Scenes", "The array to take from files with several.")] = None
+    divisor: Annotated[float | None, flag("Scenes", "The stored value that means 1.")] = None
+    axis: Annotated[int | None, flag("Scenes", "The stored axis of the bands, where another is as long.")] = None
+
+    def open(self, path: Path, **options: Any) -> Any:
+        """Return the scenes at a path."""
+        return spectra.open_scenes(path, **dataclasses.asdict(self) | options)
+
+
+@dataclasses.dataclass(frozen=True)
+class SceneFlags(FileFlags):
+    """How to read one set of scenes."""
+
+    split: Annotated[str | None, flag("Scenes", "Take only this part of a dataset: train or valid.")] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitFlags(FileFlags):
+    """How to read a training and a validation set."""
+
+    split: Annotated[bool, flag("Scenes", "Take the train and the valid split of whole datasets.", "--split")] = False
+
+    def open_part(self, path: Path, part: str) -> Any:
+        """Return the scenes at a path that serve as "train" or "valid"."""
+        return self.open(path, split=part if self.split else None)
+
+
+@dataclasses.dataclass(frozen=True)
+class ResponseFlags:
+    """What decides a camera's metamers."""
+
+    response: Annotated[
+        str | None, flag("Camera", "A file, a name, or the preset srgb or ntire2022.", default=DEFAULT_RESPONSE)
+    ] = None
+    response_camera: Annotated[str | None, flag("Camera", "The camera to take from a response file of many.")] = None
+    illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: a name such as D65, or a file.")] = None
+
+    @property
+    def files(self) -> list[Any]:
+        """The files that the flags may name, which no output may replace."""
+        return [self.response, self.illuminant]
+
+    def _settings(self, wavelengths: str | None) -> dict[str, Any]:
+        return {"illuminant": light_from(self.illuminant)}
+
+    def _scaled(self, table: Any) -> Any:
+        return table
+
+    def build(self, wavelengths: str | None = None, *, base: Any = None, usual_npe: float | None = None) -> Any:
+        """Return a preset, or `base`, or else the default camera, changed by the flags that were given."""
+        given = {key: value for key, value in self._settings(wavelengths).items() if value is not None}
+        name = self.response
+        if (name or "").casefold() in ("srgb", "ntire2022"):
+            base, name = getattr(spectra.presets, str(name).casefold())(), None
+        if base and not name:
+            return base.replace(response=self._scaled(base.response), **given)
+        table = self._scaled(spectra.open_response(name or DEFAULT_RESPONSE, camera=self.response_camera))
+        return (
+            base.replace(response=table, **given)
+            if base
+            else spectra.Camera(table, npe=given.pop("npe", usual_npe), **given)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class CameraFlags(ResponseFlags):
+    """A whole camera."""
+
+    response_peak: Annotated[float | None, flag("Camera", "Scale the response to this highest value.")] = None
+    psf: Annotated[Path | None, flag("Camera", "A PSF stack for the lens.")] = None
+    psf_variable: Annotated[str | None, flag("Camera", "The stack to take from a PSF file with several.")] = None
+    npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.")] = None
+    read_noise: Annotated[float | None, flag("Camera", "In electrons.")] = None
+    exposure: Annotated[float | None, flag("Camera", "Bring each image's mean to this.", default="fixed gain")] = None
+    bits: Annotated[int | None, flag("Camera", "Round down to this depth.")] = None
+    jpeg: Annotated[int | None, flag("Camera", "Pass through JPEG at this quality.")] = None
+
+    @property
+    def files(self) -> list[Any]:
+        """The files that the flags may name, which no output may replace."""
+        return [*super().files, self.psf]
+
+    @property
+    def given(self) -> bool:
+        """Whether any of the flags was."""
+        return self != type(self)()
+
+    def lens(self, wavelengths: str | None) -> Any:
+        """Return the PSF that the flags name, if any."""
+        advice = "save it as (y, x, bands) under the name PSFs"
+        try:
+            return self.psf and spectra.open_psf(self.psf, variable=self.psf_variable, wavelengths=wavelengths)
+        except ValueError as error:
+            raise ValueError(
+                str(error).replace("variable=", "--psf-variable").replace("name one, as with axis=2", advice)
+            ) from None
+
+    def _settings(self, wavelengths: str | None) -> dict[str, Any]:
+        numbers = {name: getattr(self, name) for name in ("npe", "read_noise", "exposure", "bits", "jpeg")}
+        return super()._settings(wavelengths) | numbers | {"psf": self.lens(wavelengths)}
+
+    def _scaled(self, table: Any) -> Any:
+        if self.response_peak is None:
+            return table
+        if not self.response_peak > 0:
+            raise ValueError(
+                f"--response-peak is {self.response_peak:g}; pass the highest quantum efficiency, such as 0.6"
+            )
+        return table * (self.response_peak / float(table.max()))
+
+
+@dataclasses.dataclass(frozen=True)
+class NoisyCameraFlags(CameraFlags):
+    """A camera that has noise unless it is told otherwise."""
+
+    npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class ClusterFlags:
+    """Where long work runs."""
+
+    scheduler: Annotated[str | None, flag("Running", "The address of a Dask scheduler.")] = None
+    workers: Annotated[int | None, flag("Running", "Start this many processes, or wait for them at --scheduler.")] = (
+        None
     )
 
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise ValueError(f"--workers is {self.workers}; pass a whole number of at least 1")
 
-def open_lens(path: Path | None, variable: str | None, wavelengths: str | None) -> Any:
-    """Return the PSF that the flags name, if any."""
-    advice = "save it as (y, x, bands) under the name PSFs"
-    try:
-        return path and spectra.open_psf(path, variable=variable, wavelengths=wavelengths)
-    except ValueError as error:
+    def started(self) -> Any:
+        """Return the context in which that cluster is the active scheduler."""
+        from .._dispatch.tasks import cluster
+
+        return cluster(self.scheduler, self.workers)
+
+
+def light_from(text: str | None) -> Any:
+    """Return an illuminant's name, or the spectrum in the file of that name."""
+    return spectra.open_illuminant(text) if text and Path(text).suffix and Path(text).is_file() else text
+
+
+def open_images(path: Path, encoding: str | None) -> Any:
+    """Return an image, or those in a folder, by name."""
+    from ..io.files import existing
+    from ..io.photographs import SUFFIXES
+    from ..io.scenes import SceneFiles
+
+    files = [existing(path)]
+    if path.is_dir():
+        files = [file for file in sorted(path.glob("[!.]*")) if file.suffix.casefold() in SUFFIXES]
+    paths = {file.stem: file for file in files}
+    if not files or len(paths) < len(files):
         raise ValueError(
-            str(error).replace("variable=", "--psf-variable").replace("name one, as with axis=2", advice)
-        ) from None
-
-
-def camera_from(
-    response: str | None,
-    name: str | None,
-    peak: float | None,
-    *,
-    base: Any = None,
-    usual_npe: float | None = None,
-    **settings: Any,
-) -> Any:
-    """Return a preset, or `base`, or else the default camera, changed by the flags that were given."""
-    given = {key: value for key, value in settings.items() if value is not None}
-    if Path(given.get("illuminant", "")).suffix and Path(given["illuminant"]).is_file():
-        given["illuminant"] = spectra.open_illuminant(given["illuminant"])
-    if (response or "").casefold() in ("srgb", "ntire2022"):
-        base, response = getattr(spectra.presets, str(response).casefold())(), None
-    table = base.response if base and not response else spectra.open_response(response or DEFAULT_RESPONSE, camera=name)
-    if peak is not None:
-        if not peak > 0:
-            raise ValueError(f"--response-peak is {peak:g}; pass the highest quantum efficiency, such as 0.6")
-        table = table * (peak / float(table.max()))
-    if base:
-        return base.replace(response=table, **given)
-    return spectra.Camera(table, npe=given.pop("npe", usual_npe), **given)
+            f"{path} holds {len(files)} images with {len(paths)} names; give each PNG, TIFF or JPEG its own"
+        )
+    return SceneFiles(paths, functools.partial(spectra.open_image, encoding=encoding))

@@ -50,3 +50,11 @@ def write_each(
                 write(name, target)
             advance()
     print(f"Wrote {out}" if is_file else f"Wrote {len(targets)} files in {out}")
+
+
+def save_figure(figure: Any, target: Path) -> None:
+    """Write a figure in the format that the file's ending names."""
+    from ..io.files import draft_of
+
+    with draft_of(target) as draft:
+        figure.savefig(draft, dpi=130)

@@ -8,31 +8,16 @@ from typer import Option
 import spectra
 
 from . import options as o
-from .cubes import CubeFormat, Out, Scenes
 from .outputs import write_each
 
 
 def capture(
-    scenes: Scenes,
-    out: Out,
+    scenes: o.Scenes,
+    files: o.SceneFlags,
+    flags: o.CameraFlags,
+    out: o.Out,
     kind: Annotated[str, Option("--format", help="In a folder: png, tif or jpg.")] = "png",
     seed: o.Seed = 0,
-    wavelengths: o.Wavelengths = None,
-    variable: o.Variable = None,
-    divisor: o.Divisor = None,
-    axis: o.Axis = None,
-    split: o.Split = None,
-    response: o.Response = None,
-    response_camera: o.ResponseCamera = None,
-    response_peak: o.ResponsePeak = None,
-    illuminant: o.Illuminant = None,
-    psf: o.Psf = None,
-    psf_variable: o.PsfVariable = None,
-    npe: o.Npe = None,
-    read_noise: o.ReadNoise = None,
-    exposure: o.Exposure = None,
-    bits: o.Bits = None,
-    jpeg: o.Jpeg = None,
 ) -> None:
     """Photograph scenes with a simulated camera. The images are linear, and record the camera.
 
@@ -40,21 +25,21 @@ def capture(
     """
     from .._scenes import scene_seed
 
-    found = o.opener(wavelengths, variable, divisor, axis)(scenes, split=split)
-    settings = {"npe": npe, "read_noise": read_noise, "exposure": exposure, "bits": bits, "jpeg": jpeg}
-    lens = o.open_lens(psf, psf_variable, wavelengths)
-    camera = o.camera_from(response, response_camera, response_peak, illuminant=illuminant, psf=lens, **settings)
+    found = files.open(scenes)
+    camera = flags.build(files.wavelengths)
 
     def photograph(name: str, target: Path) -> None:
         spectra.save_image(camera.capture(found[name], seed=scene_seed(seed, name, "noise")), target)
 
-    write_each(found.paths, out, kind, photograph, response, psf, illuminant, *found.image_paths.values())
+    write_each(found.paths, out, kind, photograph, *flags.files, *found.image_paths.values())
 
 
 def metamer(
-    scenes: Scenes,
-    out: Out,
-    kind: CubeFormat = "nc",
+    scenes: o.Scenes,
+    files: o.SceneFlags,
+    flags: o.ResponseFlags,
+    out: o.Out,
+    kind: o.CubeFormat = "nc",
     alpha: Annotated[float, Option(help="0 gives the fundamental metamer, and 1 the scene.")] = 0.0,
     negatives: Annotated[
         str, Option(help="project keeps the colour exactly; clip and keep are the others.")
@@ -64,14 +49,6 @@ def metamer(
     ] = None,
     upper: Annotated[float | None, Option(help="The highest value allowed, such as 1.", show_default=False)] = None,
     seed: o.Seed = 0,
-    wavelengths: o.Wavelengths = None,
-    variable: o.Variable = None,
-    divisor: o.Divisor = None,
-    axis: o.Axis = None,
-    split: o.Split = None,
-    response: o.Response = None,
-    response_camera: o.ResponseCamera = None,
-    illuminant: o.Illuminant = None,
 ) -> None:
     """Write scenes with other spectra that give a camera the same images.
 
@@ -79,8 +56,8 @@ def metamer(
     """
     from .._scenes import scene_seed
 
-    found = o.opener(wavelengths, variable, divisor, axis)(scenes, split=split, chunks="auto")
-    camera = o.camera_from(response, response_camera, None, illuminant=illuminant)
+    found = files.open(scenes, chunks="auto")
+    camera = flags.build()
 
     def write(name: str, target: Path) -> None:
         if random is None:
@@ -91,4 +68,4 @@ def metamer(
             )
         spectra.save_cube(twin, target)
 
-    write_each(found.paths, out, kind, write, response, illuminant)
+    write_each(found.paths, out, kind, write, *flags.files)

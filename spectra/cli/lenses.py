@@ -1,0 +1,72 @@
+"""``spectra psf``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import spectra
+
+from .options import flag
+from .outputs import refuse_overwriting, save_figure
+
+
+def _pair(text: str, name: str, kind: type, example: str) -> list[Any]:
+    try:
+        return [kind(part) for part in text.casefold().replace("x", ",").split(",")]
+    except ValueError:
+        raise ValueError(f"{name} is {text!r}; write it as {example}") from None
+
+
+def _glass(text: str) -> tuple[str, Any]:
+    name, _, other = text.partition("=")
+    if not other:
+        raise ValueError(f"--glass is {text!r}; write it as LAFN21=1.788,47.5 or LAFN21=N-LAF21")
+    return name, tuple(_pair(other, "--glass", float, "NAME=ND,VD")) if "," in other else other
+
+
+def psf(
+    lens: Annotated[Path, Argument(help="A Zemax .zmx file.", show_default=False)],
+    out: Annotated[Path, Option(help="The .npz file to write.")] = Path("psf.npz"),
+    wavelengths: Annotated[str, Option(help="In nm.")] = "400:10:700",
+    pixel_pitch: Annotated[float, Option(help="In µm.")] = 2.74,
+    field: Annotated[str, Option(help="Degrees from the axis: one angle, or Y,X.")] = "0",
+    sensor: Annotated[str | None, flag(None, "ROWSxCOLUMNS: trace from corner to corner of it.")] = None,
+    samples: Annotated[int, Option(help="Field points along each side of the sensor.")] = 5,
+    focus: Annotated[float, Option(help="The wavelength that is made sharpest.")] = 550.0,
+    image_distance: Annotated[float | None, flag(None, "In mm from the last surface, in place of --focus.")] = None,
+    f_number: Annotated[float | None, flag(None, "Stop the lens down.")] = None,
+    energy: Annotated[float | None, flag(None, "The share of each band's light to hold.")] = None,
+    diffraction: Annotated[bool | None, flag(None, "In all bands, or in none.", default="where it matters")] = None,
+    glass: Annotated[list[str] | None, flag(None, "NAME=ND,VD or NAME=OTHER, for a glass that is not known.")] = None,
+    plot: Annotated[Path | None, flag(None, "Also draw the stack, to a PNG, PDF or SVG file.")] = None,
+) -> None:
+    """Trace a lens's point spread functions, for the --psf of other commands.
+
+    Example: spectra psf lens.zmx --pixel-pitch 3.45 --f-number 4 --out psf.npz
+    """
+    from ..io.psfs import psf_path
+
+    refuse_overwriting(filter(None, [psf_path(out), plot]), [lens])
+    opened = spectra.optics.open_lens(lens, glasses=dict(map(_glass, glass or ())))
+    angles = _pair(field, "--field", float, "10 or 6,8")
+    stack = spectra.optics.trace_psf(
+        opened,
+        wavelengths,
+        pixel_pitch=pixel_pitch,
+        field=angles if len(angles) > 1 else angles[0],
+        sensor=None if sensor is None else _pair(sensor, "--sensor", int, "3032x5320"),
+        samples=samples,
+        focus=focus,
+        image_distance=image_distance,
+        f_number=f_number,
+        energy=energy,
+        diffraction="auto" if diffraction is None else diffraction,
+    )
+    spectra.save_psf(stack, out)
+    print(
+        f"{opened.name}: {opened.focal_length:.5g} mm at F/{stack.f_number:.3g}, image at {stack.image_distance:.5g} mm"
+    )
+    print(f"Wrote {out}: {'×'.join(map(str, stack.shape))}, with at least {stack.energy:.2%} of each band's light")
+    if plot:
+        save_figure(spectra.plot.psf(stack), plot)

@@ -1,6 +1,5 @@
 """Fitting classical models in one pass over the scenes."""
 
-import collections
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -12,17 +11,15 @@ from .. import _checks, _grids
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import require_same_labels
 from .._kernels.encoding import brightness_sums, exposure_gain
-from .._scenes import Failure, Scenes, announce, for_each_scene, naming, paired_image, scene_names, scene_seed
+from .._scenes import Scenes, announce, for_each_scene, paired_image, scene_names, scene_seed
 from ..camera import Camera, require_camera
 from ..cubes import as_cube
-from ..light import LIGHT_ATTRS
 from .features import METHODS, expand, terms
+from .pooling import RunningTotal, common_light, gram_inverse, light_of, noise_terms, strips
 from .regression import Regression
 
 NEAR_ZERO = 0.01
 """A sample below this share of its scene's mean is too small to divide by."""
-
-_NUMBERS_AT_ONCE = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -43,41 +40,19 @@ class Moments:
             raise ValueError(
                 f"its image has {other.images} but an earlier one has {self.images}; use one camera's images"
             )
-        light = {key: value for key, value in self.light.items() if np.array_equal(value, other.light.get(key, ()))}
-        if ("illuminant_power" in light) != ("illuminant_wavelengths" in light):
-            light = {"quantity": "radiance"}
+        light = common_light(self.light, other.light)
         return Moments(
             self.gram + other.gram, self.cross + other.cross, self.pixels + other.pixels, self.grid, light, self.images
         )
-
-
-class _RunningTotal:
-    """Adds the scenes' moments in the order of their names, so that round-off is the same on any scheduler."""
-
-    def __init__(self, names: list[Any]) -> None:
-        self.moments: Moments | None = None
-        self.failures: dict[Any, Failure] = {}
-        self._due, self._early = collections.deque(names), dict[Any, Moments | Failure]()
-
-    def add(self, name: Any, result: Moments | Failure) -> None:
-        self._early[name] = result
-        while self._due and self._due[0] in self._early:
-            result = self._early.pop(name := self._due.popleft())
-            if isinstance(result, Failure):
-                self.failures[name] = result
-                continue
-            with naming(name):
-                self.moments = result if self.moments is None else self.moments + result
 
 
 def _expected_image(cube: xr.DataArray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the variance of each sample of a capture, before clipping and JPEG."""
     image = to_host(camera.replace(npe=0, exposure=None).expose(cube).data).astype(float).clip(0)
     gain = exposure_gain(brightness_sums(image), camera.exposure).item() if camera.exposure else 1
-    variance = np.full_like(image, 0 if camera.bits is None else (2**camera.bits - 1) ** -2 / 12)
-    if electrons := camera.electrons_at_white(cube.wavelength):
-        variance += (gain / electrons) ** 2 * (electrons * image + camera.read_noise**2)
-    return gain * image, variance
+    slope, offset = noise_terms(camera, cube.wavelength, gain)
+    image *= gain
+    return image, slope * image + offset
 
 
 def scene_moments(
@@ -109,9 +84,7 @@ def scene_moments(
     )
     floor = NEAR_ZERO * np.abs(spectra[known]).mean(dtype=float) if relative and known.any() else 0
     gram, cross = np.zeros((bands if relative else 1, count, count)), np.zeros((bands, count))
-    rows = max(1, _NUMBERS_AT_ONCE // (spectra.shape[1] * max(bands, count)))
-    for top in range(0, len(spectra), rows):
-        part = slice(top, top + rows)
+    for part in strips(len(spectra), spectra.shape[1] * max(bands, count)):
         features = expand(image[part][known[part]].astype(float), method, degree)
         truth = spectra[part][known[part]].astype(float)
         if relative:
@@ -124,7 +97,7 @@ def scene_moments(
         cross += truth.T @ features
         if variance is not None:
             gram += (weights.T @ variance[part][known[part]])[:, None] * np.eye(count)
-    light = {key: cube.attrs[key] for key in LIGHT_ATTRS if key in cube.attrs}
+    light = light_of(cube)
     return Moments(
         gram, cross, int(known.sum()), _grids.labelled_grid(cube, "it"), light, record | {"channels": image.shape[-1]}
     )
@@ -139,10 +112,7 @@ def _solve(moments: Moments, ridge: float) -> np.ndarray:
             "add scenes, and drop any band that is masked throughout"
         )
     gram = moments.gram + ridge * moments.pixels * np.eye(count)
-    sizes = np.sqrt(np.einsum("bii->bi", gram))
-    sizes[sizes == 0] = 1  # terms of high degree are tiny, and would be lost without this scaling
-    inverse = np.linalg.pinv(gram / sizes[:, None] / sizes[..., None], 1e-12, hermitian=True)
-    return (np.matvec(inverse, moments.cross / sizes) / sizes).T
+    return np.matvec(gram_inverse(gram), moments.cross).T
 
 
 def _as_one_scene(cube: xr.DataArray, image: Any) -> tuple[Scenes, Scenes]:
@@ -236,7 +206,7 @@ def fit(
     work = functools.partial(
         scene_moments, method=method, degree=degree, relative=error == "relative", source=source, seed=seed
     )
-    total = _RunningTotal(names)
+    total = RunningTotal[Moments](names)
     for_each_scene(work, scenes, dict.fromkeys(names), total.add, "Fitting", progress)
     announce(total.failures, len(names))
     assert total.moments is not None

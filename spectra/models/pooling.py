@@ -1,0 +1,78 @@
+"""Pooling moments over scenes and inverting them: what fitting and filter design have in common."""
+
+import collections
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from .._scenes import Failure, naming
+from ..camera import Camera
+from ..light import LIGHT_ATTRS
+
+_NUMBERS_AT_ONCE = 1 << 19
+
+
+class _Summable(Protocol):
+    def __add__(self, other: Self, /) -> Self: ...
+
+
+Share = TypeVar("Share", bound=_Summable)
+
+
+class RunningTotal(Generic[Share]):
+    """Adds the scenes' moments in the order of their names, so that round-off is the same on any scheduler."""
+
+    def __init__(self, names: list[Any]) -> None:
+        self.moments: Share | None = None
+        self.failures: dict[Any, Failure] = {}
+        self._due, self._early = collections.deque(names), dict[Any, Share | Failure]()
+
+    def add(self, name: Any, result: Share | Failure) -> None:
+        """Take one scene's result, in any order."""
+        self._early[name] = result
+        while self._due and self._due[0] in self._early:
+            result = self._early.pop(name := self._due.popleft())
+            if isinstance(result, Failure):
+                self.failures[name] = result
+                continue
+            with naming(name):
+                self.moments = result if self.moments is None else self.moments + result
+
+
+def strips(rows: int, numbers_in_a_row: int) -> list[slice]:
+    """Return runs of an image's rows that are small enough to copy in float64."""
+    height = max(1, _NUMBERS_AT_ONCE // numbers_in_a_row)
+    return [slice(top, top + height) for top in range(0, rows, height)]
+
+
+def light_of(cube: xr.DataArray) -> dict[str, Any]:
+    """Return what a scene says of its light."""
+    return {key: cube.attrs[key] for key in LIGHT_ATTRS if key in cube.attrs}
+
+
+def common_light(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Return what two scenes agree on about their light."""
+    light = {key: value for key, value in first.items() if np.array_equal(value, second.get(key, ()))}
+    if ("illuminant_power" in light) != ("illuminant_wavelengths" in light):
+        return {"quantity": "radiance"}
+    return light
+
+
+def noise_terms(camera: Camera, grid: Any, gain: float = 1.0) -> tuple[float, float]:
+    """Return ``(slope, offset)``, such that a captured sample of mean ``v`` has the variance ``slope · v + offset``.
+
+    The slope is shot noise; the offset is read noise and rounding. `gain` is that of automatic exposure.
+    """
+    rounding = 0.0 if camera.bits is None else (2**camera.bits - 1) ** -2 / 12
+    electrons = camera.electrons_at_white(grid)
+    one_electron = gain / electrons if electrons else 0.0
+    return one_electron, (one_electron * camera.read_noise) ** 2 + rounding
+
+
+def gram_inverse(gram: np.ndarray) -> np.ndarray:
+    """Invert (…, terms, terms) Gram matrices. Terms that repeat others share their weight."""
+    sizes = np.sqrt(np.einsum("...ii->...i", gram))
+    sizes[sizes == 0] = 1
+    scale = sizes[..., None, :] * sizes[..., None]  # tiny terms, such as those of high degree, would be lost without it
+    return np.linalg.pinv(gram / scale, 1e-12, hermitian=True) / scale

@@ -8,6 +8,8 @@ from .camera import Camera as Camera
 from .colorimetry import to_srgb as to_srgb
 from .cubes import as_cube as as_cube
 from .cubes import resample as resample
+from .design.filters import design_filters as design_filters
+from .design.vora import vora_value as vora_value
 from .evaluation.conditions import Condition as Condition
 from .evaluation.conditions import default_conditions as default_conditions
 from .evaluation.run import audit as audit

@@ -1,0 +1,1 @@
+"""Designing a camera's filters from the statistics of scenes."""

@@ -1,0 +1,167 @@
+"""Designing filters: the arguments, and the response that results."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .. import _checks, _grids
+from .._scenes import Scenes
+from ..camera import Camera
+from ..light import illuminant_name
+from .catalogue import MOST_CANDIDATES, Choice
+from .objective import RESPONSE_DIMS, WienerError
+from .parts import Curves, about, joined_labels, new_labels
+from .shaping import Shaping
+from .statistics import SceneStatistics, scene_statistics
+from .threads import one_blas_thread
+from .vora import spans_visible, vora_value
+
+MOST_SMOOTHNESS = 1000
+
+
+def _require_possible(channels: int, sensor: Curves | None, kept: Curves | None, offered: Curves | None) -> None:
+    taken = kept.labels if kept else []
+    if sensor and len(sensor.labels) > 1:
+        raise ValueError(
+            f"efficiency has {len(sensor.labels)} channels; pass the one curve of the bare sensor, "
+            "or pass a camera's channels as keep="
+        )
+    if channels <= len(taken):
+        raise ValueError(
+            f"channels is {channels} but keep has {len(taken)} already; channels is the total, so pass "
+            f"{len(taken) + 1} or more"
+        )
+    if offered is None:
+        return
+    if not channels - len(taken) <= len(offered.labels) <= MOST_CANDIDATES:
+        raise ValueError(
+            f"catalogue has {len(offered.labels)} filters; to choose {channels - len(taken)}, pass at least that many "
+            f"and at most {MOST_CANDIDATES}"
+        )
+    if shared := [label for label in offered.labels if str(label) in map(str, taken)]:
+        raise ValueError(
+            f"keep and catalogue both have channels labelled {shared}; leave those out with "
+            "catalogue.drop_sel(channel=...), or rename them with .assign_coords(channel=...)"
+        )
+
+
+def _centroid_order(response: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    light = response * _grids.widths(grid)[:, None]
+    return np.argsort(grid @ light / np.maximum(light.sum(axis=0), np.finfo(float).tiny), kind="stable")
+
+
+def design_filters(
+    scenes: Scenes | xr.DataArray | SceneStatistics,
+    channels: int,
+    *,
+    npe: float | None = 1000,
+    read_noise: float = 0.0,
+    illuminant: Any = None,
+    efficiency: Any = None,
+    keep: Any = None,
+    catalogue: Any = None,
+    colour_weight: float = 0.0,
+    smoothness: float = 1.0,
+    progress: bool | None = None,
+) -> xr.DataArray:
+    """Design the smooth filters whose Wiener estimate of the scenes is best under shot and read noise.
+
+    With ``μ`` the scenes' mean spectrum, ``K`` their second moments and ``A`` the electrons that each band gives each
+    channel, the mean squared error is ``tr(K − KA (AᵀKA + diag(Aᵀμ + read_noise²))⁻¹ AᵀK) / bands``. The filters
+    minimise its logarithm plus a price on their curvature. They are never worse on these scenes than evenly spaced
+    Gaussian filters, and the same arguments give the same filters.
+
+    Parameters
+    ----------
+    scenes : Mapping of str to DataArray, or SceneStatistics
+        Cubes on one grid, read as by `fit`; or what `spectra.design.statistics.scene_statistics` made of them.
+    channels : int
+        The total, with those of `keep`. At most the number of bands.
+    npe, read_noise, illuminant
+        As for the `Camera` that will have the result, so each channel has its own light. ``npe=0`` and None mean
+        no noise.
+    efficiency : DataArray or array, optional
+        The quantum efficiency, from 0 to 1 over ``wavelength``, of the sensor under the new filters.
+    keep : DataArray or array, optional
+        A response whose channels come first, with their labels and values. `efficiency` is not applied to them.
+    catalogue : DataArray or array, optional
+        Up to 2000 transmittances from 0 to 1, over ``wavelength`` and ``channel``. The new channels are chosen
+        among them, each at most once, and keep their labels.
+    colour_weight : float
+        From 0 to 1: the share of the error that is a squared distance in CIELAB, linearised at grey, under D65.
+    smoothness : float
+        From 0 to 1000: the price of curvature. It is lowered if Gaussian filters would otherwise be better.
+    progress : bool, optional
+        By default, a bar shows on a terminal while scenes are read.
+
+    Returns
+    -------
+    DataArray
+        A response on the scenes' wavelengths, with the new channels in the order of their centroids. With
+        `efficiency` it is filter × efficiency, and the coordinate ``transmittance`` holds the filters alone (NaN for
+        kept channels). The attributes hold the settings, ``training_rmse`` as predicted over all pixels, and
+        ``vora_value``, which is NaN unless the bands span 420 to 680 nm.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> scenes = spectra.datasets.generated_scenes(2, split="train")
+    >>> response = spectra.design_filters(scenes, 4, npe=1000)
+    >>> response.channel.values.tolist(), float(response.max())
+    (['F1', 'F2', 'F3', 'F4'], 1.0)
+    >>> model = spectra.fit("wiener", scenes, spectra.Camera(response, npe=1000))
+    """
+    _checks.number(channels, "channels", 1, _grids.MOST_BANDS, whole=True)
+    _checks.number(colour_weight, "colour_weight", 0, 1)
+    _checks.number(smoothness, "smoothness", 0, MOST_SMOOTHNESS)
+    channels = int(channels)
+    sensor = None if efficiency is None else Curves.checked(efficiency, "efficiency", fractions=True)
+    offered = None if catalogue is None else Curves.checked(catalogue, "catalogue", fractions=True)
+    kept = None if keep is None else Curves.checked(keep, "keep", prefix="K")
+    _require_possible(channels, sensor, kept, offered)
+    camera = Camera(np.ones((1, 1)), npe=npe, read_noise=read_noise, illuminant=illuminant)
+    if kept:
+        with about("keep"):
+            camera = camera.replace(response=kept.response)  # which refuses percent under noise
+
+    statistics = (
+        scenes if isinstance(scenes, SceneStatistics) else scene_statistics(scenes, progress, channels=channels)
+    )
+    statistics.require_enough_for(channels)
+    grid, error = statistics.grid, WienerError.of(statistics, camera, colour_weight)
+    old, old_labels = (kept.on(grid), kept.labels) if kept else (np.empty((grid.size, 0)), [])
+    under, count = sensor.on(grid) if sensor else np.ones((grid.size, 1)), channels - len(old_labels)
+    if not (error.mean @ under).item() > 0:
+        raise ValueError(
+            f"no light of the scenes on {_grids.describe(grid)} reaches the sensor; "
+            "pass an efficiency and an illuminant that are above zero there"
+        )
+
+    with one_blas_thread():
+        if offered:
+            candidates = offered.on(grid)
+            chosen, search = Choice.among(under * candidates, old, error).best(count)
+            filters, found = candidates[:, chosen], dict[str, Any](search=search)
+        else:
+            filters, smoothness_used = Shaping(error, grid, old, under, count).best_filters(smoothness)
+            found = {"search": "gradient", "smoothness": float(smoothness), "smoothness_used": float(smoothness_used)}
+    order = _centroid_order(under * filters, grid)
+    labels = [offered.labels[chosen[index]] for index in order] if offered else new_labels(old_labels, count)
+
+    coords = {"wavelength": np.array(grid), "channel": joined_labels(old_labels, labels)}
+    response = xr.DataArray(np.hstack([old, under * filters[:, order]]), coords, RESPONSE_DIMS, "designed filters")
+    if sensor:
+        response.coords["transmittance"] = RESPONSE_DIMS, np.hstack([np.full_like(old, np.nan), filters[:, order]])
+    return response.assign_attrs(
+        training_rmse=math.sqrt(WienerError.of(statistics, camera)(response.values)),
+        vora_value=vora_value(response, illuminant=illuminant) if spans_visible(grid) else math.nan,
+        npe=camera.npe or 0.0,
+        read_noise=camera.read_noise,
+        light="none" if illuminant is None else illuminant_name(illuminant),
+        colour_weight=float(colour_weight),
+        kept_channels=len(old_labels),
+        failed_scenes=len(statistics.failed),
+        **found,
+    )

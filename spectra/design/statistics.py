@@ -1,0 +1,124 @@
+"""All that filter design needs to know of a set of scenes, gathered in one pass."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .. import _grids
+from .._dispatch.arrays import to_host
+from .._scenes import Scenes, announce, for_each_scene, scene_names
+from ..light import is_radiance
+from ..models.pooling import RunningTotal, common_light, light_of, strips
+from .threads import one_blas_thread
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SceneStatistics:
+    """The first and second moments of spectra, pooled over pixels. `scene_statistics` makes them; they add up."""
+
+    sums: np.ndarray = dataclasses.field(repr=False)
+    """(bands,)"""
+    products: np.ndarray = dataclasses.field(repr=False)
+    """(bands, bands)"""
+    pixels: int
+    grid: np.ndarray = dataclasses.field(repr=False)
+    light: dict[str, Any] = dataclasses.field(repr=False)
+    """What all the scenes say of their light."""
+    any_radiance: bool
+    """Whether some scene is already lit."""
+    failed: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Why each scene that was left out could not be read."""
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The mean spectrum."""
+        return self.sums / self.pixels
+
+    @property
+    def second_moments(self) -> np.ndarray:
+        """The mean of ``s sᵀ``, with no mean taken off."""
+        return self.products / self.pixels
+
+    def __add__(self, other: "SceneStatistics") -> "SceneStatistics":
+        _grids.require_same(other.grid, "it", self.grid, "an earlier scene")
+        return SceneStatistics(
+            self.sums + other.sums,
+            self.products + other.products,
+            self.pixels + other.pixels,
+            self.grid,
+            common_light(self.light, other.light),
+            self.any_radiance or other.any_radiance,
+            self.failed | other.failed,
+        )
+
+    def require_enough_for(self, channels: int) -> None:
+        """Refuse more channels than the scenes can tell the use of."""
+        _require_bands(self.grid, channels)
+        if (independent := np.linalg.matrix_rank(self.products, hermitian=True)) < channels:
+            raise ValueError(
+                f"channels is {channels} but the scenes have {independent} independent spectra in {self.pixels} usable "
+                "pixels, too little data to fit; add scenes, ask for fewer channels, or drop any band that is masked "
+                "throughout"
+            )
+
+
+def _require_bands(grid: np.ndarray, channels: int) -> None:
+    if channels > grid.size:
+        raise ValueError(
+            f"channels is {channels} but the scenes are on {_grids.describe(grid)}; ask for at most {grid.size}"
+        )
+
+
+def _of_one_scene(_name: Any, cube: xr.DataArray, _extra: None, *, channels: int) -> SceneStatistics:
+    grid = _grids.labelled_grid(cube, "it")
+    _require_bands(grid, channels)
+    values = to_host(cube.data)
+    sums, products, pixels = np.zeros(grid.size), np.zeros((grid.size, grid.size)), 0
+    for part in strips(len(values), values.shape[1] * grid.size):
+        spectra = values[part][np.isfinite(values[part]).all(axis=-1)].astype(float).clip(0)
+        sums += spectra.sum(axis=0)
+        products += spectra.T @ spectra
+        pixels += len(spectra)
+    return SceneStatistics(sums, products, pixels, grid, light_of(cube), is_radiance(cube.attrs))
+
+
+def scene_statistics(
+    scenes: Scenes | xr.DataArray, progress: bool | None = None, *, channels: int = 1
+) -> SceneStatistics:
+    """Gather the mean ``E[s]`` and the second moments ``E[s sᵀ]`` of the spectra ``s`` in some scenes.
+
+    Scenes are read once, one at a time, on the active Dask scheduler if one was chosen. Masked pixels are left out,
+    and negative samples count as zero, as they do for a camera. Scenes that cannot be read are named in a warning.
+
+    Parameters
+    ----------
+    scenes : Mapping of str to DataArray
+        Cubes on one grid.
+    progress : bool, optional
+        By default, a bar shows on a terminal.
+    channels : int
+        The most channels that will be designed. A scene with fewer bands is refused before the rest are read.
+
+    Returns
+    -------
+    SceneStatistics
+        In the scenes' units. `design_filters` takes it in place of the scenes.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> statistics = scene_statistics(spectra.datasets.generated_scenes(2, shape=(20, 30)))
+    >>> statistics.pixels, statistics.second_moments.shape
+    (1200, (31, 31))
+    """
+    scenes = {"scene": scenes} if isinstance(scenes, xr.DataArray) else scenes
+    names = scene_names(scenes)
+    total, work = RunningTotal[SceneStatistics](names), functools.partial(_of_one_scene, channels=channels)
+    with one_blas_thread():
+        for_each_scene(work, scenes, dict.fromkeys(names), total.add, "Reading", progress)
+    announce(total.failures, len(names))
+    assert total.moments is not None
+    return dataclasses.replace(total.moments, failed={str(name): why.reason for name, why in total.failures.items()})

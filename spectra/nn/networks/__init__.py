@@ -1,0 +1,1 @@
+"""The networks, one to a file. Each maps (batch, channels, height, width) to (batch, bands, height, width)."""

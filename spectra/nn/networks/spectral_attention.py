@@ -1,0 +1,155 @@
+"""The transformer that MST++ and MST-L share, which attends between channels and not between pixels.
+
+Features are laid out channels last throughout, so that reading them as a matrix of pixels copies nothing. They carry
+spare channels (see `alignment`), which the attention and the norm leave out.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .alignment import aligned, aligned_width
+from .blocks import conv, depthwise, doubling, halving, pad_to_multiple
+from .precision import SMALLEST_NORM, precise, without_autocast
+
+WIDTH = 31
+"""The channels of a head, and of the finest level."""
+
+NAMES = {
+    **{f"encoders.{level}": f"encoder_layers.{level}.0.blocks" for level in range(2)},
+    **{f"down.{level}": f"encoder_layers.{level}.1" for level in range(2)},
+    "bottom": "bottleneck.blocks",
+    **{f"up.{level}": f"decoder_layers.{1 - level}.0" for level in range(2)},
+    **{f"join.{level}": f"decoder_layers.{1 - level}.1" for level in range(2)},
+    **{f"decoders.{level}": f"decoder_layers.{1 - level}.2.blocks" for level in range(2)},
+    "attention": "0",
+    "sharpness": "rescale",
+    "query": "to_q",
+    "key": "to_k",
+    "value": "to_v",
+    "output": "proj",
+    "position": "pos_emb",
+    "feed_forward.norm": "1.norm",
+    "feed_forward.layers": "1.fn.net",
+}
+
+
+def prepare(image: Tensor) -> Tensor:
+    """Pad an image and lay it out channels last. The padding enters the cosines, so no other multiple will do."""
+    return pad_to_multiple(image, 8).contiguous(memory_format=torch.channels_last)
+
+
+def _as_rows(features: Tensor) -> Tensor:
+    return features.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def _as_image(rows: Tensor, like: Tensor) -> Tensor:
+    return rows.unflatten(1, like.shape[2:]).permute(0, 3, 1, 2)
+
+
+class SpectralAttention(nn.Module):
+    """Mixes the channels of each head according to their cosines over the whole image."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.sharpness = nn.Parameter(torch.ones(width // WIDTH, 1, 1))
+        self.query, self.key, self.value = (aligned(nn.Linear(width, width, bias=False)) for _ in range(3))
+        self.output = aligned(nn.Linear(width, width))
+        self.position = nn.Sequential(aligned(depthwise(width)), nn.GELU(), aligned(depthwise(width)))
+        # The spare channels make a head of their own, so they mix with no true one.
+        heads = torch.tensor([channel // WIDTH for channel in range(aligned_width(width))], device="cpu")
+        self.register_buffer("apart", (heads[:, None] != heads).to(self.sharpness.device), persistent=False)
+
+    def forward(self, features: Tensor, gate: Tensor | None = None) -> Tensor:
+        """Return ``X + W_o A (V ⊙ gate) + b_o + position(V)``."""
+        rows = _as_rows(features)
+        values = self.value(rows)
+        gated = values if gate is None else values * _as_rows(gate)
+        mixed = torch.baddbmm(self.output.bias, gated, self._mixing(rows).mT.to(values.dtype))
+        return features + _as_image(mixed, features) + self.position(_as_image(values, features))
+
+    def _mixing(self, rows: Tensor) -> Tensor:
+        """Return ``W_o A`` for each sample. Queries and keys are never formed: the Gram matrix has their products."""
+        with without_autocast(rows):
+            rows = precise(rows)
+            gram = rows.mT @ rows
+            weights = precise(torch.cat([self.key.weight, self.query.weight]))
+            projected = weights @ gram
+            scales = (projected * weights).sum(-1, keepdim=True).clamp_min(SMALLEST_NORM**2).rsqrt()
+            width = len(self.apart)
+            cosines = (projected * scales)[:, :width] @ (weights * scales)[:, width:].mT
+            sharpness = self.sharpness.expand(-1, WIDTH, 1).flatten(0, 1)
+            scores = cosines * F.pad(sharpness, (0, 0, 0, width - len(sharpness)))
+            return precise(self.output.weight) @ scores.masked_fill(self.apart, -torch.inf).softmax(-1)
+
+
+class FeedForward(nn.Module):
+    """The local half of a transformer block."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.norm = nn.LayerNorm(width)
+        self.layers = nn.Sequential(
+            aligned(conv(width, 4 * width, 1)),
+            nn.GELU(),
+            aligned(depthwise(4 * width)),
+            nn.GELU(),
+            aligned(conv(4 * width, width, 1)),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return ``X + layers(norm(X))``."""
+        normed = self.norm(_as_rows(features)[..., : self.width])
+        return features + self.layers(_as_image(F.pad(normed, (0, features.shape[1] - self.width)), features))
+
+
+class Block(nn.Module):
+    """Attention, then feed-forward."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.attention = SpectralAttention(width)
+        self.feed_forward = FeedForward(width)
+
+    def forward(self, features: Tensor, gate: Tensor | None = None) -> Tensor:
+        """Return the features after one block."""
+        return self.feed_forward(self.attention(features, gate))
+
+
+class UShape(nn.Module):
+    """Three levels of blocks, each half the size and twice the width of the one before."""
+
+    def __init__(self, block: type[Block], depths: tuple[int, int, int]) -> None:
+        super().__init__()
+
+        def stack(level: int) -> nn.ModuleList:
+            return nn.ModuleList(block(WIDTH << level) for _ in range(depths[level]))
+
+        widths = (WIDTH, 2 * WIDTH)
+        self.encoders = nn.ModuleList(stack(level) for level in range(2))
+        self.down = nn.ModuleList(aligned(halving(width, 2 * width)) for width in widths)
+        self.bottom = stack(2)
+        self.up = nn.ModuleList(aligned(doubling(2 * width, width)) for width in widths)
+        self.join = nn.ModuleList(aligned(conv(2 * width, width, 1), inputs=2) for width in widths)
+        self.decoders = nn.ModuleList(stack(level) for level in range(2))
+
+    def through_levels(self, features: Tensor, guides: Sequence[Tensor | None] = (None, None, None)) -> Tensor:
+        """Return the features after the way down and up. Each block also gets the guide of its level."""
+        skips = []
+        for level in (0, 1):
+            skips.append(_through(self.encoders[level], features, guides[level]))
+            features = self.down[level](skips[-1])
+        features = _through(self.bottom, features, guides[2])
+        for level in (1, 0):
+            features = self.join[level](torch.cat([self.up[level](features), skips.pop()], 1))
+            features = _through(self.decoders[level], features, guides[level])
+        return features
+
+
+def _through(blocks: nn.ModuleList, features: Tensor, guide: Tensor | None) -> Tensor:
+    for block in blocks:
+        features = block(features, guide)
+    return features

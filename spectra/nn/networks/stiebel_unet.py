@@ -1,0 +1,96 @@
+"""Stiebel et al., "Reconstructing Spectral Images from RGB-Images Using a Convolutional Neural Network", CVPRW 2018."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ... import _checks
+from .blocks import conv, crop_like, reflect
+from .naming import PublishedKeys
+
+KEYS = PublishedKeys(
+    {"prefilter": "preproc", "levels": "model", "down": "down.0"}
+    | {"inner": "inmodel.0", "up": "inmodel.1", "turn": "inmodel.0"},
+    sizes={
+        "channels": ("model.down.0.weight", 1),
+        "bands": ("model.inmodel.1.weight", 1),
+        "width": ("model.down.0.weight", 0),
+        "widest": ("model.inmodel.0.inmodel.0.down.0.weight", 0),
+    },
+)
+
+
+def options_of(published: Mapping[str, Tensor]) -> dict[str, Any]:
+    """Return the options that show in the names of a checkpoint's tensors."""
+    return {
+        "depth": max(key.count("inmodel") for key in published),
+        "prefilter": any(key.startswith("preproc.") for key in published),
+        "bias": any(key.startswith("model.") and key.endswith(".bias") for key in published),
+    }
+
+
+class Level(nn.Module):
+    """Takes a pixel off each side, runs the levels below, and puts the pixel back."""
+
+    def __init__(self, inputs: int, outputs: int, widths: Sequence[int], *, bias: bool, selu: bool) -> None:
+        super().__init__()
+        width, *below = widths
+        self.down = nn.Conv2d(inputs, width, 3, bias=bias)
+        self.after_down, self.after_up = (nn.SELU(), nn.SELU()) if selu else (nn.LeakyReLU(0.2), nn.ReLU())
+        self.inner = Level(width, width, below, bias=bias, selu=selu) if below else None
+        if below:
+            self.up = nn.ConvTranspose2d(2 * width, outputs, 3, bias=bias)
+        else:
+            self.turn = nn.ConvTranspose2d(width, outputs, 3, bias=bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return features of the same size."""
+        features = self.after_down(self.down(features))
+        if self.inner is None:
+            return self.after_up(self.turn(features))
+        return self.after_up(self.up(torch.cat([features, self.inner(features)], 1)))
+
+
+class StiebelUNet(nn.Module):
+    """A U-Net without pooling.
+
+    It has `depth` levels, whose channels double from `width` until they are `widest`. `prefilter` puts a 5×5 filter in
+    front, `bias` is for all other layers, and `selu` replaces every activation.
+    """
+
+    reach = 10
+
+    def __init__(
+        self,
+        channels: int = 3,
+        bands: int = 31,
+        *,
+        depth: int = 5,
+        width: int = 32,
+        widest: int = 128,
+        prefilter: bool = False,
+        bias: bool = True,
+        selu: bool = False,
+    ) -> None:
+        super().__init__()
+        for name, count in (("depth", depth), ("width", width), ("widest", widest)):
+            _checks.number(count, name, 1, whole=True)
+        widths = [int(min(width * 2**level, widest)) for level in range(int(depth))]
+        self.smallest_side = 2 * len(widths) + 1
+        self.reach = 2 * len(widths) + (2 if prefilter else 0)
+        self.prefilter = conv(channels, channels, 5, bias=True) if prefilter else None
+        self.levels = Level(channels, bands, widths, bias=bias, selu=selu)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """Return the cubes for a batch of images."""
+        filtered = image if self.prefilter is None else self.prefilter(image)
+        rows, columns = (max(self.smallest_side - side, 0) for side in image.shape[2:])
+        return crop_like(self.levels(reflect(filtered, 0, columns, 0, rows)), image)
+
+    def reverse_channels(self) -> None:
+        """Change the weights so that they take the image's channels in the opposite order."""
+        first = self.levels.down if self.prefilter is None else self.prefilter
+        with torch.no_grad():
+            first.weight.copy_(first.weight.flip(1))

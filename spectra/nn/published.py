@@ -1,0 +1,193 @@
+"""Reading the checkpoints that the networks' authors write."""
+
+import configparser
+import functools
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import _checks
+from .._checks import MissingOptionError
+from ..io.files import PathLike, existing, reading
+from .catalogue import NETWORKS, create
+from .networks import stiebel_unet
+from .networks.naming import PublishedKeys
+
+_UNSUPPORTED = {
+    "GMSR": "VSS1.",
+    "HPRN": ".tsrm.",
+    "HySAT": ".to_q_share",
+    "MSFN": ".Spectral_Block_",
+    "SSRnet": "pro1.conv",
+    "SSTHyper": "ssags.",
+}
+"""Other networks whose checkpoints look much the same, and a part of a key that gives each away."""
+
+
+def load_published(path: PathLike, *, channel_order: str | None = None) -> nn.Module:
+    """Return the network in a checkpoint that its authors' code wrote, on the CPU and in evaluation mode.
+
+    The network is recognised by the names of its tensors. No code in the file is run.
+
+    Parameters
+    ----------
+    path
+        A PyTorch file with a state dict, bare or under "state_dict". For the Stiebel U-Net, a ModelConfig.ini beside
+        it says whether the activations are SELUs, which the weights do not show.
+    channel_order
+        For the Stiebel U-Net only, which needs it: "rgb" or "bgr", the order in which the weights expect the channels.
+        The network that is returned always takes RGB.
+
+    Returns
+    -------
+    torch.nn.Module
+        As from `create`, in float32. It scales nothing. Weights from the MST++ repository expect each image mapped to
+        [0, 1] by its own minimum and maximum, and give cubes in the units of ARAD-1K. Those of the Stiebel U-Net expect
+        values from 0 to 255, and give radiance in the units of the ICVL files.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> layers = {"head.0": (64, 3), "body.32": (64, 64), "tail.0": (31, 64)}
+    >>> layers |= {f"body.{block}.body.{layer}": (64, 64) for block in range(32) for layer in (0, 2)}
+    >>> state = {f"{key}.weight": torch.zeros(*shape, 3, 3) for key, shape in layers.items()}
+    >>> state |= {f"{key}.bias": torch.zeros(shape[0]) for key, shape in layers.items()}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     torch.save({"state_dict": state}, f"{folder}/weights.pth")
+    ...     load_published(f"{folder}/weights.pth").recipe
+    {'name': 'edsr', 'channels': 3, 'bands': 31}
+    """
+    if channel_order is not None:
+        _checks.one_of(channel_order, ("rgb", "bgr"), "channel_order")
+    file = existing(path)
+    published = _read_tensors(file)
+    name, keys = _recognise(published, file)
+    title = NETWORKS[name].title
+    options = _sizes(published, keys)
+    if name == "stiebel_unet":
+        options |= stiebel_unet.options_of(published) | {"selu": _uses_selu(file)}
+    elif channel_order is not None:
+        raise ValueError(f"channel_order is {channel_order!r}, but {file} holds {title}, which takes RGB; leave it out")
+
+    # The initial weights are overwritten, so drawing them must not move the caller's random numbers on.
+    with torch.device("cpu"), torch.random.fork_rng(devices=[]):
+        network = create(name, **options).float()
+    try:
+        _fill(network, published, keys)
+    except ValueError as error:
+        raise ValueError(
+            f"{file} is nearest to {title}, but {error}; use an intact checkpoint of the unmodified network"
+        ) from None
+    if name == "stiebel_unet":
+        _make_rgb(network, channel_order, file)
+    return network.eval()
+
+
+def _read_tensors(file: Path) -> dict[str, Tensor]:
+    with reading(file, "a PyTorch checkpoint"), file.open("rb") as stream:
+        try:
+            content = torch.load(stream, weights_only=True, map_location="cpu")
+        except pickle.UnpicklingError:  # PyTorch's own message suggests running the file's code
+            raise ValueError(
+                "it holds more than tensors and plain values, and loading that could run code; save the state dict alone"
+            ) from None
+    state = content.get("state_dict", content) if isinstance(content, Mapping) else content
+    if not isinstance(state, Mapping) or not state:
+        raise ValueError(f"{file} holds no state dict; save one, bare or under 'state_dict'")
+    for key, value in state.items():
+        if not isinstance(key, str) or not isinstance(value, Tensor):
+            raise ValueError(
+                f"{file} holds a {type(value).__name__} under {key!r}, where a named tensor should be; "
+                "save a state dict, bare or under 'state_dict'"
+            )
+    return {key.removeprefix("module."): value for key, value in state.items()}
+
+
+@functools.cache
+def _usual_keys(name: str, keys: PublishedKeys) -> frozenset[str]:
+    with torch.device("meta"):
+        return frozenset(map(keys.translate, create(name).state_dict()))
+
+
+def _recognise(published: Mapping[str, Tensor], file: Path) -> tuple[str, PublishedKeys]:
+    """Return the network whose keys overlap most with the file's."""
+    readable = {name: architecture.keys for name, architecture in NETWORKS.items() if architecture.keys is not None}
+    remedy = f"the networks that can be read are {', '.join(NETWORKS[name].title for name in readable)}"
+    for title, mark in _UNSUPPORTED.items():
+        if any(mark in key for key in published):
+            raise ValueError(f"{file} holds {title}, which spectra does not have; {remedy}")
+
+    def overlap(name: str) -> float:
+        usual = _usual_keys(name, readable[name])
+        found = {key for key in published if not readable[name].ignores(key)}
+        return len(usual & found) / len(usual | found)
+
+    nearest = max(readable, key=overlap)
+    if overlap(nearest) == 0:
+        raise ValueError(f"{file} holds no known network (its first key is {next(iter(published))!r}); {remedy}")
+    return nearest, readable[nearest]
+
+
+def _sizes(published: Mapping[str, Tensor], keys: PublishedKeys) -> dict[str, Any]:
+    """Return the arguments that show in shapes. A tensor that cannot tell is left for `_fill` to report."""
+    return {
+        argument: published[key].shape[axis]
+        for argument, (key, axis) in keys.sizes.items()
+        if key in published and published[key].ndim == 4 and published[key].numel()
+    }
+
+
+def _fill(network: nn.Module, published: Mapping[str, Tensor], keys: PublishedKeys) -> None:
+    """Copy every tensor into its place, or say what is wrong with the first that does not fit."""
+    unread = {key for key in published if not keys.ignores(key)}
+    filled_from: dict[int, str] = {}
+    for ours, target in network.state_dict(keep_vars=True).items():
+        key = keys.translate(ours)
+        if key not in published:
+            raise ValueError(f"{key!r} is missing")
+        unread.discard(key)
+        layer, _, leaf = ours.rpartition(".")
+        padding = getattr(network.get_submodule(layer), "paddings", {}).get(leaf)
+        values = _checked(published[key], key, padding.shape if padding else tuple(target.shape), target.dtype)
+        first = filled_from.setdefault(id(target), key)
+        if first != key and not torch.equal(target, values):
+            raise ValueError(f"{key!r} differs from {first!r}, although both are one parameter")
+        with torch.no_grad():
+            target.copy_(padding.widen(values) if padding else values)
+    if unread:
+        raise ValueError(f"{min(unread)!r} is no part of it")
+
+
+def _checked(values: Tensor, key: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    if values.shape != shape:
+        raise ValueError(f"{key!r} has the shape {tuple(values.shape)} instead of {shape}")
+    if dtype.is_floating_point and not values.is_floating_point():
+        raise ValueError(f"{key!r} is {values.dtype} instead of floating point")
+    values = values.to(dtype)
+    if not values.isfinite().all():
+        raise ValueError(f"{key!r} has values that are not finite")
+    return values
+
+
+def _uses_selu(file: Path) -> bool:
+    settings = file.with_name("ModelConfig.ini")
+    parser = configparser.ConfigParser()
+    with reading(settings, "the settings of a Stiebel U-Net"):
+        parser.read(settings, encoding="utf-8-sig")
+        return parser.getboolean("Network", "useselu", fallback=False)
+
+
+def _make_rgb(network: stiebel_unet.StiebelUNet, channel_order: str | None, file: Path) -> None:
+    if channel_order is None:
+        raise MissingOptionError(
+            f"{file} holds a Stiebel U-Net, whose authors train on BGR but run their released models on RGB, and the "
+            "file does not say which its weights expect; pass channel_order='bgr' or channel_order='rgb'"
+        )
+    if channel_order == "bgr":
+        if (channels := network.recipe["channels"]) != 3:
+            raise ValueError(f"channel_order is 'bgr', but {file} takes {channels} channels; pass 'rgb' to keep them")
+        network.reverse_channels()

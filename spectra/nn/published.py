@@ -93,7 +93,7 @@ def _read_tensors(file: Path) -> dict[str, Tensor]:
             content = torch.load(stream, weights_only=True, map_location="cpu")
         except pickle.UnpicklingError:  # PyTorch's own message suggests running the file's code
             raise ValueError(
-                "it holds more than tensors and plain values, and loading that could run code; save the state dict alone"
+                "it is no pickle of tensors and plain values alone, and loading anything else could run code"
             ) from None
     state = content.get("state_dict", content) if isinstance(content, Mapping) else content
     if not isinstance(state, Mapping) or not state:

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from .alignment import aligned, aligned_width
 from .blocks import conv, depthwise, doubling, halving, pad_to_multiple
 from .precision import SMALLEST_NORM, precise, without_autocast
+from .strips import in_strips
 
 WIDTH = 31
 """The channels of a head, and of the finest level."""
@@ -59,8 +60,8 @@ class SpectralAttention(nn.Module):
         self.output = aligned(nn.Linear(width, width))
         self.position = nn.Sequential(aligned(depthwise(width)), nn.GELU(), aligned(depthwise(width)))
         # The spare channels make a head of their own, so they mix with no true one.
-        heads = torch.tensor([channel // WIDTH for channel in range(aligned_width(width))], device="cpu")
-        self.register_buffer("apart", (heads[:, None] != heads).to(self.sharpness.device), persistent=False)
+        heads = torch.arange(aligned_width(width)) // WIDTH
+        self.register_buffer("apart", heads[:, None] != heads, persistent=False)
 
     def forward(self, features: Tensor, gate: Tensor | None = None) -> Tensor:
         """Return ``X + W_o A (V ⊙ gate) + b_o + position(V)``."""
@@ -102,6 +103,9 @@ class FeedForward(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Return ``X + layers(norm(X))``."""
+        return in_strips(self._update, features, reach=1)
+
+    def _update(self, features: Tensor) -> Tensor:
         normed = self.norm(_as_rows(features)[..., : self.width])
         return features + self.layers(_as_image(F.pad(normed, (0, features.shape[1] - self.width)), features))
 

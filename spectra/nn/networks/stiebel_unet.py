@@ -25,7 +25,7 @@ KEYS = PublishedKeys(
 def options_of(published: Mapping[str, Tensor]) -> dict[str, Any]:
     """Return the options that show in the names of a checkpoint's tensors."""
     return {
-        "depth": max(key.count("inmodel") for key in published),
+        "depth": max(key.count("inmodel") for key in published) or 1,
         "prefilter": any(key.startswith("preproc.") for key in published),
         "bias": any(key.startswith("model.") and key.endswith(".bias") for key in published),
     }

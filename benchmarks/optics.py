@@ -35,7 +35,8 @@ def rows():
         }.items():
             times = medians(dict(enumerate(calls)))
             yield f"{work}: time of 5×5 {name} PSFs over one", "at most 5×", f"{times[1] / times[0]:.1f}×"
-    times = medians({0: lambda camera=plain.replace(npe=1000): optics.separability(cube, camera)})
+    camera = plain.replace(npe=1000)
+    times = medians({0: lambda: optics.separability(cube, camera)})
     yield "separability: share of 1 s", "below 1", f"{times[0]:.2f}"
 
 

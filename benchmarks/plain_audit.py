@@ -62,7 +62,7 @@ def through_lens(cube, psf, weights):
 
 
 def audit_scene(path, weights, electrons, coefficients, psf, black, generator):
-    """Return the rows of the default conditions: MRAE, RMSE, PSNR, SAM, the saturated share, the bound and separability."""
+    """Return the default conditions' MRAE, RMSE, PSNR, SAM, saturated share, bound and separability."""
     with h5py.File(path) as file:
         cube = file["cube"][...]
     basis, sharp = np.linalg.qr(weights.astype(float))[0], product(cube, weights, -1)

@@ -1,5 +1,6 @@
 from . import datasets as datasets
 from . import metrics as metrics
+from . import nn as nn
 from . import optics as optics
 from . import plot as plot
 from . import presets as presets
@@ -36,7 +37,7 @@ from .metamers import metamer as metamer
 from .metamers import random_metamer as random_metamer
 from .models.consistency import consistent as consistent
 from .models.fitting import fit as fit
-from .models.storage import open_model as open_model
+from .opening import open_model as open_model
 from .report.html import write_report as write_report
 from .scoring import score as score
 

@@ -18,6 +18,8 @@ from ._progress import progress_bar
 
 Scenes = Mapping[Any, xr.DataArray]
 
+_UNSCALED = 4.0  # times full scale, for the mean of an image
+
 
 class UnusableSceneError(ValueError):
     """A scene that was read, but has nothing to work with. Like one that cannot be read, it ends no run."""
@@ -56,6 +58,21 @@ def checked_scene(cube: Any) -> xr.DataArray:
         raise ValueError(f"it has dimensions {cube.dims}; give each scene just 'y', 'x' and 'wavelength'")
     _grids.labelled_grid(cube, "it")
     return cube.transpose("y", "x", "wavelength")
+
+
+def require_scaled(exposed: Any) -> None:
+    """Refuse a scene, given the known samples of its image before clipping, if they lie far above full scale."""
+    if exposed.size and (level := float(exposed.mean())) > _UNSCALED:
+        raise ValueError(
+            f"its image has a mean of {level:.4g} where 1 is full scale, so it is probably in counts; "
+            "open it with divisor= the value that means 1, or give the camera an exposure"
+        )
+
+
+def content_digest(values: np.ndarray) -> str:
+    """Return a text that tells scenes apart, whatever their name or float type, from a sample of their pixels."""
+    sample = values[:: max(1, len(values) // 64), :: max(1, values.shape[1] // 64)]
+    return hashlib.sha256(repr(values.shape).encode() + sample.astype(np.float32).tobytes()).hexdigest()[:32]
 
 
 def paired_image(images: Mapping[Any, Any], name: Any, cube: xr.DataArray) -> xr.DataArray:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from ._kernels import encoding
 from ._kernels.linear import mix
 from ._psfs import BOUNDARIES, Psf, checked_psf, psf_for
 from ._responses import band_weights, channel_labels, checked_response, shared_grid
-from .imaging import MOST_ELECTRONS, blurred, noisy
+from .imaging import MOST_ELECTRONS, blurred, blurred_windows, noisy
 from .light import band_power, illuminant_name, refuse_radiance
 
 _HIGHEST_EFFICIENCY = 5
@@ -132,6 +132,11 @@ class Camera:
         return self.response.sizes["channel"] if isinstance(self.response, xr.DataArray) else self.response.shape[1]
 
     @property
+    def reach(self) -> tuple[int, int]:
+        """The rows and columns on each side of a pixel from which the lens brings it light."""
+        return (0, 0) if self._lens is None else self._lens.reach
+
+    @property
     def has_efficiencies(self) -> bool:
         """Whether the response can be a quantum efficiency, as noise needs: not in percent, and with no gain."""
         return bool(np.asarray(self.response).max() <= _HIGHEST_EFFICIENCY)
@@ -201,15 +206,15 @@ class Camera:
         """Return the mean electrons that a flat spectrum of 1 gives the strongest channel; 0 without noise."""
         return (self.npe or 0.0) * self._calibration(self._grid(wavelengths))[1]
 
-    def variance(self, image: Any, gain: Any = 1.0, wavelengths: Any = None) -> Any:
-        """Return the variance of shot, read and rounding noise in each sample of a capture.
+    def noise_terms(self, wavelengths: Any = None, gain: Any = 1.0) -> tuple[Any, Any]:
+        """Return ``(slope, offset)``, such that a sample of mean ``v`` has the variance ``slope · v + offset``.
 
-        `image` is a bare capture without noise at fixed gain, and `gain` what automatic exposure multiplies it by.
+        The slope is shot noise; the offset is read noise and rounding. `gain` is that of automatic exposure.
         """
         rounding = 0.0 if self.bits is None else (2**self.bits - 1) ** -2 / 12
         electrons = self.electrons_at_white(wavelengths)
-        per_electron = gain / electrons if electrons else 0.0
-        return per_electron**2 * (electrons * image + self.read_noise**2) + rounding
+        one_electron = gain / electrons if electrons else 0.0
+        return one_electron, (one_electron * self.read_noise) ** 2 + rounding
 
     def capture(self, cube: Any, *, seed: Any = None, wavelengths: Any = None, axis: int = -1) -> Any:
         """Photograph a scene.
@@ -236,6 +241,19 @@ class Camera:
     def expose(self, cube: Any, *, seed: Any = None, wavelengths: Any = None, axis: int = -1) -> Any:
         """Return what `capture` has before it clips. Values above 1 will saturate."""
         return self._photograph(unlabel(cube, axis), wavelengths, seed, digitise=False)
+
+    def expose_windows(self, windows: Array, grid: np.ndarray, places: Sequence[Any], seed: Any) -> Array:
+        """Return what `expose` has at fixed gain, for bare (window, y, x, bands) cuts from scenes.
+
+        Each has `reach` pixels of its surroundings on every side, which the result has not. `places` holds the
+        first row and column inside those, and the shape of its scene.
+        """
+        weights, electrons = self._calibration(grid)
+        if self._lens is None:
+            data = mix(windows, weights, non_negative=True)
+        else:
+            data = blurred_windows(windows, psf_for(unlabel(windows), grid, self._lens), weights, places)
+        return noisy(data, self.npe * electrons, self.read_noise, seed) if self.npe else data
 
     def digitise(self, image: Any, *, axis: int = -1) -> Any:
         """Finish what `expose` began: clip, round down and pass through JPEG."""

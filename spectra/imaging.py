@@ -1,9 +1,11 @@
 """The steps from a scene to an image, one at a time. `Camera` puts them together."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from . import _checks, _grids
 from ._dispatch.arrays import Array, detached, with_gradient_of
@@ -58,6 +60,18 @@ def blurred(data: Array, psf: Psf, boundary: str, matrix: Array = None, *, non_n
     kernel = functools.partial(blur_block, non_negative=non_negative, **settings)
     bands = data.shape[-1] if matrix is None else matrix.shape[1]
     return map_neighbourhoods(kernel, data, psf.reach, bands=bands, periodic=boundary == "wrap")
+
+
+def blurred_windows(windows: Array, psf: Psf, matrix: Array, places: Sequence[Any]) -> Array:
+    """Blur and project cuts from scenes, as `Camera.expose_windows` describes."""
+    halo = (psf.reach[0], psf.reach[0]), (psf.reach[1], psf.reach[1])
+    kernel = functools.partial(
+        blur_block, psf=psf.kernels, boundary="edge", halo=halo, matrix=matrix, non_negative=True
+    )
+    if not psf.field:
+        return kernel(windows)
+    each = zip(windows, places, strict=True)
+    return array_namespace(windows).stack([kernel(w, origin=at, nodes=psf.nodes(shape)) for w, (at, shape) in each])
 
 
 def blur(cube: Any, psf: Any, *, boundary: str = "symmetric", axis: int = -1) -> Any:

@@ -5,6 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from array_api_compat import array_namespace
 
 from . import _checks
@@ -17,6 +18,7 @@ from ._kernels.subspace import Subspace, subspace
 from ._responses import band_weights, shared_grid
 from .camera import Camera
 from .imaging import random_generator
+from .light import is_radiance
 
 _SAME_COLOUR = 1e-5  # of the pixel's largest channel
 _WAVES = 12
@@ -55,6 +57,18 @@ def _metamers(cube: Bare, space: Subspace, alpha: Any, upper: Any, **settings: A
 def _labelled(cube: Bare, data: Array, counts: list[int]) -> Any:
     attrs = {key: value for key, value in cube.attrs.items() if key != "unconverged"}
     return cube.restore(data, attrs=attrs | ({"unconverged": counts[0]} if counts else {}))
+
+
+def natural_bound(cube: xr.DataArray, camera: Camera) -> Any:
+    """Return `upper` for a scene: for reflectances 1, or a pixel's own peak if that is higher, and else None."""
+    if is_radiance(cube.attrs):
+        return None
+    # A cube that does not say what it is counts as reflectance if it could be.
+    if cube.data.max() <= 1 or not (cube.data > 1).any():  # the first is quicker, but not for masks
+        return 1.0
+    if cube.attrs.get("quantity") == "reflectance" or camera.illuminant is not None:
+        return cube.max("wavelength", skipna=False).clip(min=1)
+    return None
 
 
 def decompose(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1) -> tuple[Any, Any]:

@@ -21,7 +21,9 @@ LAYERS = [
     | {"camera", "metamers", "scoring", "metrics", "calibration"},
     {"io", "datasets", "optics"},
     {"models", "presets"},
-    {"evaluation"},
+    {"evaluation", "design"},
+    {"nn"},
+    {"opening", "studies"},
     {"plot", "report", "cli", "__main__"},
 ]
 ONLY_IN = {
@@ -29,7 +31,8 @@ ONLY_IN = {
     "llvmlite": {"_dispatch"},
     "colour": {"_tables"},
     "optiland": {"optics"},
-    "torch": set(),
+    "torch": {"nn"},
+    "safetensors": {"nn"},
     "cupy": {"_dispatch"},
     "cupyx": {"_dispatch"},
     "distributed": {"_dispatch"},

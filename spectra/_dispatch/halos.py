@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, is_dask_array
+from array_api_compat import array_namespace, device, is_dask_array
 
 from .arrays import Array
 from .blocks import run_kernel, with_whole_spectra
@@ -120,3 +120,25 @@ def map_neighbourhoods(
         )
     layers = HighLevelGraph.from_collections(name, graph, dependencies=[data])
     return da.Array(layers, name, (*data.chunks[:-1], (bands,)), meta=data._meta)
+
+
+def map_tiles(kernel: Kernel, data: Array, side: int, halo: int, *, bands: int, multiple: int) -> Array:
+    """Do what `map_neighbourhoods` does, on tiles of about `side` that are the same for any array and any chunks."""
+    chunks = []
+    for size in data.shape[-3:-1]:
+        cuts = np.linspace(0, size, -(-size // side) + 1).astype(int)
+        chunks.append(_merged(np.diff(cuts).tolist(), halo, multiple))
+    if is_dask_array(data):
+        tiles = data.rechunk((*data.chunks[:-3], *chunks, -1))
+        return map_neighbourhoods(kernel, tiles, (halo, halo), bands=bands, multiple=multiple)
+    if len(chunks[0]) == len(chunks[1]) == 1:
+        return map_neighbourhoods(kernel, data, (halo, halo), bands=bands)
+    out = array_namespace(data).empty((*data.shape[:-1], bands), dtype=data.dtype, device=device(data))
+    spans = (itertools.pairwise(itertools.accumulate(sizes, initial=0)) for sizes in chunks)
+    for (top, bottom), (left, right) in itertools.product(*spans):
+        above, before = min(halo, top), min(halo, left)
+        below, after = min(halo, data.shape[-3] - bottom), min(halo, data.shape[-2] - right)
+        tile = data[..., top - above : bottom + below, left - before : right + after, :]
+        sides = (above, below), (before, after)
+        out[..., top:bottom, left:right, :] = run_kernel(kernel, tile, halo=sides, origin=(top, left))
+    return out

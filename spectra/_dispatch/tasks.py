@@ -6,6 +6,7 @@ import functools
 import logging
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from .threads import single_threaded
@@ -14,14 +15,25 @@ Work = Callable[[Any, Any], Any]
 Receiver = Callable[[int, Any], None]
 
 _TASKS_FOR_EACH_THREAD = 4
+_HERE = ContextVar("here", default=False)
 
 
 class WorkersKilledError(RuntimeError):
     """The result of a task that took its worker down each time that it was tried."""
 
 
+@contextlib.contextmanager
+def here() -> Iterator[None]:
+    """Make `run_tasks` keep to this thread: the work is a task already, or has state that must not travel."""
+    token = _HERE.set(True)
+    try:
+        yield
+    finally:
+        _HERE.reset(token)
+
+
 def _alone(work: Work, shared: Any, item: Any) -> Any:
-    with single_threaded():
+    with single_threaded(), here():
         return work(shared, item)
 
 
@@ -106,7 +118,7 @@ def run_tasks(work: Work, shared: Any, items: Sequence[Any], receive: Receiver) 
     import dask.base
     import dask.local
 
-    get = dask.base.get_scheduler()
+    get = None if _HERE.get() else dask.base.get_scheduler()
     if get in (None, dask.local.get_sync) or not items:
         for index, item in enumerate(items):
             receive(index, work(shared, item))

@@ -8,7 +8,7 @@ import typer
 
 import spectra
 
-from . import audit, cubes, lenses, models, simulate
+from . import audit, cubes, lenses, models, simulate, training
 from .messages import in_flags
 from .options import with_groups
 
@@ -22,6 +22,7 @@ for command in (
     simulate.metamer,
     lenses.psf,
     models.fit,
+    training.train,
     models.reconstruct,
     models.score,
     cubes.fetch,
@@ -47,6 +48,6 @@ def main() -> None:
     try:
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         app(prog_name="spectra")
-    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, ImportError, FloatingPointError) as error:
         print(f"error: {in_flags(str(error) or type(error).__name__)}", file=sys.stderr)
         sys.exit(1)

@@ -34,6 +34,7 @@ def audit(
         list[Path] | None, flag("Model", "A saved model, which brings its camera; repeat to compare.")
     ] = None,
     allow_other_camera: o.AllowOtherCamera = False,
+    channel_order: o.ChannelOrder = None,
     protocol: o.Protocol = None,
     seed: o.Seed = 0,
     store: Annotated[Path | None, flag("Running", "A folder that keeps finished scenes for a rerun.")] = None,
@@ -72,10 +73,10 @@ def audit(
         mover_to(device)
 
     paths = list(dict.fromkeys(model or []))
-    saved = [spectra.open_model(path) for path in paths]
+    saved = [spectra.open_model(path, channel_order=channel_order) for path in paths]
     base = saved[0].camera if saved else None
     if saved and not (base or flags.response):
-        raise ValueError(f"{paths[0]} was fitted to measured images and has no camera to simulate; add --response")
+        raise ValueError(f"{paths[0]} records no camera to simulate; add --response")
     camera = dataclasses.replace(flags, psf=None).build(base=base, usual_npe=o.USUAL_NPE)
     conditions = spectra.default_conditions(camera, psf=flags.lens(files.wavelengths))
 

@@ -3,13 +3,15 @@
 import re
 
 _KEYWORD = re.compile(
-    r"(?<= )(wavelengths|variable|divisor|axis|encoding|matlab|allow_other_camera)=(?:'([^']*)'|True|(-?\d+))?"
+    r"(?<= )(wavelengths|variable|divisor|axis|encoding|matlab|channel_order|cache|allow_other_camera)"
+    r"=(?:'([^']*)'|True|(-?\d+))?"
 )
 _ADVICE = {
     "as with response / 100 or response / response.max()": "as with --response-peak 0.6, or use --npe 0",
     "with camera=": "with --response-camera",
     "presets.srgb()": "--response srgb",
     "use open_image": "use spectra reconstruct",
+    "lower learning_rate": "lower --learning-rate",
     "diffraction=False": "--no-diffraction",
     "or protocol=None": "or leave out --protocol",
 }

@@ -50,17 +50,18 @@ def fit(
 
 def reconstruct(
     images: Annotated[Path, Argument(help="An image, or a folder of them.", show_default=False)],
-    model: Annotated[Path, Option(help="A saved model.", show_default=False)],
+    model: Annotated[Path, Option(help="A saved model, or a network's checkpoint.", show_default=False)],
     out: o.Out,
     kind: o.CubeFormat = "nc",
     encoding: o.Encoding = None,
     allow_other_camera: o.AllowOtherCamera = False,
+    channel_order: o.ChannelOrder = None,
 ) -> None:
     """Turn photographs into cubes.
 
     Example: spectra reconstruct photo.jpg --encoding srgb --model photographs.npz --out photo.nc
     """
-    found, fitted = o.open_images(images, encoding), spectra.open_model(model)
+    found, fitted = o.open_images(images, encoding), spectra.open_model(model, channel_order=channel_order)
 
     def write(name: str, target: Path) -> None:
         spectra.save_cube(fitted(found[name].chunk(y=256), allow_other_camera=allow_other_camera), target)

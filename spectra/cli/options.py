@@ -45,6 +45,7 @@ CubeFormat = Annotated[str, Option("--format", help="In a folder: nc, zarr, mat,
 Encoding = Annotated[str | None, flag(None, "srgb for ordinary photographs, or linear.", default="what the file says")]
 Seed = Annotated[int, Option(help="For all that is random.")]
 AllowOtherCamera = Annotated[bool, Option("--allow-other-camera", help="Try a model on a camera that it does not fit.")]
+ChannelOrder = Annotated[str | None, flag(None, "rgb or bgr: what the weights of a Stiebel U-Net expect.")]
 Protocol = Annotated[str | None, flag(None, "Score as ntire2022, mst++ or fu2024 do.")]
 
 

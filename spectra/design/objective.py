@@ -13,7 +13,7 @@ import xarray as xr
 
 from ..camera import Camera, require_camera
 from ..colorimetry import xyz_weights
-from ..models.pooling import gram_inverse, noise_terms
+from ..models.pooling import gram_inverse
 from .statistics import SceneStatistics
 
 RESPONSE_DIMS = ("wavelength", "channel")
@@ -48,7 +48,7 @@ def wiener_decoder(statistics: SceneStatistics, camera: Camera) -> np.ndarray:
     statistics.require_enough_for(1)
     weights = camera.weights(statistics.grid)
     cross = weights.T @ statistics.second_moments
-    gram = _with_noise(cross @ weights, statistics.mean @ weights, *noise_terms(camera, statistics.grid))
+    gram = _with_noise(cross @ weights, statistics.mean @ weights, *camera.noise_terms(statistics.grid))
     return gram_inverse(gram) @ cross
 
 
@@ -92,7 +92,7 @@ class WienerError:
         cross = seen * statistics.second_moments
         power = float(np.vdot(metric, statistics.second_moments))
         return cls(
-            seen[:, 0] * statistics.mean, cross * seen.T, cross @ metric @ cross.T, power, *noise_terms(clear, grid)
+            seen[:, 0] * statistics.mean, cross * seen.T, cross @ metric @ cross.T, power, *clear.noise_terms(grid)
         )
 
     def with_at_most(self, electrons: float) -> Self:

@@ -9,8 +9,7 @@ import xarray as xr
 
 from .. import _checks, _grids, optics
 from ..camera import Camera
-from ..light import is_radiance
-from ..metamers import metamer, random_metamer
+from ..metamers import metamer, natural_bound, random_metamer
 from ..optics import built_in
 
 BASELINE = "baseline"
@@ -107,13 +106,7 @@ class Condition:
 
     def metamer_of(self, cube: xr.DataArray, camera: Camera, seed: int) -> xr.DataArray:
         """Return the scene's metamer. Reflectances stay below 1, or below the pixel's own peak if that is higher."""
-        upper: Any = None
-        if not is_radiance(cube.attrs):
-            # A cube that does not say what it is counts as reflectance if it could be.
-            if cube.data.max() <= 1 or not (cube.data > 1).any():  # the first is quicker, but not for masks
-                upper = 1.0
-            elif cube.attrs.get("quantity") == "reflectance" or camera.illuminant is not None:
-                upper = cube.max("wavelength", skipna=False).clip(min=1)
+        upper = natural_bound(cube, camera)
         if self.strength is not None:
             return random_metamer(cube, camera, strength=self.strength, upper=upper, seed=seed)
         return metamer(

@@ -14,7 +14,7 @@ from .._dispatch.arrays import beside
 from .._dispatch.drivers import mover_to
 from .._dispatch.labels import unlabel
 from .._protocols import PROTOCOLS
-from .._scenes import UnusableSceneError, checked_scene, paired_image, scene_seed
+from .._scenes import UnusableSceneError, checked_scene, paired_image, require_scaled, scene_seed
 from ..camera import Camera, require_camera
 from ..light import illuminant_name, is_radiance
 from ..models.calling import Model, reconstruct, require_own_camera, without_record
@@ -27,7 +27,6 @@ from .conditions import BASELINE, Condition
 Row = dict[str, float]
 
 _ROWS_FOR_DIAGNOSIS = 120
-_UNSCALED = 4.0  # times full scale, for the mean of an image
 
 
 @dataclass(frozen=True)
@@ -97,11 +96,8 @@ def _shoot(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light: fl
         "black": 1 - int(np.count_nonzero(_in_any_channel(image.data > 0))) / known,
         "electrons_at_white": camera.electrons_at_white(_grids.labelled_grid(truth, "the scene")),
     }
-    if facts["saturated"] > 0.5 and (level := float(exposed.data[~masked].mean()) / light) > _UNSCALED:
-        raise ValueError(
-            f"its image has a mean of {level:.4g} where 1 is full scale, so it is probably in counts; "
-            "open it with divisor= the value that means 1, or give the camera an exposure"
-        )
+    if facts["saturated"] > 0.5:
+        require_scaled(exposed.data[~masked] / light)
     if known < masked.size:
         # A pixel with one masked band has no image, so none of it can be scored. And a network would spread NaN.
         truth = truth.copy(deep=False, data=np.where(masked[..., None], np.nan, truth.data))

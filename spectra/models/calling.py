@@ -15,6 +15,8 @@ from ..camera import Camera, require_camera
 
 Model = Callable[..., Any]
 
+_RECORDED = "encoding", "colour_space", "exposure"
+
 
 def model_name(model: Model) -> str:
     """Return what to call a model."""
@@ -32,16 +34,16 @@ def camera_for(model: Model, camera: Any) -> Camera:
     return require_camera(camera)
 
 
-def require_channels(image: Bare, channels: int) -> None:
+def _require_channels(image: Bare, channels: int) -> None:
     """Refuse an image with another number of channels than a model's."""
     if image.bands != channels:
         remedy = "name the channel axis with axis=" if image.source is None else "use a model fitted to its camera"
         raise ValueError(f"image has {image.bands} channels but the model takes {channels}; {remedy}")
 
 
-def require_like_training(record: dict[str, Any], image: Bare) -> None:
+def _require_like_training(record: dict[str, Any], image: Bare) -> None:
     """Refuse an image that says it is unlike those to which a model without a camera was fitted."""
-    for key in ("encoding", "colour_space", "exposure"):
+    for key in _RECORDED:
         if key in image.attrs and image.attrs[key] != record.get(
             key, None if key == "colour_space" else image.attrs[key]
         ):
@@ -50,7 +52,7 @@ def require_like_training(record: dict[str, Any], image: Bare) -> None:
 
 def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool = False) -> None:
     """Refuse an image that says it comes from another camera than a model's."""
-    require_channels(image, camera.channels)
+    _require_channels(image, camera.channels)
     if allow_other_camera:
         return
     difference = camera.difference_from(image.attrs)
@@ -65,6 +67,23 @@ def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool 
         difference = f"its channels are in the order {list(theirs)}, not {list(ours)}"
     if difference is not None:
         _refuse(difference)
+
+
+def image_record(image: xr.DataArray) -> dict[str, Any]:
+    """Return the number of channels of a measured image, and what it says of itself."""
+    return {key: image.attrs[key] for key in _RECORDED if key in image.attrs} | {"channels": image.sizes["channel"]}
+
+
+def require_fitting_image(
+    camera: Camera | None, record: dict[str, Any], image: Bare, *, allow_other_camera: bool
+) -> None:
+    """Refuse an image that is not of a model's camera or, if it has none, not like those that it learned from."""
+    if camera is not None:
+        require_own_camera(camera, image, allow_other_camera=allow_other_camera)
+        return
+    _require_channels(image, record["channels"])
+    if not allow_other_camera:
+        _require_like_training(record, image)
 
 
 def _refuse(difference: str) -> None:

@@ -14,8 +14,9 @@ from .._kernels.encoding import brightness_sums, exposure_gain
 from .._scenes import Scenes, announce, for_each_scene, paired_image, scene_names, scene_seed
 from ..camera import Camera, require_camera
 from ..cubes import as_cube
+from .calling import image_record
 from .features import METHODS, expand, terms
-from .pooling import RunningTotal, common_light, gram_inverse, light_of, noise_terms, strips
+from .pooling import RunningTotal, common_light, gram_inverse, light_of, strips
 from .regression import Regression
 
 NEAR_ZERO = 0.01
@@ -50,7 +51,7 @@ def _expected_image(cube: xr.DataArray, camera: Camera) -> tuple[np.ndarray, np.
     """Return the mean and the variance of each sample of a capture, before clipping and JPEG."""
     image = to_host(camera.replace(npe=0, exposure=None).expose(cube).data).astype(float).clip(0)
     gain = exposure_gain(brightness_sums(image), camera.exposure).item() if camera.exposure else 1
-    slope, offset = noise_terms(camera, cube.wavelength, gain)
+    slope, offset = camera.noise_terms(cube.wavelength, gain)
     image *= gain
     return image, slope * image + offset
 
@@ -70,7 +71,7 @@ def scene_moments(
     spectra, variance, record = to_host(cube.data), None, {}
     if not isinstance(source, Camera):
         measured = paired_image(source, name, cube)
-        record = {key: measured.attrs[key] for key in ("encoding", "colour_space", "exposure") if key in measured.attrs}
+        record = image_record(measured)
         image = np.where(np.isfinite(spectra).all(axis=-1, keepdims=True), to_host(measured.data), np.nan)
     elif method == "wiener":
         image, variance = _expected_image(cube, source)

@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from .._scenes import Failure, naming
-from ..camera import Camera
 from ..light import LIGHT_ATTRS
 
 _NUMBERS_AT_ONCE = 1 << 19
@@ -57,17 +56,6 @@ def common_light(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any
     if ("illuminant_power" in light) != ("illuminant_wavelengths" in light):
         return {"quantity": "radiance"}
     return light
-
-
-def noise_terms(camera: Camera, grid: Any, gain: float = 1.0) -> tuple[float, float]:
-    """Return ``(slope, offset)``, such that a captured sample of mean ``v`` has the variance ``slope · v + offset``.
-
-    The slope is shot noise; the offset is read noise and rounding. `gain` is that of automatic exposure.
-    """
-    rounding = 0.0 if camera.bits is None else (2**camera.bits - 1) ** -2 / 12
-    electrons = camera.electrons_at_white(grid)
-    one_electron = gain / electrons if electrons else 0.0
-    return one_electron, (one_electron * camera.read_noise) ** 2 + rounding
 
 
 def gram_inverse(gram: np.ndarray) -> np.ndarray:

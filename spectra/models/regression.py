@@ -12,7 +12,7 @@ from .._dispatch.labels import unlabel
 from .._kernels.linear import mix
 from ..camera import Camera
 from ..io.files import PathLike
-from .calling import require_channels, require_like_training, require_own_camera
+from .calling import require_fitting_image
 from .features import expand
 
 
@@ -48,12 +48,7 @@ class Regression:
         any sign, so it is refused unless `allow_other_camera` is true.
         """
         bare = unlabel(image, axis, name="image", dim="channel")
-        if self.camera is not None:
-            require_own_camera(self.camera, bare, allow_other_camera=allow_other_camera)
-        else:
-            require_channels(bare, self.training["images"]["channels"])
-            if not allow_other_camera:
-                require_like_training(self.training["images"], bare)
+        require_fitting_image(self.camera, self.training["images"], bare, allow_other_camera=allow_other_camera)
         kernel = functools.partial(_predict, method=self.method, degree=self.degree, coefficients=self.coefficients)
         cube = map_pixels(kernel, bare.data, bands=self.wavelengths.size)
         return bare.restore(cube, dim="wavelength", labels=self.wavelengths, attrs=self.light)

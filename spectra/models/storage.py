@@ -17,11 +17,13 @@ from .regression import Regression
 _FORMAT, _VERSION = "spectra-model", 1
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """Return what stands in JSON for a value that it does not know."""
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
-def _pack_camera(camera: Camera, prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+def pack_camera(camera: Camera, prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Add a camera's tables to `arrays`, and return the rest of it."""
     settings = camera.settings()
     for name in TABLES:
         if not isinstance(table := getattr(camera, name), str | None):
@@ -32,7 +34,9 @@ def _pack_camera(camera: Camera, prefix: str, arrays: dict[str, np.ndarray]) -> 
     return settings
 
 
-def _unpack_camera(settings: dict[str, Any], prefix: str, arrays: dict[str, np.ndarray]) -> Camera:
+def unpack_camera(settings: dict[str, Any], prefix: str, arrays: dict[str, np.ndarray]) -> Camera:
+    """Undo `pack_camera`."""
+
     def table(name: str) -> Any:
         values = arrays[f"{prefix}_{name}"]
         return xr.DataArray(values, **settings[name]) if settings[name] else values
@@ -45,32 +49,22 @@ def save_model(model: Model, path: PathLike) -> None:
     inner = model.model if isinstance(model, Consistent) else model
     if not isinstance(inner, Regression):
         raise TypeError(
-            f"{model_name(inner)} is code, which is never stored; save it yourself, and wrap it again later"
+            f"{model_name(inner)} cannot be stored inside the wrapper; save it alone, and wrap it again later"
         )
     arrays = {"wavelengths": inner.wavelengths, "coefficients": inner.coefficients}
     header = {
         "format": _FORMAT,
         "version": _VERSION,
         **{name: getattr(inner, name) for name in ("method", "degree", "training", "light")},
-        "camera": inner.camera and _pack_camera(inner.camera, "camera", arrays),
-        "consistent": _pack_camera(model.camera, "consistent", arrays) if isinstance(model, Consistent) else None,
+        "camera": inner.camera and pack_camera(inner.camera, "camera", arrays),
+        "consistent": pack_camera(model.camera, "consistent", arrays) if isinstance(model, Consistent) else None,
     }
     with atomic(path) as file:
-        np.savez(file, header=json.dumps(header, default=_plain), allow_pickle=False, **arrays)
+        np.savez(file, header=json.dumps(header, default=plain), allow_pickle=False, **arrays)
 
 
-def open_model(path: PathLike) -> Regression | Consistent:
-    """Open a model that ``model.save`` wrote. No code in the file is ever run.
-
-    Examples
-    --------
-    >>> import spectra
-    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
-    >>> path = getfixture("tmp_path") / "wiener.npz"
-    >>> spectra.fit("wiener", spectra.datasets.generated_scenes(1), camera).save(path)
-    >>> spectra.open_model(path).camera == camera
-    True
-    """
+def open_classical(path: PathLike) -> Regression | Consistent:
+    """Open what `save_model` wrote."""
     path = existing(path)
     arrays = read_npz(path)
     with reading(path, "a model saved by spectra"):
@@ -85,7 +79,7 @@ def open_model(path: PathLike) -> Regression | Consistent:
             arrays["coefficients"].astype(float),
         )
         _checks.one_of(method, METHODS, "its method")
-        camera = header["camera"] and _unpack_camera(header["camera"], "camera", arrays)
+        camera = header["camera"] and unpack_camera(header["camera"], "camera", arrays)
         channels = camera.channels if camera else header["training"]["images"]["channels"]
         grid = _grids.as_grid(arrays["wavelengths"])
         if coefficients.shape != (len(terms(method, channels, degree)), grid.size):
@@ -93,4 +87,4 @@ def open_model(path: PathLike) -> Regression | Consistent:
         model = Regression(method, degree, camera, grid, coefficients, header["training"], header["light"])
         if header["consistent"] is None:
             return model
-        return Consistent(model, _unpack_camera(header["consistent"], "consistent", arrays), grid)
+        return Consistent(model, unpack_camera(header["consistent"], "consistent", arrays), grid)

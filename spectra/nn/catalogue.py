@@ -21,6 +21,7 @@ from .networks import (
     mst_plus_plus,
     restormer,
     stiebel_unet,
+    wiener_plus,
 )
 from .networks.naming import PublishedKeys
 
@@ -45,7 +46,9 @@ class Architecture:
     """How the authors' checkpoints name the weights; None if there are none to read."""
 
 
+DEFAULT = "wiener_plus"
 NETWORKS: dict[str, Architecture] = {
+    DEFAULT: Architecture("Wiener+", wiener_plus.WienerPlus, 2e-3, wiener_plus.WienerPlus.reach),
     "mst_plus_plus": Architecture("MST++", mst_plus_plus.MSTPlusPlus, 4e-4, multiple=8, keys=mst_plus_plus.KEYS),
     "mst_l": Architecture("MST-L", mst_l.MSTL, 4e-4, multiple=8, keys=mst_l.KEYS),
     "mprnet": Architecture("MPRNet", mprnet.MPRNet, 2e-4, multiple=8, keys=mprnet.KEYS),
@@ -63,19 +66,20 @@ NETWORKS: dict[str, Architecture] = {
 }
 
 
-def create(name: str, *, channels: int = 3, bands: int = 31, **options: Any) -> nn.Module:
+def create(name: str = DEFAULT, *, channels: int = 3, bands: int = 31, **options: Any) -> nn.Module:
     """Return an untrained network, initialised as its authors do.
 
     Parameters
     ----------
     name
-        A key of `NETWORKS`, such as "mst_plus_plus".
+        "wiener_plus", "mst_plus_plus", "mst_l", "mprnet", "restormer", "mirnet", "hinet", "hdnet", "awan", "edsr",
+        "hrnet", "hscnn_plus" or "stiebel_unet".
     channels, bands
         The numbers of channels in the image and of bands in the cube. MST++, MST-L, MPRNet, MIRNet and HINet keep
         their 31 features for any other number of bands, and end in a linear map from those to the bands.
     **options
-        The network's own: `shared_gate` for MST-L; `depth`, `width`, `widest`, `prefilter`, `bias` and `selu` for the
-        Stiebel U-Net.
+        The network's own: `width` for Wiener+; `shared_gate` for MST-L; `depth`, `width`, `widest`, `prefilter`,
+        `bias` and `selu` for the Stiebel U-Net.
 
     Returns
     -------
@@ -85,8 +89,8 @@ def create(name: str, *, channels: int = 3, bands: int = 31, **options: Any) -> 
 
     Examples
     --------
-    >>> import torch
-    >>> network = create("mst_plus_plus", channels=4, bands=8)
+    >>> import spectra, torch
+    >>> network = spectra.nn.create("mst_plus_plus", channels=4, bands=8)
     >>> network(torch.rand(2, 4, 5, 7)).shape
     torch.Size([2, 8, 5, 7])
     >>> network.recipe

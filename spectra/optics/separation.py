@@ -58,9 +58,9 @@ def separability(cube: Any, camera: Camera, *, twin: Any = None, wavelengths: An
     if camera.exposure is not None:
         sums = sum_images(brightness_sums, first, totals=2)
         gain = xp.astype(exposure_gain(sums, camera.exposure), first.dtype)[..., None, None, :]
-    grid = shared_grid(scene, camera.response, wavelengths)
-    least = 1 / electrons if (electrons := camera.electrons_at_white(grid)) else 0.0
-    variance = camera.variance(xp.clip((first + second) / 2, least), gain, grid)
+    slope, offset = camera.noise_terms(shared_grid(scene, camera.response, wavelengths), gain)
+    mean = gain * (first + second) / 2
+    variance = slope * xp.where(mean < slope, slope, mean) + offset
     difference = xp.clip(gain * first, 0.0, 1.0) - xp.clip(gain * second, 0.0, 1.0)
     terms = difference * difference / variance
     squares = sum(terms[..., channel : channel + 1] for channel in range(image.bands))  # `sum` is slow on so few

@@ -10,3 +10,4 @@ from .optics import layout as layout
 from .optics import psf as psf
 from .optics import separability as separability
 from .optics import spot_sizes as spot_sizes
+from .training import history as history

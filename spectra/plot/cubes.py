@@ -14,7 +14,7 @@ from .._scenes import checked_scene
 from ..colorimetry import to_srgb
 from ..evaluation.summary import metrics_of
 from ..scoring import LABELS, score
-from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, grid_of_axes, show, white
+from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, show, white
 
 Points = Sequence[tuple[int, int]]
 
@@ -115,7 +115,7 @@ def spectra(cubes: Mapping[str, xr.DataArray], points: Points | None = None, *, 
             panel.plot(
                 cube.wavelength.values,
                 cube.values[point],
-                color=COLOURS[index % len(COLOURS)],
+                color=colour(index),
                 ls=("-", "--", "-.")[index % 3],
             )[0]
             for index, cube in enumerate(cubes.values())

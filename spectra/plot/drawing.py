@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 WIDTH = 6.0  # inches, at which text can still be read on a phone
-COLOURS = ("#1d232a", "#d55e00", "#0072b2", "#009e73", "#cc79a7")
+COLOURS = ("#1d232a", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7f7f7f")
 AS_TEXT: dict[str, Any] = {"parse_math": False}  # a $ in a user's name is not mathematics
 
 
@@ -37,6 +37,11 @@ def show(axes: Axes, values: np.ndarray, title: str = "", colours: str = "gray",
     axes.set(xticks=[], yticks=[])
     axes.set_title(title, fontsize="medium", **AS_TEXT)
     return axes.imshow(values, matplotlib.colormaps[colours].with_extremes(bad="0.6"), vmin=0, vmax=abs(top))
+
+
+def colour(index: int) -> str:
+    """Return the colour of one of many curves."""
+    return COLOURS[index % len(COLOURS)]
 
 
 def tidy(axes: Axes, **labels: Any) -> None:

@@ -14,7 +14,7 @@ from .._dispatch.arrays import to_host
 from .._psfs import checked_psf
 from ..optics import beams, rays
 from ..optics.lens import Lens
-from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, grid_of_axes, legend, show, tidy, white
+from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, colour, grid_of_axes, legend, show, tidy, white
 
 _HUES = (400, 450, 490, 530, 580, 620, 700), (0.76, 0.64, 0.5, 0.33, 0.16, 0.04, 0.0)
 _MOST_PANELS = 32
@@ -89,7 +89,7 @@ def spot_sizes(spots: xr.Dataset | xr.DataArray, *, figure: Figure | None = None
     radii = spots.rms_radius.transpose(..., "wavelength")
     names = [f"{angle:g}° off the axis" for angle in np.ravel(spots.field)] if "field" in spots.coords else []
     for index, curve in enumerate(radii.values.reshape(-1, radii.shape[-1])):
-        style = {"label": names[index], "color": COLOURS[index % len(COLOURS)]} if names else {"color": COLOURS[2]}
+        style = {"label": names[index], "color": colour(index)} if names else {"color": COLOURS[2]}
         axes.plot(spots.wavelength, curve, **style)
     if "airy_radius" in spots:
         airy = spots.airy_radius.values.reshape(-1, radii.shape[-1])[0]
@@ -130,7 +130,7 @@ def layout(lens: Lens, field: float | Sequence[float] = 0.0, *, figure: Figure |
     _draw_glass(axes, lens, vertices, heights)
     for index, (angle, (z, y)) in enumerate(fans.items()):
         z[0], y[0] = -lead, y[1] - (z[1] + lead) * math.tan(math.radians(angle))
-        axes.plot(z, y, color=COLOURS[1 + index % 4], linewidth=0.7)[0].set_label(f"{angle:g}°")
+        axes.plot(z, y, color=colour(1 + index), linewidth=0.7)[0].set_label(f"{angle:g}°")
     axes.plot([vertices[-1]] * 2, [-top, top], color="0.4", linewidth=1)
     axes.set_title(f"{lens.name}: {lens.focal_length:.4g} mm, F/{lens.f_number:.3g}", fontsize="medium", **AS_TEXT)
     tidy(axes, xlabel="mm", ylabel="mm", aspect="equal")

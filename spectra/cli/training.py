@@ -1,0 +1,93 @@
+"""``spectra train``."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+import spectra
+
+from . import options as o
+from .options import flag
+from .outputs import save_figure
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingFlags:
+    """What changes a preset's recipe."""
+
+    steps: Annotated[int | None, flag("Training", "Exactly so many.")] = None
+    batch: Annotated[int | None, flag("Training", "Patches in a step.")] = None
+    patch: Annotated[int | None, flag("Training", "A patch's side in pixels.")] = None
+    loss: Annotated[str | None, flag("Training", "l1, mrae, sam or rmse.")] = None
+    learning_rate: Annotated[float | None, flag("Training", "At the start.", default="the network's own")] = None
+    device: Annotated[str | None, flag("Running", "cpu or cuda.", default="a GPU if there is one")] = None
+    precision: Annotated[str | None, flag("Running", "float32 or bfloat16.", default="bfloat16 on a GPU")] = None
+    compile: Annotated[bool | None, flag("Running", "Use torch.compile.", default="for long runs on a GPU")] = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that were given, as keywords."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def _metamers(text: str | None) -> Any:
+    if text is None or text.isalpha():
+        return text
+    try:
+        ends = [float(end) for end in text.split(":")]
+    except ValueError:
+        raise ValueError(f"--metamers is {text!r}; pass fixed, range, random, or values of α such as -1:2") from None
+    return spectra.nn.Metamers(alpha=(ends[0], ends[-1]))
+
+
+def train(
+    scenes: o.Scenes,
+    files: o.SplitFlags,
+    flags: o.NoisyCameraFlags,
+    training: TrainingFlags,
+    out: Annotated[Path, Option(help="The run's folder. A run that is there is resumed.")] = Path("run"),
+    valid: Annotated[Path | None, flag("Scenes", "Scenes to score at each checkpoint.")] = None,
+    images: Annotated[Path | None, flag("Scenes", "Measured images of the scenes, in place of a camera.")] = None,
+    valid_images: Annotated[Path | None, flag("Scenes", "The same for --valid.")] = None,
+    encoding: o.Encoding = None,
+    network: Annotated[str, flag("Training", "Such as mst_plus_plus.", default=True)] = "wiener_plus",
+    preset: Annotated[str | None, flag("Training", "paper: 300,000 steps of 20 patches of 128, MRAE, min-max.")] = None,
+    metamers: Annotated[str | None, flag("Training", "fixed, range, random, or values of α such as -1:2.")] = None,
+    scaling: Annotated[str | None, flag("Training", "none, or min-max for each whole image.")] = None,
+    every: Annotated[int | None, flag("Running", "Steps between checkpoints.")] = None,
+    cache: Annotated[Path | None, flag("Running", "A folder for scenes that exceed memory.", default="--out")] = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Train a network. For several GPUs, run it as: torchrun --nproc-per-node 4 -m spectra train ...
+
+    Example: spectra train cave/train --valid cave/valid --wavelengths 400:10:700 --metamers range --out run
+    """
+    import os
+
+    simulated = flags.given or not images
+    model = spectra.nn.train(
+        files.open_part(scenes, "train"),
+        flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
+        network=network,
+        images=o.open_images(images, encoding) if images else None,
+        valid=files.open_part(valid, "valid") if valid else None,
+        valid_images=o.open_images(valid_images, encoding) if valid_images else None,
+        preset=preset,
+        out=out,
+        every=every,
+        cache=cache,
+        metamers=_metamers(metamers),
+        scaling=scaling,
+        seed=seed,
+        **training.settings,
+    )
+    if int(os.environ.get("RANK", 0)) == 0 and model.history is not None and model.history.sizes["step"]:
+        save_figure(spectra.plot.history(model.history), out / "history.png")
+        last = model.history.drop_dims("step").isel(checkpoint=-1)
+        scores = ", ".join(f"{str(name).replace('_', ' ')} {float(value):.4g}" for name, value in last.items())
+        print(f"{model.name} after {int(last.checkpoint)} steps: {scores}")
+        print(f"Wrote last.safetensors, best.safetensors and history.png in {out}")
+    if model.training["failed"]:
+        raise Exit(o.SOME_SCENES_FAILED)

@@ -1,0 +1,10 @@
+from .catalogue import create as create
+from .checkpoints import load as load
+from .checkpoints import open_network as open_network
+from .joint import train_filters as train_filters
+from .model import Network as Network
+from .model import wrap as wrap
+from .projection import Projection as Projection
+from .recipes import Metamers as Metamers
+from .recipes import Recipe as Recipe
+from .training import train as train

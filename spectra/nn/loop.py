@@ -1,0 +1,245 @@
+"""The one training loop: steps, validation, checkpoints and resuming."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+
+from .. import __version__, _checks
+from .._dispatch.tasks import here
+from .._fingerprints import fingerprint
+from .._progress import progress_bar
+from .._scenes import scene_seed
+from ..io.files import PathLike, reading
+from ..scoring import USUAL_METRICS
+from .checkpoints import history_in, read_checkpoint, under, within, write_checkpoint
+from .devices import autocast, chosen_device, join_processes
+from .model import Network, require_cubes
+from .recipes import Recipe
+
+LAST, BEST = "last.safetensors", "best.safetensors"
+_STEPS_THAT_REPAY_COMPILING = 5000
+_STEPS_BETWEEN_LOOKS = 25  # reading a loss makes the host wait for the GPU
+
+
+@dataclasses.dataclass(frozen=True)
+class Site:
+    """Where and how a run goes; none of it changes what is learned."""
+
+    device: torch.device
+    rank: int
+    processes: int
+    out: Path | None
+    precision: str
+    compile: bool | None
+    every: int | None
+    progress: bool | None
+
+    @classmethod
+    def checked(
+        cls,
+        recipe: Recipe,
+        out: PathLike | None,
+        device: str | None,
+        precision: str,
+        compile: bool | None,
+        every: int | None,
+        progress: bool | None,
+    ) -> "Site":
+        """Check the arguments, meet any other processes, and make the folder."""
+        _checks.one_of(precision, ("auto", "float32", "bfloat16"), "precision")
+        if every is not None:
+            _checks.number(every, "every", 1, whole=True)
+        rank, processes = join_processes(place := chosen_device(device))
+        if recipe.batch % processes:
+            raise ValueError(
+                f"batch is {recipe.batch}, which {processes} processes cannot share evenly; pass a multiple"
+            )
+        if folder := None if out is None else Path(out).expanduser():
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise OSError(f"the folder {folder} cannot be made ({error.strerror}); name one that can") from None
+        return cls(place, rank, processes, folder, precision, compile, every, False if rank else progress)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """What is to be learned."""
+
+    module: nn.Module
+    batch: Callable[[int], tuple[Tensor, Tensor]]
+    """From a step to the module's input and the true cubes."""
+    loss: Callable[[Tensor, Tensor], Tensor]
+    export: Callable[[], Network]
+    """Return the model as it stands."""
+    validate: Callable[[Network], xr.Dataset] | None
+    learning_rate: float
+    identity: Mapping[str, Any]
+    """What, beside the recipe, must be the same for a run to resume."""
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch, and give the caller's random numbers back afterwards."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed % (1 << 63))
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed % (1 << 63))
+        yield
+
+
+def stepper(task: Task, site: Site, optimiser: torch.optim.Optimizer, compiled: bool) -> Callable[[int, float], Tensor]:
+    """Return the function that takes a step at a learning rate, and returns its loss without waiting for it."""
+    module = task.module
+    if site.processes > 1:
+        module = nn.parallel.DistributedDataParallel(module)
+    if compiled:
+        module = torch.compile(module, mode="reduce-overhead", dynamic=False)
+
+    def step(number: int, rate: float) -> Tensor:
+        inputs, truth = task.batch(number)
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.zero_grad()
+        with autocast(site.device, site.precision, "bfloat16"):
+            estimate = module(inputs)
+        require_cubes(estimate, truth.shape, "the network")
+        loss = task.loss(truth, estimate.float())
+        loss.backward()
+        optimiser.step()
+        return loss.detach()
+
+    return step
+
+
+def adam(module: nn.Module) -> torch.optim.Optimizer:
+    """Return the optimiser for a module that is on its device."""
+    if not (parameters := [weights for weights in module.parameters() if weights.requires_grad]):
+        raise ValueError(f"{type(module).__name__} has no weights that need a gradient; pass a network that can learn")
+    return torch.optim.Adam(parameters, fused=True)
+
+
+class _Run:
+    """A run's state, as it is in memory and in its folder."""
+
+    def __init__(self, task: Task, recipe: Recipe, site: Site) -> None:
+        self.task, self.recipe, self.site = task, recipe, site
+        self.optimiser = adam(task.module.to(site.device).train())
+        self.losses, self.checks = list[float](), dict[int, dict[str, float]]()
+        self.judge = {"l1": "rmse"}.get(recipe.loss, recipe.loss) if task.validate else "mean_loss"
+        self.identity = {name: fingerprint(part) for name, part in (vars(recipe) | dict(task.identity)).items()}
+
+    def history(self) -> xr.Dataset:
+        names = ["mean_loss", *(USUAL_METRICS if self.task.validate else ())]
+        rates = [self.recipe.rate_at(done, self.task.learning_rate) for done in range(len(self.losses))]
+        variables = {"loss": ("step", np.array(self.losses, float)), "learning_rate": ("step", np.array(rates, float))}
+        variables |= {
+            name: ("checkpoint", np.array([row[name] for row in self.checks.values()], float)) for name in names
+        }
+        coords = {"step": np.arange(1, len(rates) + 1), "checkpoint": np.array(list(self.checks), int)}
+        attrs = {"loss": self.recipe.loss, "best_by": self.judge, "seed": self.recipe.seed, "version": __version__}
+        return xr.Dataset(variables, coords, attrs)
+
+    def model(self) -> Network:
+        model = self.task.export()
+        training = model.training | {"recipe": dataclasses.asdict(self.recipe), "identity": self.identity}
+        return model.replace(training=training, history=self.history())
+
+    def resume(self, path: Path) -> None:
+        header, tensors = read_checkpoint(path)
+        theirs = header.get("training", {}).get("identity", {})
+        if other := [name for name in self.identity if theirs.get(name) != self.identity[name]]:
+            raise ValueError(
+                f"{path.parent} holds a run that differs in its {', '.join(other)}; "
+                "repeat its settings to resume it, or choose another folder"
+            )
+        with reading(path, "a run's last checkpoint"):
+            self.task.module.load_state_dict(within(tensors, "state") or within(tensors, "network"))
+            state = self.optimiser.state_dict()
+            for index, weights in enumerate(self.optimiser.param_groups[0]["params"]):
+                # Fused Adam takes the moments to lie in memory as the weights do.
+                if own := within(tensors, f"adam.{index}"):
+                    state["state"][index] = {
+                        name: part if name == "step" else torch.empty_like(weights).copy_(part)
+                        for name, part in own.items()
+                    }
+            self.optimiser.load_state_dict(state)
+            history = history_in(header, tensors)
+            assert history is not None
+            self.losses = history.loss.values.tolist()
+            self.checks = history.drop_dims("step").to_dataframe().to_dict("index")
+
+    def _diverged(self, what: str) -> FloatingPointError:
+        kept = (
+            f"{self.site.out / LAST} is sound, from step {max(self.checks)}. " if self.site.out and self.checks else ""
+        )
+        return FloatingPointError(f"{what}, so training stopped. {kept}Start a run with a lower learning_rate")
+
+    def note(self, losses: list[Tensor]) -> None:
+        values = torch.stack(losses)
+        if self.site.processes > 1:
+            torch.distributed.all_reduce(values)
+        for value in (values / self.site.processes).tolist():
+            if not math.isfinite(value):
+                raise self._diverged(f"the loss is {value} at step {len(self.losses) + 1}")
+            self.losses.append(value)
+
+    def check(self) -> None:
+        if not all(weights.isfinite().all() for weights in self.task.module.state_dict().values()):
+            raise self._diverged(f"some weights are not finite after step {len(self.losses)}")
+        row = {"mean_loss": float(np.mean(self.losses[max(self.checks, default=0) :]))}
+        if self.task.validate:
+            with here():
+                scores = self.task.validate(self.task.export().replace(device=str(self.site.device)))
+            scores = scores.isel(scene=scores.error.values == "")
+            row |= {name: float(scores[name].mean(skipna=False)) for name in USUAL_METRICS}
+        is_best = not any(
+            other[self.judge] <= np.nan_to_num(row[self.judge], nan=np.inf) for other in self.checks.values()
+        )
+        self.checks[len(self.losses)] = row
+        if self.site.out and not self.site.rank:
+            model, others = self.model(), dict[str, Tensor]()
+            if is_best:  # first, since a run that is killed between the two then writes it again
+                write_checkpoint(model, self.site.out / BEST)
+            for index, moments in self.optimiser.state_dict()["state"].items():
+                others |= under(f"adam.{index}", moments)
+            if type(self.task.module) is not type(model.module):
+                others |= under("state", self.task.module.state_dict())
+            write_checkpoint(model, self.site.out / LAST, others)
+
+
+def learn(task: Task, recipe: Recipe, site: Site) -> Network:
+    """Take exactly the recipe's steps, less those that the folder has already, and return the last model."""
+    run = _Run(task, recipe, site)
+    if site.out and (site.out / LAST).exists():
+        run.resume(site.out / LAST)
+    done, on_gpu, pending = len(run.losses), site.device.type == "cuda", []
+    every = site.every or min(1000, max(recipe.steps // 10, 10))
+    worthwhile = on_gpu and recipe.steps - done >= _STEPS_THAT_REPAY_COMPILING
+    with contextlib.ExitStack() as stack:
+        if on_gpu:
+            stack.enter_context(torch.cuda.device(site.device))
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True))
+        stack.enter_context(torch.enable_grad())
+        step = stepper(task, site, run.optimiser, worthwhile if site.compile is None else site.compile)
+        advance = stack.enter_context(progress_bar("Training", recipe.steps, site.progress, done))
+        for number in range(done + 1, recipe.steps + 1):
+            with seeded(scene_seed(recipe.seed, (number, site.rank), "step"), site.device):
+                pending.append(step(number, recipe.rate_at(number - 1, task.learning_rate)))
+            is_due = number % every == 0 or number == recipe.steps
+            if is_due or len(pending) == _STEPS_BETWEEN_LOOKS or not on_gpu:
+                run.note(pending)
+                pending.clear()
+            if is_due:
+                run.check()
+            advance(f"Training, loss {np.mean(run.losses[-_STEPS_BETWEEN_LOOKS:]):.3g}" if run.losses else None)
+    if site.processes > 1:
+        torch.distributed.barrier()  # so that no process goes on before the last checkpoint is written
+    return run.model()

@@ -1,0 +1,201 @@
+"""A network as a model: a function from an image of any size and kind to a cube."""
+
+import copy
+import dataclasses
+import functools
+import threading
+from typing import Any, Self
+
+import numpy as np
+import torch
+import xarray as xr
+from array_api_compat import array_namespace, is_cupy_array, is_torch_array
+from torch import Tensor, nn
+
+from .. import _checks, _grids
+from .._dispatch.arrays import Array, beside, needs_gradient
+from .._dispatch.halos import Halo, map_tiles, without_halo
+from .._dispatch.labels import unlabel
+from .._fingerprints import fingerprint
+from ..camera import Camera, require_camera
+from ..io.files import PathLike
+from ..models.calling import require_fitting_image
+from .catalogue import NETWORKS
+from .devices import autocast, chosen_device
+from .scalings import SCALINGS, prepared
+
+_WHOLE_PIXELS = 1 << 21
+"""A network that looks at the whole image is given the whole of one that is no larger."""
+_USUAL_TILE, _USUAL_HALO, _MULTIPLE = 512, 32, 16
+_PIXELS_AT_ONCE = 1 << 18
+_ONE_AT_A_TIME = threading.Lock()  # a tile has all the cores, and one for each of Dask's threads would fill the memory
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Network:
+    """A model made of a torch module. `train`, `wrap` and `spectra.open_model` make one.
+
+    Attributes
+    ----------
+    module : torch.nn.Module
+        On the CPU, in evaluation mode.
+    camera : Camera or None
+    wavelengths : ndarray
+    scaling : str
+    history : Dataset or None
+        Of its training; see `spectra.plot.history`.
+    tile : int or None
+        The side of the tiles. By default 512, except that a network whose every output depends on the whole image
+        gets up to 2 megapixels at once.
+    device : str or None
+        By default a GPU if there is one.
+    precision : {"auto", "float32", "float16", "bfloat16"}
+        By default float16 on a GPU.
+    compile : bool
+        Use `torch.compile`, which takes a minute or two for each size of image.
+
+    Examples
+    --------
+    >>> import spectra, torch
+    >>> model = spectra.nn.wrap(spectra.nn.create("mst_plus_plus"), wavelengths="400:10:700")
+    >>> model.replace(tile=256)(torch.rand(20, 30, 3)).shape
+    torch.Size([20, 30, 31])
+    """
+
+    module: nn.Module = dataclasses.field(repr=False)
+    name: str
+    camera: Camera | None
+    wavelengths: np.ndarray = dataclasses.field(repr=False)
+    scaling: str = "none"
+    training: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    light: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    history: xr.Dataset | None = dataclasses.field(default=None, repr=False)
+    tile: int | None = None
+    device: str | None = None
+    precision: str = "auto"
+    compile: bool = False
+
+    def __post_init__(self) -> None:
+        _checks.one_of(self.scaling, SCALINGS, "scaling")
+        _checks.one_of(self.precision, ("auto", "float32", "float16", "bfloat16"), "precision")
+        if self.tile is not None:
+            _checks.number(self.tile, "tile", _MULTIPLE, whole=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def replace(self, **changes: Any) -> Self:
+        """Return this model with some attributes changed."""
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def fingerprint(self) -> str:
+        """A text that differs between models that may give different cubes."""
+        return fingerprint(self.__getstate__() | {"history": None})
+
+    @functools.cached_property
+    def _placed(self) -> tuple[nn.Module, torch.device]:
+        device = chosen_device(self.device)
+        module = self.module if device.type == "cpu" else copy.deepcopy(self.module).to(device)
+        return torch.compile(module, mode="reduce-overhead", dynamic=False) if self.compile else module, device
+
+    def _through(self, images: Tensor) -> Tensor:
+        """Return (batch, y, x, bands) cubes for prepared images."""
+        module, device = self._placed
+        dtype = next((weights.dtype for weights in self.module.parameters()), torch.float32)
+        with (
+            _ONE_AT_A_TIME,
+            torch.set_grad_enabled(needs_gradient(images)),
+            autocast(device, self.precision, "float16"),
+        ):
+            cubes = module(images[..., :-1].to(device, dtype).contiguous().movedim(-1, 1))
+            require_cubes(cubes, (len(images), self.wavelengths.size, *images.shape[1:3]), self.name)
+            cubes = cubes.movedim(1, -1).to(images.device, images.dtype)
+            return cubes * torch.where(images[..., -1:] > 0, images.new_tensor(SCALINGS[self.scaling][1]), torch.nan)
+
+    def _on_tile(self, tile: Array, *, halo: Halo, origin: Any) -> Array:
+        images = tile if is_torch_array(tile) else torch.from_dlpack(tile if is_cupy_array(tile) else np.array(tile))
+        images = images.reshape(-1, *tile.shape[-3:])
+        parts = images.split(max(1, _PIXELS_AT_ONCE // (tile.shape[-3] * tile.shape[-2])))
+        cubes = torch.cat([without_halo(self._through(part), halo) for part in parts])
+        cubes = cubes.reshape(*tile.shape[:-3], *cubes.shape[1:])
+        return array_namespace(tile).from_dlpack(cubes) if is_cupy_array(tile) else beside(cubes, tile)
+
+    def __call__(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
+        """Return the cube for a labelled or bare image, whose channels lie along `axis`.
+
+        An image that records another response, light, exposure mode or encoding is refused, unless
+        `allow_other_camera` is true. A lazy image gives a lazy cube, which does not depend on its chunks.
+        """
+        bare = unlabel(image, axis, name="image", dim="channel")
+        record = {"channels": bare.bands} | self.training.get("images", {})
+        require_fitting_image(self.camera, record, bare, allow_other_camera=allow_other_camera)
+        reach, (height, width) = getattr(self.module, "reach", None), bare.data.shape[-3:-1]
+        whole = reach is None and height * width <= _WHOLE_PIXELS
+        side = int(self.tile or (max(height, width) if whole else _USUAL_TILE))
+        halo = -(-(_USUAL_HALO if reach is None else reach) // _MULTIPLE) * _MULTIPLE
+        data = prepared(bare.data, self.scaling)
+        cube = map_tiles(self._on_tile, data, side, halo, bands=self.wavelengths.size, multiple=_MULTIPLE)
+        return bare.restore(cube, dim="wavelength", labels=self.wavelengths, attrs=self.light)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as safetensors, with its camera, wavelengths and scaling, for `spectra.open_model`."""
+        from .checkpoints import write_checkpoint
+
+        write_checkpoint(self, path)
+
+
+def require_cubes(cubes: Any, shape: tuple[int, ...], name: str) -> None:
+    """Refuse what a module returned, unless it is a tensor of this shape."""
+    if not isinstance(cubes, Tensor) or cubes.shape != shape:
+        found = f"shape {tuple(cubes.shape)}" if isinstance(cubes, Tensor) else f"a {type(cubes).__name__}"
+        raise ValueError(f"{name} returned {found}; it must return a tensor of (batch, bands, y, x) = {shape}")
+
+
+def title_of(module: nn.Module) -> str:
+    """Return what reports call a module."""
+    name = getattr(module, "recipe", {}).get("name")
+    return NETWORKS[name].title if name in NETWORKS else type(module).__name__
+
+
+def own_copy(module: Any) -> nn.Module:
+    """Return a copy of a module on the CPU, so that the user's own never changes."""
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"the network is a {type(module).__name__}; pass a torch.nn.Module, or a name for nn.create")
+    return copy.deepcopy(module).cpu()
+
+
+def wrap(
+    module: nn.Module, camera: Camera | None = None, *, wavelengths: Any, scaling: str = "none", name: str | None = None
+) -> Network:
+    """Make a model for `spectra.evaluate` and `spectra.audit` from any torch module.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        From (batch, channels, y, x) to (batch, bands, y, x). It is copied. If no output depends on pixels further away
+        than its attribute ``reach``, large images are tiled exactly.
+    camera : Camera, optional
+        The one that it was trained for.
+    wavelengths : sequence of float or str
+        Of its bands, in nm.
+    scaling : {"none", "min-max"}
+        What its training did to each whole image.
+    name : str, optional
+
+    Returns
+    -------
+    Network
+
+    Examples
+    --------
+    >>> import spectra, torch
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"))
+    >>> model = spectra.nn.wrap(torch.nn.Conv2d(3, 31, 1), camera, wavelengths="400:10:700")
+    >>> spectra.evaluate(model, spectra.datasets.generated_scenes(2)).sam.shape
+    (2,)
+    """
+    module, camera = own_copy(module).eval(), camera and require_camera(camera)
+    channels = getattr(module, "recipe", {}).get("channels")
+    training = {"images": {"channels": channels}} if channels else {}
+    return Network(module, name or title_of(module), camera, _grids.as_grid(wavelengths), scaling, training)

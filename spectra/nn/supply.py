@@ -1,0 +1,160 @@
+"""Reading the training scenes once, and noting what their patches must know of the whole."""
+
+import contextlib
+import dataclasses
+import functools
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .. import _grids
+from .._dispatch.arrays import to_host
+from .._dispatch.tasks import here
+from .._kernels.encoding import brightness_sums, exposure_gain
+from .._scenes import (
+    Failure,
+    Scenes,
+    UnusableSceneError,
+    announce,
+    content_digest,
+    for_each_scene,
+    naming,
+    paired_image,
+    require_scaled,
+    scene_names,
+    scene_seed,
+)
+from ..camera import Camera
+from ..metamers import metamer, natural_bound
+from ..models.calling import image_record
+from ..models.pooling import common_light, light_of
+from .recipes import Recipe
+from .shelf import Kept, Shelf
+
+_ALPHA_STEPS = 7
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """A training scene. Its shelf holds each pixel's bands, followed by the channels of any given image."""
+
+    kept: Kept
+    shape: tuple[int, int]
+    digest: str
+    masked: bool
+    bounded: bool
+    """Whether its metamers stay reflectances."""
+    levels: np.ndarray
+    """(camera, α, 3 + channels): a whole capture's gain, its lowest and highest value, and its mean pixel."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Supply:
+    """All the training scenes."""
+
+    shelf: Shelf
+    scenes: dict[str, Scene]
+    grid: np.ndarray
+    alphas: np.ndarray
+    """Those of the scenes' `levels`."""
+    light: dict[str, Any]
+    images: dict[str, Any]
+    """The number of channels, and what given images say of themselves."""
+    failed: dict[str, str]
+
+
+@contextlib.contextmanager
+def keeping_unsolved_pixels() -> Iterator[None]:
+    """Do not warn of pixels without a metamer: one that stays as it was is still a right example."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*pixels were left unchanged", RuntimeWarning)
+        yield
+
+
+def _alphas(recipe: Recipe, cameras: Sequence[Camera]) -> np.ndarray:
+    """Return the metamers whose whole captures may have levels of their own."""
+    metamers = recipe.metamers
+    if metamers is None or metamers.alpha is None:
+        return np.ones(1)
+    if metamers.negatives == "project" and all(camera.psf is None for camera in cameras):
+        return np.ones(1)
+    return np.unique([1.0, *np.linspace(metamers.alpha[0], metamers.alpha[1], _ALPHA_STEPS)])
+
+
+def _levels(image: np.ndarray, gain: float = 1.0) -> list[float]:
+    pixels = image[np.isfinite(image).all(axis=-1)]
+    return [gain, pixels.min(), pixels.max(), *pixels.mean(axis=0, dtype=float)]
+
+
+def _captured_levels(cube: xr.DataArray, camera: Camera, alphas: np.ndarray, recipe: Recipe, seed: int) -> list[Any]:
+    rows, negatives = [], recipe.metamers.negatives if recipe.metamers else "project"
+    upper = natural_bound(cube, camera) if negatives == "project" and len(alphas) > 1 else None
+    for alpha in alphas:
+        with keeping_unsolved_pixels():
+            scene = cube if alpha == 1 else metamer(cube, camera, alpha, negatives=negatives, upper=upper)
+        exposed = camera.replace(exposure=None).expose(scene, seed=seed).data
+        gain = exposure_gain(brightness_sums(exposed), camera.exposure).item() if camera.exposure else 1.0
+        rows.append(_levels(camera.digitise(exposed * gain), gain))
+    return rows
+
+
+def _shelve(
+    name: Any,
+    cube: xr.DataArray,
+    _extra: None,
+    *,
+    shelf: Shelf,
+    cameras: Sequence[Camera],
+    images: Mapping[Any, Any] | None,
+    recipe: Recipe,
+) -> tuple[Scene, np.ndarray, dict[str, Any], dict[str, Any]]:
+    values, alphas = to_host(cube.data), _alphas(recipe, cameras)
+    cube, record = cube.copy(deep=False, data=values), {"channels": cameras[0].channels if cameras else 0}
+    if images is not None:
+        image = paired_image(images, name, cube)
+        values, record = np.concatenate([values, to_host(image.data)], axis=-1), image_record(image)
+    if masked := not np.isfinite(values).all():
+        values = np.where(np.isfinite(values), values, np.nan)
+    if not ((values[np.isfinite(values).all(axis=-1)] if masked else values)[..., : cube.shape[-1]] > 0).any():
+        raise UnusableSceneError("it is black or masked throughout")
+    levels = [] if images is None else [[_levels(values[..., cube.shape[-1] :])]]
+    for camera in cameras:
+        plain = camera.replace(psf=None, npe=0).expose(cube[::8, ::8]).values
+        require_scaled(plain[np.isfinite(plain)])
+        if masked or camera.exposure or recipe.scaling != "none":
+            levels.append(_captured_levels(cube, camera, alphas, recipe, scene_seed(recipe.seed, name, "levels")))
+        else:
+            levels.append([[1.0, 0.0, 1.0, *[0.0] * camera.channels]] * len(alphas))
+    bounded = bool(cameras and recipe.metamers) and natural_bound(cube, cameras[0]) is not None
+    scene = Scene(shelf.put(values), values.shape[:2], content_digest(values), masked, bounded, np.array(levels))
+    return scene, _grids.labelled_grid(cube, "it"), light_of(cube), record
+
+
+def read_scenes(
+    scenes: Scenes,
+    shelf: Shelf,
+    recipe: Recipe,
+    cameras: Sequence[Camera],
+    images: Mapping[Any, Any] | None,
+    progress: bool | None,
+) -> Supply:
+    """Put each scene that can be read on the shelf, and warn of the others."""
+    names, found = scene_names(scenes), dict[Any, Any]()
+    work = functools.partial(_shelve, shelf=shelf, cameras=cameras, images=images, recipe=recipe)
+    with here():
+        for_each_scene(work, scenes, dict.fromkeys(names), found.__setitem__, "Reading", progress)
+    failures = {name: found.pop(name) for name in names if isinstance(found[name], Failure)}
+    announce(failures, len(names))
+    _, grid, light, record = next(iter(found.values()))
+    for name, (_, own_grid, own_light, own_record) in found.items():
+        with naming(name):
+            _grids.require_same(own_grid, "it", grid, "an earlier scene")
+            if own_record != record:
+                raise ValueError(f"its image has {own_record} but an earlier one has {record}; use one camera's images")
+        light = common_light(light, own_light)
+    failed = {str(name): failure.reason for name, failure in failures.items()}
+    kept = {str(name): parts[0] for name, parts in found.items()}
+    return Supply(shelf, kept, grid, _alphas(recipe, cameras), light, record, failed)

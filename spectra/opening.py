@@ -1,0 +1,50 @@
+"""Opening a saved model of any kind."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from . import nn
+from .io.files import PathLike, existing
+from .models.storage import open_classical
+
+
+def _holds_arrays(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith(".npy") for name in archive.namelist())
+    except (zipfile.BadZipFile, OSError, NotImplementedError):
+        return path.suffix.casefold() == ".npz"
+
+
+def open_model(path: PathLike, *, channel_order: str | None = None, wavelengths: Any = None, module: Any = None) -> Any:
+    """Open a model that ``model.save`` or training wrote, or an authors' checkpoint. No code in the file is ever run.
+
+    Parameters
+    ----------
+    path : path
+        Networks need the ``torch`` extra. The folder of a training run stands for its last checkpoint.
+    channel_order, module
+        As for `nn.load`.
+    wavelengths : sequence of float or str, optional
+        For an authors' checkpoint, which does not record them, if they are not 400:10:700 nm.
+
+    Returns
+    -------
+    callable
+        A model. One from an authors' checkpoint scales its input as their code does, and records no camera.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
+    >>> path = getfixture("tmp_path") / "wiener.npz"
+    >>> spectra.fit("wiener", spectra.datasets.generated_scenes(1), camera).save(path)
+    >>> spectra.open_model(path).camera == camera
+    True
+    """
+    if (path := existing(path)).is_dir():
+        path = next(path.glob("model.safetensors"), None) or existing(path / "last.safetensors")
+    if _holds_arrays(path):
+        return open_classical(path)
+    return nn.open_network(path, module=module, channel_order=channel_order, wavelengths=wavelengths)

@@ -1,0 +1,42 @@
+"""Pictures of training runs."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from ..scoring import LABELS
+from .drawing import colour, grid_of_axes, legend, tidy
+
+_MOST_POINTS = 200
+
+
+def history(runs: xr.Dataset | Mapping[str, xr.Dataset], *, figure: Figure | None = None) -> Figure:
+    """Plot the loss and the validation scores of a network's ``history``, or of several by name.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> scenes = spectra.datasets.generated_scenes(1, shape=(16, 16))
+    >>> model = spectra.nn.train(scenes, spectra.Camera(spectra.open_response("Nikon 5100")), steps=2, valid=scenes)
+    >>> figure = spectra.plot.history(model.history)
+    """
+    named = {"": runs} if isinstance(runs, xr.Dataset) else runs
+    names = ["loss", *(name for name in ("sam", "rmse", "mrae") if all(name in run for run in named.values()))]
+    side = 2 if len(names) > 1 else 1
+    figure, axes = grid_of_axes(figure, side, side, 1.4 + 1.7 * side, sharex=True)
+    for panel, name in zip(axes.flat, names, strict=False):
+        for index, (label, run) in enumerate(named.items()):
+            values = run[name].dropna(dim := run[name].dims[0])
+            window = max(1, values.size // _MOST_POINTS)
+            values = values.coarsen({dim: window}, boundary="trim").mean() if window > 1 else values
+            style = {"marker": "." if name != "loss" and values.size < 30 else "", "color": colour(index), "lw": 1}
+            panel.plot(values[dim], values, label=label if name == "loss" else None, **style)
+        losses = ", ".join(dict.fromkeys(run.attrs["loss"].upper() for run in named.values()))
+        tidy(panel, ylabel=f"training loss ({losses})" if name == "loss" else f"validation {LABELS[name]}")
+        panel.set_ylim(bottom=np.clip(panel.get_ylim()[0], 0, None))
+    figure.supxlabel("step", fontsize="medium")
+    if any(named):
+        legend(figure, loc="outside upper center", ncols=2)
+    return figure

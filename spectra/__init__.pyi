@@ -4,6 +4,7 @@ from . import nn as nn
 from . import optics as optics
 from . import plot as plot
 from . import presets as presets
+from . import studies as studies
 from .calibration import calibrate as calibrate
 from .camera import Camera as Camera
 from .colorimetry import to_srgb as to_srgb

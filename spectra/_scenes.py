@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from array_api_compat import array_namespace
 
 from . import _grids
 from ._checks import MissingOptionError
-from ._dispatch.arrays import as_float, to_host
+from ._dispatch.arrays import as_float, as_fractions, to_host
 from ._dispatch.tasks import WorkersKilledError, run_tasks
 from ._progress import progress_bar
 
 Scenes = Mapping[Any, xr.DataArray]
 
-_UNSCALED = 4.0  # times full scale, for the mean of an image
+UNSCALED = 4.0  # times full scale, for the mean of an image
 
 
 class UnusableSceneError(ValueError):
@@ -34,6 +35,32 @@ class Failure:
     """Why a scene gave no result."""
 
     reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Mapping[Any, xr.DataArray]):
+    """Scenes that are made from those of another set when they are asked for."""
+
+    scenes: Scenes
+    sources: Mapping[Any, tuple[Any, Callable[[xr.DataArray], xr.DataArray] | None]]
+    """For each name, that of the original and any function to apply to it."""
+
+    def __getitem__(self, name: Any) -> xr.DataArray:
+        original, make = self.sources[name]
+        return self.scenes[original] if make is None else make(checked_scene(self.scenes[original]).compute())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.sources)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+
+def sampled_names(scenes: Scenes, fraction: float, seed: int) -> list[Any]:
+    """Return a random share of the names, in their order. With one seed, a smaller share is part of a larger."""
+    ranked = sorted(scene_names(scenes), key=lambda name: scene_seed(seed, name, "sample"))
+    chosen = set(ranked[: max(1, round(fraction * len(scenes)))])
+    return [name for name in scenes if name in chosen]
 
 
 def scene_names(scenes: Any) -> list[Any]:
@@ -62,7 +89,7 @@ def checked_scene(cube: Any) -> xr.DataArray:
 
 def require_scaled(exposed: Any) -> None:
     """Refuse a scene, given the known samples of its image before clipping, if they lie far above full scale."""
-    if exposed.size and (level := float(exposed.mean())) > _UNSCALED:
+    if 0 not in exposed.shape and (level := float(array_namespace(exposed).mean(exposed))) > UNSCALED:
         raise ValueError(
             f"its image has a mean of {level:.4g} where 1 is full scale, so it is probably in counts; "
             "open it with divisor= the value that means 1, or give the camera an exposure"
@@ -92,7 +119,7 @@ def paired_image(images: Mapping[Any, Any], name: Any, cube: xr.DataArray) -> xr
         raise ValueError(
             f"it has sizes {dict(cube.sizes)} but its image has {dict(image.sizes)}; give both the same pixels"
         )
-    return image.copy(data=as_float(image.data, "the image")).transpose("y", "x", "channel")
+    return image.copy(data=as_float(as_fractions(image.data), "the image")).transpose("y", "x", "channel")
 
 
 @contextlib.contextmanager

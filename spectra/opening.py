@@ -43,8 +43,6 @@ def open_model(path: PathLike, *, channel_order: str | None = None, wavelengths:
     >>> spectra.open_model(path).camera == camera
     True
     """
-    if (path := existing(path)).is_dir():
-        path = next(path.glob("model.safetensors"), None) or existing(path / "last.safetensors")
-    if _holds_arrays(path):
+    if _holds_arrays(path := existing(path)):
         return open_classical(path)
     return nn.open_network(path, module=module, channel_order=channel_order, wavelengths=wavelengths)

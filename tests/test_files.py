@@ -32,7 +32,7 @@ def test_a_folder_that_mixes_formats(tmp_path, counts):
     for name, cube in scenes.items():
         np.testing.assert_allclose(cube, counts / 65535, rtol=1e-6)
         assert (cube.dims, cube.dtype) == (("y", "x", "wavelength"), np.float64 if name == "first" else np.float32)
-    assert scenes["flat_ms"].attrs == {"quantity": "reflectance", "divisor": 65535}
+    assert scenes["flat_ms"].attrs == {"quantity": "reflectance", "dataset": "CAVE", "divisor": 65535}
     assert list(spectra.open_scenes(tmp_path / "flat_ms")) == ["flat_ms"]
 
 

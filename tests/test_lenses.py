@@ -30,7 +30,10 @@ def zmx(lens, unit=1.0, header="UNIT MM\nFLOA"):
     lines = [header, "SURF 0", "DISZ INFINITY"]
     for number, s in enumerate(lens.surfaces, 1):
         lines += [f"SURF {number}", f"CURV {s.curvature * unit}", f"DISZ {s.thickness / unit}", "STOP" * s.stop]
-        lines += [f"DIAM {s.semi_diameter / unit} 1", "GLAS ___BLANK 1 0 {} {}".format(*s.glass) if s.glass else ""]
+        lines += [
+            f"DIAM {(s.semi_diameter or 0) / unit} 1",
+            "GLAS ___BLANK 1 0 {} {}".format(*s.glass) if s.glass else "",
+        ]
         lines += ["TYPE EVENASPH"] * bool(s.aspheric)
         lines += [f"PARM {order} {term * unit ** (2 * order - 1)}" for order, term in enumerate(s.aspheric, 2)]
     return "\n".join([*lines, f"SURF {len(lens.surfaces) + 1}", "CURV 0", "DISZ 0"])
@@ -188,6 +191,7 @@ def test_units_and_habits(tmp_path, unit, size, habit):
         ("STOP", "", r"marked as the stop are \[\]"),
         ("SURF 13\nCURV 0\nDISZ 0", "", "surface 12: the object and the image must be flat"),
         ("SURF 5\n", "", "SURF 6 stands where surface 5 should"),
+        ("FLOA", "FNUM 1", "surface 1: its semi-diameter is .* F/1 needs 24.78"),
         ("UNIT MM", "UNIT FT", "its unit is 'FT'"),
         ("FLOA", "MODE NSC", "no sequential prescription"),
     ],
@@ -195,6 +199,12 @@ def test_units_and_habits(tmp_path, unit, size, habit):
 def test_what_cannot_be_traced_is_named(tmp_path, old, new, message):
     with pytest.raises(ValueError, match=f"lens.zmx: .*{message}"):
         opened(tmp_path, zmx(LENS).replace(old, new))
+
+
+def test_an_aperture_given_in_object_space(tmp_path):
+    text = zmx(Lens(SINGLET), header="OBNA 0.01 0").replace("INFINITY", "300").replace("DISZ 94", "DISZ 140")
+    lens = opened(tmp_path, text)
+    assert lens.entrance_pupil[1] == pytest.approx(3, rel=1e-3)
 
 
 def test_tables():

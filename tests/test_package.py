@@ -23,8 +23,11 @@ LAYERS = [
     {"models", "presets"},
     {"evaluation", "design"},
     {"nn"},
-    {"opening", "studies"},
-    {"plot", "report", "cli", "__main__"},
+    {"opening"},
+    {"plot"},
+    {"report"},
+    {"studies"},
+    {"cli", "__main__"},
 ]
 ONLY_IN = {
     "numba": {"_dispatch"},

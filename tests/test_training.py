@@ -115,7 +115,9 @@ def command(train, tmp_path):
     return ["-m", "spectra", "train", tmp_path / "scenes", "--out", tmp_path / "run", "--batch", "4", "--patch", "12"]
 
 
-def test_a_killed_command_resumes(command, train, camera, tmp_path):
+def test_a_killed_command_resumes(command, train, camera, tmp_path, monkeypatch):
+    for library in ("OMP", "MKL"):  # sums depend on the number of threads, and a Dask cluster leaves these at 1
+        monkeypatch.setenv(f"{library}_NUM_THREADS", str(torch.get_num_threads()))
     command = [sys.executable, *command, "--steps", "120", "--every", "5", "--metamers", "-1:2"]
     with subprocess.Popen(command) as process:
         while not (tmp_path / "run/last.safetensors").exists() and process.poll() is None:
@@ -184,6 +186,52 @@ def test_measured_pairs_and_bfloat16(train, valid, camera):
 def test_bad_settings(train, camera, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         nn.train(train, camera, **QUICK | options)
+
+
+def test_another_network_or_validation_does_not_resume(train, valid, camera, tmp_path):
+    nn.train(train, camera, network=(module := own_network()), valid=valid, out=tmp_path, **QUICK)
+    halved = {name: cube / 2 for name, cube in valid.items()}
+    with pytest.raises(ValueError, match="differs in its valid;"):
+        nn.train(train, camera, network=module, valid=halved, out=tmp_path, **QUICK)
+    module[0].bias.data += 1
+    with pytest.raises(ValueError, match="differs in its network;"):
+        nn.train(train, camera, network=module, valid=valid, out=tmp_path, **QUICK)
+
+
+class Fussy(torch.nn.Module):
+    """Needs even sides and torch's usual layout, and has a weight that a hook works out."""
+
+    def __init__(self):
+        super().__init__()
+        self.down = torch.nn.utils.spectral_norm(torch.nn.Conv2d(3, 124, 2, stride=2))
+
+    def forward(self, image):
+        features = self.down(image)
+        return torch.nn.functional.pixel_shuffle(features.view(len(image), -1).view_as(features), 2)
+
+
+def test_an_ordinary_users_module(train, valid, camera, monkeypatch):
+    odd = {name: cube[1:, 1:] for name, cube in valid.items()}
+    model = nn.train(train, camera, network=Fussy(), valid=odd, multiple=2, **QUICK)
+    assert model.history.sam.notnull().all()
+    monkeypatch.setattr(Patches, "draws", None)  # no step may be taken
+    with pytest.raises(ValueError, match=r"returned shape \(1, 31, 34, 42\)"):
+        nn.train(train, camera, network=Fussy(), valid=odd, **QUICK)
+
+
+def test_going_on_from_a_checkpoint_keeps_its_scaling(train, camera, tmp_path):
+    first = nn.train(train, camera, scaling="min-max", out=tmp_path, **QUICK)
+    for start in (first, nn.load(tmp_path)):
+        again = nn.train(train, camera, network=start, learning_rate=0, **QUICK)
+        assert again.scaling == nn.wrap(again.module, wavelengths=GRID).scaling == "min-max"
+        same_weights(again, first)
+
+
+def test_unsigned_images_are_fractions_of_full_scale(trained, wiener, rng):
+    pixels = rng.integers(256, size=(9, 9, 3), dtype=np.uint8)
+    for model in (trained[0], wiener, spectra.consistent(wiener)):
+        for image in (pixels, xr.DataArray(257 * pixels.astype(np.uint16), dims=("y", "x", "channel"))):
+            np.testing.assert_allclose(model(image), model(pixels / 255), atol=1e-4)
 
 
 def test_cameras_must_share_their_response(train, camera):

@@ -32,6 +32,17 @@ def as_float(values: Any, name: str) -> Array:
     return xp.astype(values, xp.float32 if small else xp.float64)
 
 
+def as_fractions(image: Any) -> Any:
+    """Return an image of unsigned integers over its type's maximum, as a file of them opens, and any other as it is."""
+    data = image.data if hasattr(image, "dims") else image
+    if not compat.is_array_api_obj(data) or "int" not in str(data.dtype):
+        return image
+    if (limits := array_namespace(data).iinfo(data.dtype)).min < 0:
+        return image
+    scaled = as_float(data, "image") / limits.max
+    return scaled if data is image else image.copy(data=scaled)
+
+
 def widened(array: Array) -> Array:
     """Return half-precision arrays as float32, in which sums are safe, and others unchanged."""
     xp = array_namespace(array)

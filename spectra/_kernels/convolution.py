@@ -25,6 +25,7 @@ def _wraps_around(sources: np.ndarray, size: int, radius: int) -> bool:
 def _padded(planes: Array, rows: np.ndarray, columns: np.ndarray, sizes: tuple[int, ...]) -> Array:
     """Pad in one copy, right up to the transform's size. What lies past the padding is never seen."""
     xp = array_namespace(planes)
+    has_zeros = min(rows.min(), columns.min()) < 0  # known on the host, so that a GPU is not waited for
     rows, columns = (
         beside(np.pad(sources, (0, size - len(sources)), "edge"), planes, xp.int64)
         for sources, size in zip((rows, columns), sizes, strict=True)
@@ -33,7 +34,7 @@ def _padded(planes: Array, rows: np.ndarray, columns: np.ndarray, sizes: tuple[i
     places = xp.where(inside, rows[:, None] * planes.shape[-1] + columns, 0)
     flat = xp.take(xp.reshape(planes, (*planes.shape[:-2], -1)), xp.reshape(places, (-1,)), axis=-1)
     padded = xp.reshape(flat, (*planes.shape[:-2], *sizes))
-    return padded if xp.all(inside) else xp.where(inside, padded, 0.0)
+    return xp.where(inside, padded, 0.0) if has_zeros else padded
 
 
 def _convolve_alike(cube: Array, psf: Array, matrix: Array | None, rows: np.ndarray, columns: np.ndarray) -> Array:

@@ -8,7 +8,7 @@ import typer
 
 import spectra
 
-from . import audit, cubes, lenses, models, simulate, training
+from . import audit, cubes, lenses, models, simulate, studies, training
 from .messages import in_flags
 from .options import with_groups
 
@@ -25,6 +25,8 @@ for command in (
     training.train,
     models.reconstruct,
     models.score,
+    studies.study,
+    studies.design,
     cubes.fetch,
 ):
     app.command()(with_groups(command))

@@ -38,7 +38,7 @@ def audit(
     protocol: o.Protocol = None,
     seed: o.Seed = 0,
     store: Annotated[Path | None, flag("Running", "A folder that keeps finished scenes for a rerun.")] = None,
-    device: Annotated[str | None, flag("Running", "cpu or cuda.", default="cpu")] = None,
+    device: Annotated[str | None, flag("Running", "cpu or cuda.", default="cpu; a GPU for networks")] = None,
 ) -> None:
     """Test a model under other noise, JPEG, light and optics, and on metamers; write a report.
 
@@ -52,7 +52,7 @@ def audit(
     from .._dispatch.drivers import DEVICES, mover_to
     from .._scenes import FailedScenesWarning
     from ..evaluation.summary import as_tables
-    from ..report.html import report_path
+    from ..report.pages import report_path
     from ..report.terminal import print_results
     from ..report.verdict import failures
 

@@ -56,12 +56,23 @@ def reconstruct(
     encoding: o.Encoding = None,
     allow_other_camera: o.AllowOtherCamera = False,
     channel_order: o.ChannelOrder = None,
+    device: Annotated[str | None, o.flag("Networks", "cpu or cuda.", default="a GPU if there is one")] = None,
+    precision: Annotated[
+        str | None, o.flag("Networks", "float32, float16 or bfloat16.", default="float16 on a GPU")
+    ] = None,
+    tile: Annotated[int | None, o.flag("Networks", "The side of the tiles, in pixels.", default="512")] = None,
 ) -> None:
     """Turn photographs into cubes.
 
     Example: spectra reconstruct photo.jpg --encoding srgb --model photographs.npz --out photo.nc
     """
     found, fitted = o.open_images(images, encoding), spectra.open_model(model, channel_order=channel_order)
+    if given := {
+        name: value for name, value in {"device": device, "precision": precision, "tile": tile}.items() if value
+    }:
+        if not hasattr(fitted, "module"):
+            raise ValueError(f"--{next(iter(given))} is for networks, and {model} is none; leave it out")
+        fitted = fitted.replace(**given)
 
     def write(name: str, target: Path) -> None:
         spectra.save_cube(fitted(found[name].chunk(y=256), allow_other_camera=allow_other_camera), target)

@@ -36,7 +36,7 @@ def _metamers(text: str | None) -> Any:
     if text is None or text.isalpha():
         return text
     try:
-        ends = [float(end) for end in text.split(":")]
+        ends = [float(end) for end in text.split(":", 1)]
     except ValueError:
         raise ValueError(f"--metamers is {text!r}; pass fixed, range, random, or values of α such as -1:2") from None
     return spectra.nn.Metamers(alpha=(ends[0], ends[-1]))
@@ -52,7 +52,9 @@ def train(
     images: Annotated[Path | None, flag("Scenes", "Measured images of the scenes, in place of a camera.")] = None,
     valid_images: Annotated[Path | None, flag("Scenes", "The same for --valid.")] = None,
     encoding: o.Encoding = None,
-    network: Annotated[str, flag("Training", "Such as mst_plus_plus.", default=True)] = "wiener_plus",
+    network: Annotated[
+        str, flag("Training", "Such as mst_plus_plus, or a checkpoint to go on from.", default=True)
+    ] = "wiener_plus",
     preset: Annotated[str | None, flag("Training", "paper: 300,000 steps of 20 patches of 128, MRAE, min-max.")] = None,
     metamers: Annotated[str | None, flag("Training", "fixed, range, random, or values of α such as -1:2.")] = None,
     scaling: Annotated[str | None, flag("Training", "none, or min-max for each whole image.")] = None,
@@ -70,7 +72,7 @@ def train(
     model = spectra.nn.train(
         files.open_part(scenes, "train"),
         flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
-        network=network,
+        network=spectra.open_model(network) if {".", "/"} & set(network) else network,
         images=o.open_images(images, encoding) if images else None,
         valid=files.open_part(valid, "valid") if valid else None,
         valid_images=o.open_images(valid_images, encoding) if valid_images else None,

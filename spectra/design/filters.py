@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from .. import _checks, _grids
-from .._scenes import Scenes
+from .._scenes import UNSCALED, Scenes
 from ..camera import Camera
 from ..light import illuminant_name
 from .catalogue import MOST_CANDIDATES, Choice
@@ -130,6 +130,11 @@ def design_filters(
         scenes if isinstance(scenes, SceneStatistics) else scene_statistics(scenes, progress, channels=channels)
     )
     statistics.require_enough_for(channels)
+    if camera.npe and statistics.mean.mean() > UNSCALED:
+        raise ValueError(
+            f"scenes have a mean of {statistics.mean.mean():.4g} where 1 is white, so they are probably in counts and "
+            "noise would be far too weak; open them with divisor= the value that means 1"
+        )
     grid, error = statistics.grid, WienerError.of(statistics, camera, colour_weight)
     old, old_labels = (kept.on(grid), kept.labels) if kept else (np.empty((grid.size, 0)), [])
     under, count = sensor.on(grid) if sensor else np.ones((grid.size, 1)), channels - len(old_labels)

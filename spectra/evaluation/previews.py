@@ -19,9 +19,14 @@ from .conditions import Condition
 _MOST_SAMPLES = 1_000_000
 
 
-def _thinned(cube: xr.DataArray) -> xr.DataArray:
-    step = math.ceil(math.sqrt(cube.size / _MOST_SAMPLES))
-    small = cube[::step, ::step]
+def thinning(cube: xr.DataArray) -> int:
+    """Return the step between the pixels that a small copy keeps."""
+    return math.ceil(math.sqrt(cube.size / _MOST_SAMPLES))
+
+
+def thinned(cube: xr.DataArray) -> xr.DataArray:
+    """Return a small copy."""
+    small = cube[:: thinning(cube), :: thinning(cube)]
     return small.copy(data=np.array(to_host(small.data)))
 
 
@@ -30,9 +35,9 @@ def collect(
 ) -> None:
     """Add to `cubes` the scene and estimate of the first plain condition, and then the first metamer."""
     if not cubes and not condition.is_metamer:
-        cubes |= {"scene": _thinned(truth), "estimate": _thinned(estimate)}
-    elif len(cubes) == 2 and condition.kind == "metamer":
-        cubes[label] = _thinned(truth)
+        cubes |= {"scene": thinned(truth), "estimate": thinned(estimate)}
+    elif len(cubes) == 2 and condition.is_metamer and not condition.camera:
+        cubes[label] = thinned(truth)
 
 
 def _as_bytes(**arrays: Any) -> np.ndarray:
@@ -56,7 +61,7 @@ def pack(cubes: Mapping[str, xr.DataArray], separability: xr.DataArray | None = 
     light = {key: scene.attrs[key] for key in LIGHT_ATTRS if key in scene.attrs}
     with np.errstate(over="ignore"):
         halves = (stack * (256 / peak)).astype(np.float16)  # mid-range, so that dark samples keep their digits
-    extras = light if separability is None else light | {"separability": _thinned(separability).values}
+    extras = light if separability is None else light | {"separability": thinned(separability).values}
     return _as_bytes(names=list(cubes), cubes=halves, unit=peak / 256, wavelengths=scene.wavelength.values, **extras)
 
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from .. import __version__
 from .._scenes import Failure
-from ..models.calling import Model
+from ..models.calling import Model, record_of
 from . import previews
 from .batch import Outcomes
 from .trial import Plan, light_in_words
@@ -19,8 +19,7 @@ FORMAT_VERSION = 1
 
 def _training_notes(plan: Plan, model: Model, scenes: Mapping[Any, Any], light: str) -> dict[str, Any]:
     """Return what a fitted model's record says that bears on these results."""
-    training, lit = getattr(model, "training", None), getattr(model, "light", None)
-    training = training if isinstance(training, dict) else {}
+    training, lit = record_of(model), getattr(model, "light", None)
     trained_on = set(training.get("scenes", ()))
     own_light = light_in_words(lit, plan.camera) if isinstance(lit, dict) and not plan.images else light
     return {

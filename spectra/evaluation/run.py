@@ -85,6 +85,7 @@ def audit(
         Try the model on a response, light or exposure mode that it was not fitted to.
     device : {"cpu", "cuda"}, optional
         Move each scene there first. With ``"cuda"`` the model is given an image that holds a CuPy array.
+        A network runs there too; by default it takes a GPU if there is one.
     progress : bool, optional
         By default, a bar shows on a terminal.
 
@@ -112,6 +113,7 @@ def audit(
         )
     camera = None if images is not None else _shared_camera(models, camera)
     _checks.one_of(device, (None, *DEVICES), "device")
+    models = {name: m.on_device(device) if device and hasattr(m, "on_device") else m for name, m in models.items()}
     conditions = default_conditions(require_camera(camera)) if conditions is None else conditions
     if (
         not isinstance(conditions, Mapping)

@@ -1,5 +1,7 @@
 """Comparing conditions by paired differences over scenes."""
 
+from typing import Any
+
 import numpy as np
 import scipy.special
 import xarray as xr
@@ -40,6 +42,13 @@ def as_table(results: xr.Dataset) -> xr.Dataset:
     return next(iter(tables.values()))
 
 
+def margin_of(values: xr.DataArray, dim: str) -> Any:
+    """Return half the 95 % interval of the mean along a dimension, by Student's t."""
+    count = values.sizes[dim]
+    with np.errstate(invalid="ignore"):  # a perfect estimate has an infinite PSNR
+        return scipy.special.stdtrit(count - 1, 0.975) * values.std(dim, ddof=1, skipna=False) / count**0.5
+
+
 def paired(scores: xr.DataArray, reference: xr.DataArray) -> xr.Dataset:
     """Return the means of scores over scenes, and how they differ from a reference's on the same scenes."""
     count, margin = scores.sizes["scene"], np.nan
@@ -47,7 +56,7 @@ def paired(scores: xr.DataArray, reference: xr.DataArray) -> xr.Dataset:
         changes = scores - reference
         change = changes.mean("scene", skipna=False)
         if count >= FEWEST_FOR_INTERVAL:
-            margin = scipy.special.stdtrit(count - 1, 0.975) * changes.std("scene", ddof=1, skipna=False) / count**0.5
+            margin = margin_of(changes, "scene")
     mean = scores.mean("scene", skipna=False)
     return xr.Dataset(
         {"mean": mean, "change": change, "low": change - margin, "high": change + margin, "changes": changes}

@@ -144,6 +144,12 @@ def _estimate(plan: Plan, model: Model, shot: _Shot) -> xr.DataArray:
     return estimate if shot.light == 1 else estimate.copy(deep=False, data=estimate.data / shot.light)
 
 
+def estimate_for(model: Model, cube: xr.DataArray, camera: Camera, seed: int) -> xr.DataArray:
+    """Photograph a scene as an audit does, and return what a model makes of the image."""
+    image = _shoot(cube, _expose(cube, camera, 1, seed), camera, 1).image
+    return reconstruct(model, image, _grids.labelled_grid(cube, "the scene"))
+
+
 def _exact_angle(plan: Plan, truth: xr.DataArray, other: xr.DataArray, known: float | None = None) -> float:
     """Return SAM as a true angle, for which alone the triangle inequality holds; `known` is the protocol's."""
     if "sam" in PROTOCOLS[plan.protocol].clipped:
@@ -158,6 +164,10 @@ def _setting_of(condition: Condition) -> Any:
         condition.light,
         id(condition.transform),
     )
+
+
+def _is_plain(condition: Condition) -> bool:
+    return not condition.is_metamer and condition.light == 1 and set(condition.camera) <= {"psf"}
 
 
 def _can_separate(camera: Camera) -> bool:
@@ -211,7 +221,7 @@ def try_scene(
         shot = _shoot(truth, exposed, camera, condition.light)
         bounded = condition.is_exact_metamer and "sam" in plan.metrics
         bound = {"sam_bound": _exact_angle(plan, shot.truth, scene) / 2} if bounded else {}
-        if len(plan.conditions) > 1 and condition.kind in (BASELINE, "lens") and _can_separate(camera):
+        if len(plan.conditions) > 1 and _is_plain(condition) and _can_separate(camera):
             found = separability(scene, camera, twin=Condition(alpha=0.0).metamer_of(scene, camera, black_seed))
             bound, told_apart = {"separability": float(found.rms)}, found["map"] if told_apart is None else told_apart
         for model in models:

@@ -76,5 +76,5 @@ def read_band_images(folder: Path, request: Request) -> Stored:
                 f"{bands[0].dtype}; fetch or save the scene again"
             )
     values = np.stack(bands)
-    attrs = {"quantity": "reflectance"} if is_cave else {}
+    attrs = {"quantity": "reflectance", "dataset": "CAVE"} if is_cave else {}
     return Stored(values, (1, 2, 0), band_axis(values.shape, folder, grid, 0)[1], attrs=attrs)

@@ -36,6 +36,15 @@ def writable(path: PathLike) -> Path:
     return target
 
 
+def made_folder(path: PathLike) -> Path:
+    """Return a folder, which is made if it is not there."""
+    try:
+        (folder := Path(path).expanduser()).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OSError(f"the folder {path} cannot be made ({error.strerror}); name one that can") from None
+    return folder
+
+
 def require_folder_for(target: Path) -> None:
     """Refuse a path whose folder is not there."""
     if not target.parent.is_dir():

@@ -113,6 +113,8 @@ def open_psf(
         if path.suffix.casefold() == ".npz"
         else _from_zemax(path, pixel_pitch)
     )
+    if pixel_pitch is not None and psf.attrs.get("pixel_pitch") != pixel_pitch:
+        raise ValueError(f"pixel_pitch is {pixel_pitch}, but {path} is on pixels of its own; leave it out")
     try:
         checked_psf(psf)
     except ValueError as error:

@@ -1,7 +1,5 @@
 """Opening and saving spectral responses and illuminants."""
 
-import csv
-import io
 import json
 import re
 from pathlib import Path
@@ -12,9 +10,9 @@ import xarray as xr
 
 from .. import _checks, _grids, _tables
 from .._responses import channel_labels, checked_response
-from .files import PathLike, atomic, existing, read_npz, reading, take_wavelengths
+from .files import PathLike, existing, read_npz, reading, take_wavelengths
 from .matlab import read_matlab
-from .text_tables import number, read_table, read_text
+from .text_tables import number, read_table, read_text, write_csv
 
 _COLOUR_ORDER = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 _SUFFIXES = (".npz", ".mat", ".json", ".csv", ".tsv", ".txt", ".xlsx")
@@ -163,9 +161,4 @@ def save_response(response: xr.DataArray, path: PathLike) -> None:
     table, grid = checked_response(response)
     grid, labels = _grids.require_grid(grid, "a saved response"), channel_labels(response)
     names = [f"channel {index}" for index in range(table.shape[1])] if labels is None else map(str, labels)
-    text = io.StringIO()
-    # A spreadsheet would run a name that begins like a formula.
-    header = ["wavelength (nm)", *(f"'{name}" if name[:1] in "=+-@\t\r" else name for name in names)]
-    csv.writer(text).writerows([header, *np.column_stack([grid, table]).tolist()])
-    with atomic(path) as file:
-        file.write(text.getvalue().encode("utf-8-sig"))
+    write_csv([["wavelength (nm)", *names], *np.column_stack([grid, table]).tolist()], path)

@@ -10,7 +10,7 @@ import xarray as xr
 
 from .. import _checks
 from .._fingerprints import fingerprint
-from .._scenes import scene_seed
+from .._scenes import sampled_names
 from ..cubes import resample
 from ..light import illuminate
 from . import layouts
@@ -82,10 +82,7 @@ class SceneFiles(Mapping[str, xr.DataArray]):
     def sample(self, fraction: float, *, seed: int = 0) -> Self:
         """Return a random share of the scenes, and at least one. With one seed, a smaller share is part of a larger."""
         _checks.number(fraction, "fraction", 1e-9, 1)
-        chosen = set(
-            sorted(self, key=lambda name: scene_seed(seed, name, "sample"))[: max(1, round(fraction * len(self)))]
-        )
-        return dataclasses.replace(self, paths={name: path for name, path in self.paths.items() if name in chosen})
+        return dataclasses.replace(self, paths={name: self.paths[name] for name in sampled_names(self, fraction, seed)})
 
 
 def open_scenes(

@@ -1,9 +1,11 @@
 """Tables of numbers against wavelength, as people save them: CSV, TSV and spreadsheets."""
 
 import csv
+import io
 import itertools
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import charset_normalizer
 import numpy as np
 
 from .. import _grids
-from .files import reading
+from .files import PathLike, atomic, reading
 
 _NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(%|nm|[µμu]m)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"(?<=\d)[ '’](?=\d{3}(?![\d]))")
@@ -152,3 +154,14 @@ def read_table(path: Path) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
             "them all in nm or in µm, without separators for thousands, and beside a column for each channel"
         )
     return table[:, place], table[:, others], names and [names[column] for column in others]
+
+
+def write_csv(rows: Iterable[Iterable[Any]], path: PathLike) -> None:
+    """Write a table for a spreadsheet, which would run a text that begins like a formula."""
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell for cell in row]
+        for row in rows
+    )
+    with atomic(path) as file:
+        file.write(text.getvalue().encode("utf-8-sig", errors="replace"))

@@ -23,6 +23,12 @@ def model_name(model: Model) -> str:
     return str(getattr(model, "name", None) or getattr(model, "__name__", type(model).__name__))
 
 
+def record_of(model: Any) -> dict[str, Any]:
+    """Return what a model says of its training. In a torch module that name is taken."""
+    record = getattr(model, "training", None)
+    return record if isinstance(record, dict) else {}
+
+
 def camera_for(model: Model, camera: Any) -> Camera:
     """Return the camera that was given, or else the model's own."""
     if not callable(model):

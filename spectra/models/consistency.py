@@ -8,7 +8,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .. import _grids
-from .._dispatch.arrays import Array, beside
+from .._dispatch.arrays import Array, as_fractions, beside
 from .._dispatch.blocks import map_pixels, sum_images
 from .._dispatch.labels import unlabel
 from .._kernels.encoding import brightness_sums
@@ -48,7 +48,7 @@ class Consistent:
 
     def __call__(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
         """Return the cube for a labelled or bare image. The inner model gets a bare one with its channels last."""
-        bare = unlabel(image, axis, name="image", dim="channel")
+        bare = unlabel(image := as_fractions(image), axis, name="image", dim="channel")
         require_own_camera(self.camera, bare, allow_other_camera=allow_other_camera)
         if bare.source is None:
             given = bare.data[tuple(0 if axis is None else slice(None) for axis in bare.axes)]

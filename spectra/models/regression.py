@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dispatch.arrays import Array
+from .._dispatch.arrays import Array, as_fractions
 from .._dispatch.blocks import map_pixels
 from .._dispatch.labels import unlabel
 from .._kernels.linear import mix
@@ -47,7 +47,7 @@ class Regression:
         An image that records another response, light, exposure mode or encoding would give a wrong cube without
         any sign, so it is refused unless `allow_other_camera` is true.
         """
-        bare = unlabel(image, axis, name="image", dim="channel")
+        bare = unlabel(as_fractions(image), axis, name="image", dim="channel")
         require_fitting_image(self.camera, self.training["images"], bare, allow_other_camera=allow_other_camera)
         kernel = functools.partial(_predict, method=self.method, degree=self.degree, coefficients=self.coefficients)
         cube = map_pixels(kernel, bare.data, bands=self.wavelengths.size)

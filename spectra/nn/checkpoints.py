@@ -20,7 +20,9 @@ from .model import Network, own_copy, title_of
 from .projection import Decoder
 from .published import load_published
 
+LAST, BEST, RESULT = "last.safetensors", "best.safetensors", "model.safetensors"
 _FORMAT, _VERSION, _KIND = "spectra-network", 1, "a network saved by spectra"
+_FACTS = "scaling", "multiple", "training", "light"
 _PUBLISHED_BANDS = "400:10:700"
 
 
@@ -45,7 +47,7 @@ def write_checkpoint(model: Network, path: PathLike, others: Mapping[str, Tensor
         "camera": model.camera and pack_camera(model.camera, "camera", arrays),
         "history": history
         and {"dims": {name: v.dims for name, v in history.variables.items()}, "attrs": history.attrs},
-        **{name: getattr(model, name) for name in ("name", "scaling", "training", "light")},
+        **{name: getattr(model, name) for name in ("name", *_FACTS)},
     }
     tensors = {name: torch.from_numpy(np.array(values)) for name, values in arrays.items()}
     tensors |= under("network", model.module.state_dict()) | dict(others or {})
@@ -105,8 +107,19 @@ def _open_ours(path: Path, module: nn.Module | None) -> Network:
         arrays = {name: values.numpy() for name, values in tensors.items() if name.startswith("camera_")}
         camera = header["camera"] and unpack_camera(header["camera"], "camera", arrays)
         grid = _grids.as_grid(tensors["wavelengths"].numpy())
-        facts = {name: header[name] for name in ("scaling", "training", "light")}
+        facts = {name: header[name] for name in _FACTS}
         return Network(module.eval(), header["name"], camera, grid, history=history_in(header, tensors), **facts)
+
+
+def _published_scaling(module: nn.Module) -> str:
+    return "8 bits to 12" if module.recipe["name"] == "stiebel_unet" else "min-max"
+
+
+def _file_at(path: PathLike) -> Path:
+    """Return a checkpoint, for which the folder of a run may stand."""
+    if not (path := existing(path)).is_dir():
+        return path
+    return path / RESULT if (path / RESULT).exists() else existing(path / LAST)
 
 
 def _is_safetensors(path: Path) -> bool:
@@ -128,15 +141,23 @@ def open_network(
     >>> spectra.nn.open_network(path).name
     'Wiener+'
     """
-    if _is_safetensors(path := existing(path)):
-        return _open_ours(path, module)
+    if not _is_safetensors(path := _file_at(path)):
+        return _open_published(path, module, channel_order, wavelengths)
+    model = _open_ours(path, module)
+    if wavelengths is not None:
+        _grids.require_same(_grids.as_grid(wavelengths), "wavelengths", model.wavelengths, str(path))
+    return model
+
+
+def _open_published(path: Path, module: Any, channel_order: str | None, wavelengths: Any) -> Network:
+    if module is not None:
+        raise ValueError(f"{path} is no checkpoint of ours, so module= cannot be filled from it; use load_state_dict")
     module = load_published(path, channel_order=channel_order)
     grid, recipe = _grids.as_grid(_PUBLISHED_BANDS if wavelengths is None else wavelengths), module.recipe
     if grid.size != recipe["bands"]:
         raise MissingOptionError(f"{path} gives {recipe['bands']} bands, not {grid.size}; pass theirs as wavelengths=")
-    scaling = "8 bits to 12" if recipe["name"] == "stiebel_unet" else "min-max"
     training = {"images": {"channels": recipe["channels"], "encoding": "linear"}}
-    return Network(module, title_of(module), None, grid, scaling, training)
+    return Network(module, title_of(module), None, grid, _published_scaling(module), training)
 
 
 def load(path: PathLike, *, channel_order: str | None = None, module: nn.Module | None = None) -> nn.Module:
@@ -166,7 +187,9 @@ def load(path: PathLike, *, channel_order: str | None = None, module: nn.Module 
     >>> spectra.nn.load(path)(torch.rand(1, 3, 8, 8)).shape
     torch.Size([1, 31, 8, 8])
     """
-    path = existing(path)
-    return (
-        _open_ours(path, module).module if _is_safetensors(path) else load_published(path, channel_order=channel_order)
-    )
+    if _is_safetensors(path := _file_at(path)) or module is not None:
+        module, scaling = (model := open_network(path, module=module)).module, model.scaling
+    else:
+        scaling = _published_scaling(module := load_published(path, channel_order=channel_order))
+    module.expected_scaling = scaling  # for `wrap` and `train`
+    return module

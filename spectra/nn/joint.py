@@ -24,7 +24,7 @@ from ..evaluation.run import evaluate
 from ..imaging import noisy
 from ..io.files import PathLike
 from .catalogue import DEFAULT, NETWORKS
-from .checkpoints import write_checkpoint
+from .checkpoints import RESULT, write_checkpoint
 from .loop import Site, Task, learn
 from .losses import LOSSES
 from .model import Network
@@ -37,7 +37,6 @@ from .shelf import Shelf
 from .supply import read_scenes
 from .training import described, fitted_to, identity_of, learning_rate_of, network_for, validator
 
-RESULT = "model.safetensors"
 _PAPER = Recipe(steps=12_000, batch=10, patch=32, loss="mrae", learning_rate=1e-3, schedule="constant", augment=False)
 _PRESETS: dict[str | None, dict[str, Any]] = {
     None: {
@@ -125,11 +124,15 @@ def joint_for(
     return Joint(projection, decoder, clear, statistics.grid, standardise)
 
 
-def _not_worse(last: Network, first: Network, scenes: Scenes, seed: int) -> Network:
+def _not_worse(last: Network, first: Network, scenes: Scenes, seed: int, site: Site) -> Network:
     """Return the trained model, unless the one that it began as has a lower RMSE on the training scenes."""
     with here():
         before, after = (
-            float(evaluate(model, scenes, seed=seed, metrics="rmse", preview=False, progress=False).rmse.mean())
+            float(
+                evaluate(
+                    site.placed(model), scenes, seed=seed, metrics="rmse", preview=False, progress=False
+                ).rmse.mean()
+            )
             for model in (first, last)
         )
     training = last.training | {"rmse_at_start": before, "rmse_at_end": after, "kept_start": not after <= before}
@@ -171,7 +174,8 @@ def train_filters(
     preset : {None, "paper"}
         By default 1000 steps on RMSE, with Wiener+, ``npe=1000`` and ``start="design"``. The paper has its U-Net, no
         noise, ``start="ones"``, standardised spectra, MRAE, and 10 patches of 32 pixels at a constant rate of 0.001;
-        it states no length, so that is 12,000 steps. All other arguments change the preset.
+        it states no length, so that is 12,000 steps. All other arguments change the preset. Its lighting, resampling
+        and split are those of `studies.channel_count`.
     network : str or torch.nn.Module, optional
     npe, read_noise, illuminant
         As for `Camera`; ``npe=0`` is no noise. With noise, the filters stay below 1.
@@ -219,7 +223,7 @@ def train_filters(
         supply = read_scenes(scenes, shelf, recipe, [clear], None, site.progress)
         supply = dataclasses.replace(supply, images={"channels": channels})
         recipe = fitted_to(recipe, supply, asked=bool(preset or settings.get("patch")))
-        inner = network_for(network := chosen.pop("network"), channels, supply.grid.size, recipe.seed)
+        inner = network_for(chosen.pop("network"), channels, supply.grid.size, recipe.seed)
         joint = joint_for(inner, statistics, channels, clear, chosen["start"], chosen["standardise"])
         patches = Patches(supply, recipe, rank=site.rank, processes=site.processes)
         percent = 100 / (statistics.mean.mean() if recipe.loss in ("l1", "rmse") else 1)
@@ -234,14 +238,12 @@ def train_filters(
         def export() -> Network:
             return described(joint.decoder, supply, joint.camera(), "none")
 
-        identity = (
-            identity_of(inner, supply, network, valid) | chosen | {"camera": clear, "weights": (smoothness, energy)}
-        )
+        identity = identity_of(inner, supply, valid, None) | chosen | {"camera": clear, "weights": (smoothness, energy)}
         first = export()
         model = learn(
             Task(joint, batch, loss, export, validate, learning_rate_of(inner, recipe), identity), recipe, site
         )
-    model = _not_worse(model, first, scenes, recipe.seed) if chosen["start"] == "design" else model
+    model = _not_worse(model, first, scenes, recipe.seed, site) if chosen["start"] == "design" else model
     if site.out and not site.rank:
         write_checkpoint(model, site.out / RESULT)
     return model

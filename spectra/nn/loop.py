@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,14 @@ from .._dispatch.tasks import here
 from .._fingerprints import fingerprint
 from .._progress import progress_bar
 from .._scenes import scene_seed
-from ..io.files import PathLike, reading
+from ..io.files import PathLike, made_folder, reading
 from ..scoring import USUAL_METRICS
-from .checkpoints import history_in, read_checkpoint, under, within, write_checkpoint
+from .checkpoints import BEST, LAST, history_in, read_checkpoint, under, within, write_checkpoint
 from .devices import autocast, chosen_device, join_processes
-from .model import Network, require_cubes
+from .model import Network, laid_out_for, require_cubes
 from .recipes import Recipe
 
-LAST, BEST = "last.safetensors", "best.safetensors"
+_GENERATOR = threading.RLock()  # torch has one for all threads
 _STEPS_THAT_REPAY_COMPILING = 5000
 _STEPS_BETWEEN_LOOKS = 25  # reading a loss makes the host wait for the GPU
 
@@ -62,12 +63,12 @@ class Site:
             raise ValueError(
                 f"batch is {recipe.batch}, which {processes} processes cannot share evenly; pass a multiple"
             )
-        if folder := None if out is None else Path(out).expanduser():
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise OSError(f"the folder {folder} cannot be made ({error.strerror}); name one that can") from None
+        folder = None if out is None else made_folder(out)
         return cls(place, rank, processes, folder, precision, compile, every, False if rank else progress)
+
+    def placed(self, model: Network) -> Network:
+        """Return a model that runs here, in full precision if training does."""
+        return model.replace(device=str(self.device), precision="float32" if self.precision == "float32" else "auto")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Task:
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch, and give the caller's random numbers back afterwards."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with _GENERATOR, torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed % (1 << 63))
         if device.type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed % (1 << 63))
@@ -109,7 +110,7 @@ def stepper(task: Task, site: Site, optimiser: torch.optim.Optimizer, compiled: 
         optimiser.param_groups[0]["lr"] = rate
         optimiser.zero_grad()
         with autocast(site.device, site.precision, "bfloat16"):
-            estimate = module(inputs)
+            estimate = module(laid_out_for(task.module, inputs))
         require_cubes(estimate, truth.shape, "the network")
         loss = task.loss(truth, estimate.float())
         loss.backward()
@@ -158,7 +159,7 @@ class _Run:
         if other := [name for name in self.identity if theirs.get(name) != self.identity[name]]:
             raise ValueError(
                 f"{path.parent} holds a run that differs in its {', '.join(other)}; "
-                "repeat its settings to resume it, or choose another folder"
+                "repeat its settings to resume it (seed torch before making your own network), or choose another folder"
             )
         with reading(path, "a run's last checkpoint"):
             self.task.module.load_state_dict(within(tensors, "state") or within(tensors, "network"))
@@ -197,7 +198,7 @@ class _Run:
         row = {"mean_loss": float(np.mean(self.losses[max(self.checks, default=0) :]))}
         if self.task.validate:
             with here():
-                scores = self.task.validate(self.task.export().replace(device=str(self.site.device)))
+                scores = self.task.validate(self.site.placed(self.task.export()))
             scores = scores.isel(scene=scores.error.values == "")
             row |= {name: float(scores[name].mean(skipna=False)) for name in USUAL_METRICS}
         is_best = not any(
@@ -220,6 +221,9 @@ def learn(task: Task, recipe: Recipe, site: Site) -> Network:
     run = _Run(task, recipe, site)
     if site.out and (site.out / LAST).exists():
         run.resume(site.out / LAST)
+    elif task.validate:  # so that a fault in those scenes shows now, and costs no training
+        with here():
+            task.validate(site.placed(task.export()))
     done, on_gpu, pending = len(run.losses), site.device.type == "cuda", []
     every = site.every or min(1000, max(recipe.steps // 10, 10))
     worthwhile = on_gpu and recipe.steps - done >= _STEPS_THAT_REPAY_COMPILING

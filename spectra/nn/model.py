@@ -13,7 +13,7 @@ from array_api_compat import array_namespace, is_cupy_array, is_torch_array
 from torch import Tensor, nn
 
 from .. import _checks, _grids
-from .._dispatch.arrays import Array, beside, needs_gradient
+from .._dispatch.arrays import Array, as_fractions, beside, needs_gradient
 from .._dispatch.halos import Halo, map_tiles, without_halo
 from .._dispatch.labels import unlabel
 from .._fingerprints import fingerprint
@@ -22,6 +22,7 @@ from ..io.files import PathLike
 from ..models.calling import require_fitting_image
 from .catalogue import NETWORKS
 from .devices import autocast, chosen_device
+from .networks.blocks import pad_to_multiple
 from .scalings import SCALINGS, prepared
 
 _WHOLE_PIXELS = 1 << 21
@@ -44,6 +45,8 @@ class Network:
     scaling : str
     history : Dataset or None
         Of its training; see `spectra.plot.history`.
+    multiple : int
+        Images are mirrored at the bottom and right until their sides are multiples of this.
     tile : int or None
         The side of the tiles. By default 512, except that a network whose every output depends on the whole image
         gets up to 2 megapixels at once.
@@ -70,6 +73,7 @@ class Network:
     training: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     light: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     history: xr.Dataset | None = dataclasses.field(default=None, repr=False)
+    multiple: int = 1
     tile: int | None = None
     device: str | None = None
     precision: str = "auto"
@@ -78,6 +82,7 @@ class Network:
     def __post_init__(self) -> None:
         _checks.one_of(self.scaling, SCALINGS, "scaling")
         _checks.one_of(self.precision, ("auto", "float32", "float16", "bfloat16"), "precision")
+        _checks.number(self.multiple, "multiple", 1, 1024, whole=True)
         if self.tile is not None:
             _checks.number(self.tile, "tile", _MULTIPLE, whole=True)
 
@@ -87,6 +92,10 @@ class Network:
     def replace(self, **changes: Any) -> Self:
         """Return this model with some attributes changed."""
         return dataclasses.replace(self, **changes)
+
+    def on_device(self, device: str) -> Self:
+        """Return this model for a run that names its device."""
+        return self if self.device else self.replace(device=device)
 
     @property
     def fingerprint(self) -> str:
@@ -108,9 +117,10 @@ class Network:
             torch.set_grad_enabled(needs_gradient(images)),
             autocast(device, self.precision, "float16"),
         ):
-            cubes = module(images[..., :-1].to(device, dtype).contiguous().movedim(-1, 1))
-            require_cubes(cubes, (len(images), self.wavelengths.size, *images.shape[1:3]), self.name)
-            cubes = cubes.movedim(1, -1).to(images.device, images.dtype)
+            inputs = pad_to_multiple(images[..., :-1].to(device, dtype).contiguous().movedim(-1, 1), self.multiple)
+            cubes = module(laid_out_for(self.module, inputs))
+            require_cubes(cubes, (len(images), self.wavelengths.size, *inputs.shape[2:]), self.name)
+            cubes = cubes[..., : images.shape[1], : images.shape[2]].movedim(1, -1).to(images.device, images.dtype)
             return cubes * torch.where(images[..., -1:] > 0, images.new_tensor(SCALINGS[self.scaling][1]), torch.nan)
 
     def _on_tile(self, tile: Array, *, halo: Halo, origin: Any) -> Array:
@@ -127,7 +137,7 @@ class Network:
         An image that records another response, light, exposure mode or encoding is refused, unless
         `allow_other_camera` is true. A lazy image gives a lazy cube, which does not depend on its chunks.
         """
-        bare = unlabel(image, axis, name="image", dim="channel")
+        bare = unlabel(as_fractions(image), axis, name="image", dim="channel")
         record = {"channels": bare.bands} | self.training.get("images", {})
         require_fitting_image(self.camera, record, bare, allow_other_camera=allow_other_camera)
         reach, (height, width) = getattr(self.module, "reach", None), bare.data.shape[-3:-1]
@@ -142,6 +152,8 @@ class Network:
         """Write the model as safetensors, with its camera, wavelengths and scaling, for `spectra.open_model`."""
         from .checkpoints import write_checkpoint
 
+        if str(path).casefold().endswith(".npz"):
+            raise ValueError(f"{path} is named like a classical model; let a network's name end in .safetensors")
         write_checkpoint(self, path)
 
 
@@ -150,6 +162,16 @@ def require_cubes(cubes: Any, shape: tuple[int, ...], name: str) -> None:
     if not isinstance(cubes, Tensor) or cubes.shape != shape:
         found = f"shape {tuple(cubes.shape)}" if isinstance(cubes, Tensor) else f"a {type(cubes).__name__}"
         raise ValueError(f"{name} returned {found}; it must return a tensor of (batch, bands, y, x) = {shape}")
+
+
+def laid_out_for(module: nn.Module, images: Tensor) -> Tensor:
+    """Return images with the channels last in memory for our networks, and as torch has them for any other."""
+    return images if "name" in getattr(module, "recipe", {}) else images.contiguous()
+
+
+def scaling_of(module: Any) -> str:
+    """Return the scaling that a model's or a loaded module's weights expect."""
+    return module.scaling if isinstance(module, Network) else getattr(module, "expected_scaling", "none")
 
 
 def title_of(module: nn.Module) -> str:
@@ -162,11 +184,21 @@ def own_copy(module: Any) -> nn.Module:
     """Return a copy of a module on the CPU, so that the user's own never changes."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"the network is a {type(module).__name__}; pass a torch.nn.Module, or a name for nn.create")
-    return copy.deepcopy(module).cpu()
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        raise ValueError(f"{type(module).__name__} has lazy layers with no weights yet; call it once on a batch first")
+    # What hooks such as weight_norm's work out from the weights cannot be copied as it is.
+    derived = [value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
+    return copy.deepcopy(module, {id(value): value.detach().clone() for value in derived}).cpu()
 
 
 def wrap(
-    module: nn.Module, camera: Camera | None = None, *, wavelengths: Any, scaling: str = "none", name: str | None = None
+    module: nn.Module,
+    camera: Camera | None = None,
+    *,
+    wavelengths: Any,
+    scaling: str | None = None,
+    multiple: int = 1,
+    name: str | None = None,
 ) -> Network:
     """Make a model for `spectra.evaluate` and `spectra.audit` from any torch module.
 
@@ -179,8 +211,10 @@ def wrap(
         The one that it was trained for.
     wavelengths : sequence of float or str
         Of its bands, in nm.
-    scaling : {"none", "min-max"}
-        What its training did to each whole image.
+    scaling : {"none", "min-max"}, optional
+        What its training did to each whole image; by default nothing, unless it came from `load`.
+    multiple : int
+        For a module such as a U-Net, that takes only sides which are multiples of this.
     name : str, optional
 
     Returns
@@ -197,5 +231,8 @@ def wrap(
     """
     module, camera = own_copy(module).eval(), camera and require_camera(camera)
     channels = getattr(module, "recipe", {}).get("channels")
+    if camera and channels and channels != camera.channels:
+        raise ValueError(f"module takes {channels} channels but camera has {camera.channels}; pass its own camera")
     training = {"images": {"channels": channels}} if channels else {}
-    return Network(module, name or title_of(module), camera, _grids.as_grid(wavelengths), scaling, training)
+    grid, scaling = _grids.as_grid(wavelengths), scaling or scaling_of(module)
+    return Network(module, name or title_of(module), camera, grid, scaling, training, multiple=multiple)

@@ -1,4 +1,4 @@
-"""The settings of a training run."""
+"""The settings of a training run, which need no torch."""
 
 import dataclasses
 import math
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .losses import LOSSES
 
 Range = float | tuple[float, float]
 
@@ -107,7 +106,7 @@ class Recipe:
             object.__setattr__(self, name, int(getattr(self, name)))
         if self.learning_rate is not None:
             _checks.number(self.learning_rate, "learning_rate", 0)
-        _checks.one_of(self.loss, LOSSES, "loss")
+        _checks.one_of(self.loss, ("l1", "mrae", "sam", "rmse"), "loss")
         _checks.one_of(self.schedule, ("cosine", "constant"), "schedule")
         _checks.one_of(self.scaling, ("none", "min-max"), "scaling")
         if not isinstance(self.metamers, Metamers | None):
@@ -120,7 +119,11 @@ class Recipe:
         return last + (first - last) * (1 + math.cos(math.pi * done / self.steps)) / 2
 
 
-PRESETS = {None: Recipe(), "paper": Recipe(steps=300_000, batch=20, patch=128, loss="mrae", scaling="min-max")}
+PRESETS = {
+    None: Recipe(),
+    "quick": Recipe(steps=500, batch=6, patch=80),
+    "paper": Recipe(steps=300_000, batch=20, patch=128, loss="mrae", scaling="min-max"),
+}
 
 
 def changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:

@@ -11,8 +11,11 @@ import torch
 import xarray as xr
 from torch import nn
 
-from .. import _checks
-from .._scenes import Scenes, scene_names
+from .. import _checks, _grids
+from .._dispatch.arrays import to_host
+from .._dispatch.tasks import here
+from .._fingerprints import fingerprint
+from .._scenes import Scenes, content_digest, for_each_scene, paired_image, scene_names
 from ..camera import Camera, require_camera
 from ..evaluation.conditions import BASELINE, Condition
 from ..evaluation.run import audit
@@ -21,7 +24,7 @@ from ..models.pooling import gram_inverse
 from .catalogue import DEFAULT, NETWORKS, create
 from .loop import Site, Task, learn, seeded
 from .losses import LOSSES
-from .model import Network, own_copy, title_of
+from .model import Network, own_copy, scaling_of, title_of
 from .networks.wiener_plus import WienerPlus
 from .patches import Patches
 from .recipes import PRESETS, Recipe, changed
@@ -60,8 +63,14 @@ def network_for(network: Any, channels: int, bands: int, seed: int) -> nn.Module
     """Return a new network of that name, or a float32 copy of the user's."""
     if isinstance(network, str):
         with seeded(seed, torch.device("cpu")):
-            return create(network, channels=channels, bands=bands)
-    module, wanted = own_copy(network).float(), {"channels": channels, "bands": bands}
+            module = create(network, channels=channels, bands=bands)
+        module.is_from_seed = True
+        return module
+    module, wanted = (
+        own_copy(network.module if isinstance(network, Network) else network).float(),
+        {"channels": channels, "bands": bands},
+    )
+    module.is_from_seed = False
     if (own := {key: getattr(module, "recipe", wanted)[key] for key in wanted}) != wanted:
         raise ValueError(f"the network has {own} but the data has {wanted}; pass those to nn.create")
     return module
@@ -82,21 +91,33 @@ def validator(valid: Scenes | None, conditions: Any, **options: Any) -> Callable
     return functools.partial(audit, scenes=valid, conditions=conditions, preview=False, progress=False, **options)
 
 
-def described(module: nn.Module, supply: Supply, camera: Camera | None, scaling: str) -> Network:
+def described(module: nn.Module, supply: Supply, camera: Camera | None, scaling: str, multiple: int = 1) -> Network:
     """Return a copy of a module as a model of the scenes that it is trained on."""
     training = {"scenes": list(supply.scenes), "failed": supply.failed, "images": supply.images}
     module = own_copy(module).eval()
     module.zero_grad()
-    return Network(module, title_of(module), camera, supply.grid, scaling, training, supply.light)
+    module.expected_scaling = scaling
+    return Network(module, title_of(module), camera, supply.grid, scaling, training, supply.light, multiple=multiple)
 
 
-def identity_of(module: nn.Module, supply: Supply, network: Any, valid: Scenes | None) -> dict[str, Any]:
-    """Return what tells one run's network and scenes from another's."""
-    shapes = {name: tuple(weights.shape) for name, weights in module.state_dict().items()}
+def _digest(images: Mapping[Any, Any] | None, name: Any, cube: xr.DataArray, _extra: None) -> list[str]:
+    parts = [cube] if images is None else [cube, paired_image(images, name, cube)]
+    return [content_digest(to_host(part.data)) for part in parts]
+
+
+def identity_of(module: nn.Module, supply: Supply, valid: Scenes | None, valid_images: Any) -> dict[str, Any]:
+    """Return what tells one run's untrained network and scenes from another's."""
+    digests: dict[Any, Any] = {}
+    with here():
+        if valid is not None:
+            work = functools.partial(_digest, valid_images)
+            for_each_scene(work, valid, dict.fromkeys(valid), digests.__setitem__, "Reading", progress=False)
+    # The weights that a name and a seed give may differ between machines, between which a run can move.
+    weights = None if getattr(module, "is_from_seed", False) else fingerprint(list(module.state_dict().values()))
     return {
-        "network": [title_of(module), getattr(module, "recipe", None), shapes, isinstance(network, str)],
+        "network": [getattr(module, "recipe", None) or repr(module), weights],
         "scenes": [supply.grid, {name: scene.digest for name, scene in supply.scenes.items()}],
-        "valid": valid and list(map(str, valid)),
+        "valid": {str(name): digest for name, digest in digests.items() if isinstance(digest, list)},
     }
 
 
@@ -114,7 +135,8 @@ def train(
     scenes: Scenes,
     camera: Camera | Sequence[Camera] | None = None,
     *,
-    network: str | nn.Module = DEFAULT,
+    network: str | nn.Module | Network = DEFAULT,
+    multiple: int = 1,
     images: Mapping[Any, Any] | None = None,
     valid: Scenes | None = None,
     valid_images: Mapping[Any, Any] | None = None,
@@ -140,15 +162,19 @@ def train(
     camera : Camera, or a list of them
         Patches are photographed on the training device, each by one of these. They may differ in lens, noise, bits
         and JPEG. The first is the model's own, and takes the validation images.
-    network : str or torch.nn.Module
+    network : str, torch.nn.Module or Network
         A name for `create`, or any module from (batch, channels, y, x) to (batch, bands, y, x), which is copied.
+        One that was trained before keeps its scaling, unless you name another.
+    multiple : int
+        As for `wrap`.
     images, valid_images : Mapping of str to DataArray, optional
         Measured images under the scenes' names, in place of a camera.
     valid : Mapping of str to DataArray, optional
         Scenes to score at each checkpoint.
     valid_conditions : Mapping of str to Condition, optional
         Those scores are pooled over these.
-    preset : {None, "paper"}
+    preset : {None, "quick", "paper"}
+        By default 2000 steps of 16 patches of 48 pixels, with L1; ``"quick"`` is 500 of 6 of 80.
         ``"paper"`` is the recipe of MST++ and of Fu et al.: 300,000 steps of 20 patches of 128 pixels, with MRAE and
         min-max scaling.
     out : path, optional
@@ -190,6 +216,9 @@ def train(
     _checks.one_of(preset, PRESETS, "preset")
     if isinstance(network, str):
         _checks.one_of(network, NETWORKS, "network")
+    _checks.number(multiple, "multiple", 1, 1024, whole=True)
+    if not settings.get("scaling") and scaling_of(network) != "none":
+        settings["scaling"] = scaling_of(network)
     recipe, cameras = changed(PRESETS[preset], settings), _alike(camera, images is not None)
     if images is not None and recipe.metamers:
         raise ValueError("metamers need a camera's response, which measured images do not have; pass camera= instead")
@@ -199,8 +228,13 @@ def train(
     site = Site.checked(recipe, out, device, precision, compile, every, progress)
     with Shelf(site.device, Path(cache).expanduser() if cache else site.out) as shelf:
         supply = read_scenes(scenes, shelf, recipe, cameras, images, site.progress)
-        recipe = fitted_to(recipe, supply, asked=bool(preset or settings.get("patch")))
+        recipe = fitted_to(recipe, supply, asked=preset == "paper" or bool(settings.get("patch")))
+        if recipe.patch % multiple:
+            raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
         module = network_for(network, supply.images["channels"], supply.grid.size, recipe.seed)
+        identity = identity_of(module, supply, valid, valid_images)
+        if isinstance(network, Network):
+            _grids.require_same(network.wavelengths, "network", supply.grid, "the scenes")
         if isinstance(module, WienerPlus) and not module.linear.matrix.any():
             module.linear.matrix.data.copy_(torch.from_numpy(_wiener_matrix(Patches(supply, recipe, cameras))))
         patches = Patches(supply, recipe, cameras, site.rank, site.processes)
@@ -208,9 +242,9 @@ def train(
             module,
             lambda step: patches.pairs(patches.draws(step)),
             LOSSES[recipe.loss],
-            functools.partial(described, module, supply, cameras[0] if cameras else None, recipe.scaling),
+            functools.partial(described, module, supply, cameras[0] if cameras else None, recipe.scaling, multiple),
             validate,
             learning_rate_of(module, recipe),
-            identity_of(module, supply, network, valid) | {"camera": cameras, "valid_conditions": valid_conditions},
+            identity | {"camera": cameras, "valid_conditions": valid_conditions},
         )
         return learn(task, recipe, site)

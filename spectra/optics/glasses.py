@@ -19,6 +19,9 @@ _COMMON = {
     "SILICA": "main/SiO2/Malitson.yml",
     "CAF2": "main/CaF2/Malitson.yml",
     "PMMA": "organic/(C5H8O2)n - poly(methyl methacrylate)/Sultanova.yml",
+    "ACRYLIC": "organic/(C5H8O2)n - poly(methyl methacrylate)/Sultanova.yml",
+    "E48R": "other/commercial plastics/ZeonexE48R/Sultanova.yml",
+    "POLYSTYR": "organic/(C8H8)n - polystyren/Sultanova.yml",
     "POLYCARB": "organic/(C16H14O3)n - polycarbonate/Sultanova.yml",
 }
 

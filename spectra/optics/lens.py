@@ -140,14 +140,21 @@ class Lens:
                 f"the lens has a power of {power:.3g} per mm, so it forms no image; check the radii's signs"
             )
 
-    def _paraxial(self, height: float, slope: float) -> tuple[float, float]:
-        """Return a paraxial ray's height at the stop, and its last slope."""
-        index, at_stop = 1.0, math.nan
+    def _paraxial(self, height: float, slope: float) -> tuple[list[float], float]:
+        """Return a paraxial ray's height at each surface, and its last slope."""
+        index, heights = 1.0, []
         for surface in self.surfaces:
-            at_stop, after = height if surface.stop else at_stop, d_line_index(surface.glass)
+            heights.append(height)
+            after = d_line_index(surface.glass)
             slope, index = (index * slope - height * surface.curvature * (after - index)) / after, after
             height += slope * surface.thickness
-        return at_stop, slope
+        return heights, slope
+
+    @property
+    def marginal_heights(self) -> list[float]:
+        """Where the paraxial ray from the object's centre to the stop's rim meets each surface, in mm."""
+        heights = self._paraxial(1, 1 / self.object_distance)[0]
+        return [height / heights[self.stop] * (self.surfaces[self.stop].semi_diameter or 0) for height in heights]
 
     @property
     def stop(self) -> int:
@@ -162,7 +169,7 @@ class Lens:
     @property
     def entrance_pupil(self) -> tuple[float, float]:
         """The distance behind the first surface, and the radius, of the stop's paraxial image, in mm."""
-        parallel, tilted = self._paraxial(1, 0)[0], self._paraxial(0, 1)[0]
+        parallel, tilted = self._paraxial(1, 0)[0][self.stop], self._paraxial(0, 1)[0][self.stop]
         return tilted / parallel, abs((self.surfaces[self.stop].semi_diameter or 0) / parallel)
 
     @property

@@ -18,6 +18,7 @@ from .lens import MOST_SURFACES, Lens, Surface
 _Records = dict[str, list[str]]
 
 _MILLIMETRES = {"MM": 1.0, "CM": 10.0, "IN": 25.4, "METER": 1000.0, "M": 1000.0}
+_NARROWEST_RIM = 0.85  # of a paraxial ray's height; real rays run lower
 _FAR = 1e10  # Zemax's own infinity
 _UNSUPPORTED = {
     **dict.fromkeys(("OBSC", "SQOB", "ELOB", "SPID"), "an obscuration"),
@@ -103,6 +104,22 @@ def _blaming(culprit: str) -> Iterator[None]:
         raise ValueError(f"{culprit}: {error}") from None
 
 
+def _stated_f_number(header: _Records, lens: Lens, unit: float) -> float:
+    if "FNUM" in header:
+        if header["FNUM"][1:2] == ["1"] and lens.object_distance < math.inf:
+            raise ValueError("its aperture is a working F-number; set it to float by stop size, and save it again")
+        return _number(header, "FNUM")
+    if "ENPD" in header:
+        diameter = _number(header, "ENPD") * unit
+    else:
+        value, in_degrees = _number(header, "OBNA"), header["OBNA"][1:2] == ["1"]
+        _checks.number(value, "its OBNA", 0, 89 if in_degrees else 0.999)
+        angle = math.radians(value) if in_degrees else math.asin(value)
+        diameter = 2 * math.tan(angle) * abs(lens.object_distance + lens.entrance_pupil[0])
+    _checks.number(diameter, "its entrance pupil's diameter", 1e-3)
+    return lens.focal_length / diameter
+
+
 def _lens(header: _Records, rows: list[_Records], name: str, replacements: Mapping[str, Glass]) -> Lens:
     if len(rows) < 3 or header.get("MODE", ["SEQ"]) != ["SEQ"]:
         raise ValueError("it is no sequential prescription; save the lens from Zemax as a .zmx text file")
@@ -121,18 +138,18 @@ def _lens(header: _Records, rows: list[_Records], name: str, replacements: Mappi
                 raise ValueError("the object and the image must be flat, in air, and at the two ends of a whole file")
     with _blaming("surface 0"):
         distance = _number(rows[0], "DISZ") * unit
-    states_aperture = "FNUM" in header or "ENPD" in header
-    if states_aperture:
-        surfaces = [
-            dataclasses.replace(surface, semi_diameter=1.0) if surface.stop else surface for surface in surfaces
-        ]
+    if not header.keys() & {"FNUM", "ENPD", "OBNA"}:
+        return Lens(surfaces, name, distance if distance < _FAR else math.inf)
+    surfaces = [dataclasses.replace(surface, semi_diameter=1.0) if surface.stop else surface for surface in surfaces]
     lens = Lens(surfaces, name, distance if distance < _FAR else math.inf)
-    if "ENPD" in header:
-        _checks.number(diameter := _number(header, "ENPD") * unit, "its ENPD", 1e-3)
-        return lens.stopped_to(lens.focal_length / diameter)
-    if states_aperture and header["FNUM"][1:2] == ["1"] and distance < _FAR:
-        raise ValueError("its aperture is a working F-number; set it to float by stop size, and save it again")
-    return lens.stopped_to(_number(header, "FNUM")) if states_aperture else lens
+    lens = lens.stopped_to(_stated_f_number(header, lens, unit))
+    for number, (surface, height) in enumerate(zip(lens.surfaces, lens.marginal_heights, strict=True), 1):
+        if (rim := surface.semi_diameter or math.inf) < _NARROWEST_RIM * abs(height):
+            raise ValueError(
+                f"surface {number}: its semi-diameter is {rim:.4g} mm, and the file's F/{lens.f_number:.3g} needs "
+                f"{abs(height):.4g} mm; make the two agree"
+            )
+    return lens
 
 
 def open_lens(path: PathLike, *, glasses: Mapping[str, Glass] | None = None) -> Lens:

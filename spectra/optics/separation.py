@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, is_dask_array
 
-from .._dispatch.arrays import safe_sqrt
+from .._dispatch.arrays import detached, safe_sqrt
 from .._dispatch.blocks import sum_images
 from .._dispatch.labels import unlabel
 from .._kernels.encoding import brightness_sums, exposure_gain
 from .._responses import shared_grid
+from .._scenes import require_scaled
 from ..camera import Camera, require_camera
 from ..metamers import metamer
 
@@ -58,6 +59,8 @@ def separability(cube: Any, camera: Camera, *, twin: Any = None, wavelengths: An
     if camera.exposure is not None:
         sums = sum_images(brightness_sums, first, totals=2)
         gain = xp.astype(exposure_gain(sums, camera.exposure), first.dtype)[..., None, None, :]
+    elif not is_dask_array(first):
+        require_scaled(detached(first)[xp.isfinite(first)])
     slope, offset = camera.noise_terms(shared_grid(scene, camera.response, wavelengths), gain)
     mean = gain * (first + second) / 2
     variance = slope * xp.where(mean < slope, slope, mean) + offset

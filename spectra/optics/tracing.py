@@ -38,6 +38,8 @@ class _Bench:
         nominal = lens.surfaces[-1].thickness
         if distance is None:
             distance = nominal + float(trace_beam(self.lens, 0, self.wavelengths[-1:]).best_focus[0])
+            if distance < 0:
+                raise ValueError(f"{lens.name} forms no real image behind it; move its object further away")
         _checks.number(distance, "image_distance", 0)
         self._shift = distance - nominal
         self.attrs = {"f_number": self.lens.f_number, "image_distance": float(distance)}

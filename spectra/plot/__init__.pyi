@@ -10,4 +10,8 @@ from .optics import layout as layout
 from .optics import psf as psf
 from .optics import separability as separability
 from .optics import spot_sizes as spot_sizes
+from .studies import channel_errors as channel_errors
+from .studies import filters as filters
+from .studies import study as study
+from .studies import study_figures as study_figures
 from .training import history as history

@@ -66,6 +66,12 @@ def _mark(axes: Axes, points: Points) -> None:
         axes.text(column, row, str(number), ha="center", va="center", fontsize="small", bbox=badge)
 
 
+def draw_scene(axes: Axes, cube: xr.DataArray, points: Points, title: str) -> None:
+    """Draw a cube in colour, with numbers at some (row, column) points."""
+    show(axes, _view(cube, white(cube.values)), title)
+    _mark(axes, points)
+
+
 def metamer_pair(
     cube: xr.DataArray,
     metamer: xr.DataArray,
@@ -158,8 +164,7 @@ def overview(
     places = figure.add_gridspec(2, height_ratios=(0.5, 1 / max(len(planes), 3)))
     above, below = figure.add_subfigure(places[0]), figure.add_subfigure(places[1])
     picture, curves = above.subplots(1, 2)
-    show(picture, _view(small, white(small.values)), str(cube.name or ""))
-    _mark(picture, [(row // step, column // step) for row, column in points])
+    draw_scene(picture, small, [(row // step, column // step) for row, column in points], str(cube.name or ""))
     for number, (row, column) in enumerate(points, 1):
         curves.plot(
             small.wavelength, to_host(cube.isel(y=row, x=column).data), label=f"{number}: row {row}, column {column}"

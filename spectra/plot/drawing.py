@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 WIDTH = 6.0  # inches, at which text can still be read on a phone
 COLOURS = ("#1d232a", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7f7f7f")
+_HUES = (400, 450, 490, 530, 580, 620, 700), (0.76, 0.64, 0.5, 0.33, 0.16, 0.04, 0.0)
 AS_TEXT: dict[str, Any] = {"parse_math": False}  # a $ in a user's name is not mathematics
 
 
@@ -42,6 +43,13 @@ def show(axes: Axes, values: np.ndarray, title: str = "", colours: str = "gray",
 def colour(index: int) -> str:
     """Return the colour of one of many curves."""
     return COLOURS[index % len(COLOURS)]
+
+
+def hues(grid: np.ndarray) -> np.ndarray:
+    """Return a bright colour for each wavelength. Bands that are mostly invisible are spread over the rainbow."""
+    if grid.min() < 360 or grid.max() > 780:
+        grid = np.interp(grid, (grid.min(), grid.max()), (400, 700))
+    return matplotlib.colors.hsv_to_rgb([(hue, 0.85, 1) for hue in np.interp(grid, *_HUES)])
 
 
 def tidy(axes: Axes, **labels: Any) -> None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.colors
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -14,22 +13,14 @@ from .._dispatch.arrays import to_host
 from .._psfs import checked_psf
 from ..optics import beams, rays
 from ..optics.lens import Lens
-from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, colour, grid_of_axes, legend, show, tidy, white
+from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, colour, grid_of_axes, hues, legend, show, tidy, white
 
-_HUES = (400, 450, 490, 530, 580, 620, 700), (0.76, 0.64, 0.5, 0.33, 0.16, 0.04, 0.0)
 _MOST_PANELS = 32
 
 
-def _hues(grid: np.ndarray) -> np.ndarray:
-    """Return a bright colour for each wavelength. Bands that are mostly invisible are spread over the rainbow."""
-    if grid.min() < 360 or grid.max() > 780:
-        grid = np.interp(grid, (grid.min(), grid.max()), (400, 700))
-    return matplotlib.colors.hsv_to_rgb([(hue, 0.85, 1) for hue in np.interp(grid, *_HUES)])
-
-
-def _glowing(kernels: np.ndarray, hues: np.ndarray) -> np.ndarray:
+def _glowing(kernels: np.ndarray, tints: np.ndarray) -> np.ndarray:
     """Return (band, y, x) kernels as one picture. The root shows their faint parts."""
-    light = np.tensordot((kernels.clip(0) / kernels.max(axis=(1, 2), keepdims=True)) ** 0.4, hues, (0, 0))
+    light = np.tensordot((kernels.clip(0) / kernels.max(axis=(1, 2), keepdims=True)) ** 0.4, tints, (0, 0))
     return light / light.max()
 
 
@@ -46,13 +37,13 @@ def psf(psf: xr.DataArray, *, figure: Figure | None = None) -> Figure:
     found = checked_psf(psf)
     if found.grid is None:
         raise ValueError("psf has no wavelengths to colour it by; label it with a 'wavelength' coordinate")
-    hues, (height, width) = _hues(found.grid), found.kernels.shape[-2:]
+    tints, (height, width) = hues(found.grid), found.kernels.shape[-2:]
     if found.field:
         columns = found.kernels.shape[1]
-        panels = [("", _glowing(kernels, hues)) for row in found.kernels for kernels in row]
+        panels = [("", _glowing(kernels, tints)) for row in found.kernels for kernels in row]
     else:
         chosen = np.argsort(found.grid)[:: math.ceil(found.grid.size / _MOST_PANELS)]
-        panels = [(f"{found.grid[band]:.4g}", _glowing(found.kernels[[band]], hues[[band]])) for band in chosen]
+        panels = [(f"{found.grid[band]:.4g}", _glowing(found.kernels[[band]], tints[[band]])) for band in chosen]
         columns = min(8 if width < 3 * height else 2, len(panels))
     rows, shape = math.ceil(len(panels) / columns), max(height / width, 0.04)
     figure, axes = grid_of_axes(figure, rows, columns, min(rows * (WIDTH / columns * shape + 0.2) + 0.4, 2 * WIDTH))

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 
+import pandas as pd
 import xarray as xr
 
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
-from ..scoring import HIGHER_IS_BETTER
+from ..scoring import HIGHER_IS_BETTER, LABELS
 
 # MRAE is marked where this share of samples is near zero, or where those samples raise it by this factor.
 _MANY_NEAR_ZERO, _INFLATED = 0.05, 1.25
@@ -134,3 +135,24 @@ def bound_rows(table: xr.Dataset) -> list[BoundRow]:
         for name in table.condition.values.tolist()
         if table.sam_bound.sel(condition=name).notnull().any()
     ]
+
+
+def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
+    """Return a study's table as headings and rows, and the number of columns that label the rows.
+
+    A label that all rows share is left out, and one that repeats the row above is blank.
+    """
+    labels = table.index.to_frame(index=False)
+    labels = labels[[name for name in labels if labels[name].nunique() > 1] or list(labels)[:1]]
+    columns = {}
+    for index, name in enumerate(labels):
+        repeats = (labels.iloc[:, : index + 1] == labels.iloc[:, : index + 1].shift()).all(axis=1)
+        texts = (f"{label:g}".replace("-", "−") if isinstance(label, float) else str(label) for label in labels[name])
+        columns[str(name).capitalize()] = ["" if same else text for text, same in zip(texts, repeats, strict=True)]
+    for name, values in table.items():
+        if str(name).endswith(" ±") and (owner := str(name)[:-2]) in table:
+            columns[owner] = [f"{text} ± {figure(v, digits=2)}" for text, v in zip(columns[owner], values, strict=True)]
+        else:
+            digits = {"GFC": 5, LABELS["psnr"]: 4}.get(str(name), 3)
+            columns[str(name)] = [str(v) if isinstance(v, int) else figure(v, digits=digits) for v in values]
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)], labels.shape[1]

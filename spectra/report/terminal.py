@@ -6,11 +6,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..evaluation import study_tables
 from ..evaluation.summary import as_tables
 from ..scoring import LABELS
+from . import study_page
 from .comparison import compare
 from .sections import Section, section
-from .tables import ScoreRow, figure
+from .tables import ScoreRow, as_text, figure
 from .verdict import setup
 
 _STYLES = {"worse": "red", "better": "green", "": ""}
@@ -66,3 +68,18 @@ def print_scores(metrics: list[str], rows: dict[str, list[float]], means: list[f
     for name, values in [*rows.items(), *[("mean", means)] * (len(rows) > 1)]:
         table.add_row(Text(name), *(figure(value, digits=4) for value in values))
     console.print(table)
+
+
+def print_study(results: xr.Dataset, console: Console) -> None:
+    """Print a study's circumstances, tables and cautions."""
+    for label, text in study_page.setup(results).items():
+        console.print(Text.assemble((f"{label}: ", "bold"), text))
+    for headings, rows, labels in map(as_text, study_tables.tables(results).values()):
+        table = _table(*headings)
+        for column in table.columns[:labels]:
+            column.justify = "left"
+        for row in rows:
+            table.add_row(*map(Text, row))
+        console.print(table)
+    for note in study_page.cautions(results):
+        console.print(Text(note, "yellow"))

@@ -18,6 +18,10 @@ _TOPICS = {
     "metamer": "Metamers",
     "other": "Other",
 }
+GENERATED = (
+    "These scenes are generated: shaded shapes painted with measured reflectances. "
+    "They show how the test works, not how a method does on real scenes."
+)
 _NEGLIGIBLE = 0.02
 _MANY_PIXELS = 0.01
 _LOST_PIXELS = {
@@ -145,10 +149,7 @@ def cautions(table: xr.Dataset) -> list[str]:
     """Return what a reader must know before trusting the numbers."""
     count, reference, notes = table.sizes["scene"], reference_of(table), []
     if table.attrs["generated_scenes"]:
-        notes.append(
-            "These scenes are generated: shaded shapes painted with measured reflectances. "
-            "They show how an audit works, not how a method does on real scenes."
-        )
+        notes.append(GENERATED)
     failed = table[metrics_of(table)].to_dataarray().isnull().any(("variable", "condition"))
     if failed.any():
         notes.append(

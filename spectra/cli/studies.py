@@ -1,0 +1,175 @@
+"""``spectra study`` and ``spectra design``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import spectra
+
+from . import options as o
+from .options import flag
+from .training import TrainingFlags
+
+STUDIES = (
+    "less-data",
+    "unseen-images",
+    "across-datasets",
+    "metamer-validation",
+    "metamer-training",
+    "aberration-advantage",
+    "other-camera",
+    "natural-metamers",
+)
+
+
+def _finish(results: Any, out: Path) -> None:
+    from rich.console import Console
+
+    from ..report.terminal import print_study
+
+    console = Console(highlight=False, markup=False, emoji=False)
+    print_study(results, console)
+    console.print(f"\nReport: {out / results.attrs['study']}.html, beside its tables and results", soft_wrap=True)
+    if results.attrs["failed"] != "{}":
+        raise Exit(o.SOME_SCENES_FAILED)
+
+
+def _generated(files: o.SplitFlags) -> list[Any]:
+    grid = files.wavelengths or "400:10:700"
+    return [spectra.datasets.generated_scenes(4, split=split, wavelengths=grid) for split in ("train", "valid")]
+
+
+def _sets(files: o.SplitFlags, train: Path | None, valid: Path | None) -> list[Any]:
+    if not (train or valid):
+        print("No scenes were given, so this uses generated ones.")
+        return _generated(files)
+    paths = {"train": train, "valid": valid or (train if files.split else None)}
+    return [files.open_part(path, part) if path else None for part, path in paths.items()]
+
+
+def _datasets(first: dict[str, Any], others: list[str], files: o.SplitFlags) -> dict[str, Any]:
+    for text in others:
+        name, _, folder = text.partition("=")
+        if not folder or name in first:
+            raise ValueError(f"--dataset is {text!r}; write it as NAME=FOLDER, with a name of its own")
+        first[name] = [files.open(Path(folder), split=split) for split in ("train", "valid")]
+    return first if others else first | {"generated": _generated(files)}
+
+
+def study(
+    name: Annotated[str, Argument(help=", ".join(STUDIES) + ".", show_default=False)],
+    files: o.SplitFlags,
+    flags: o.NoisyCameraFlags,
+    training: TrainingFlags,
+    cluster: o.ClusterFlags,
+    train: Annotated[Path | None, flag("Scenes", "The folder to train on.", default="generated scenes")] = None,
+    valid: Annotated[Path | None, flag("Scenes", "The folder to validate on; with --split, --train serves.")] = None,
+    dataset: Annotated[
+        list[str] | None, flag("Scenes", "NAME=FOLDER of a further one for across-datasets.", default="generated")
+    ] = None,
+    model: Annotated[
+        list[str] | None, flag(None, "A method, a network or a saved model; repeat it.", default="wiener, wiener_plus")
+    ] = None,
+    channel_order: o.ChannelOrder = None,
+    preset: Annotated[str, Option(help="quick, or paper.")] = "quick",
+    seeds: Annotated[int, Option(help="How many; two or more give intervals.")] = 1,
+    out: Annotated[Path, Option(help="The folder for the report, the tables and the runs.")] = Path("study"),
+) -> None:
+    """Run an experiment of Fu et al. Run it again to resume.
+
+    Example: spectra study metamer-training --train cave/train --valid cave/valid --wavelengths 400:10:700
+    """
+    from .. import _checks
+
+    _checks.one_of(name := name.replace("_", "-"), STUDIES, "the study")
+    if dataset and name != "across-datasets":
+        raise ValueError(f"--dataset is for across-datasets, not for {name}; leave it out")
+    sets = _sets(files, train, valid)
+    if sets[1] is None:
+        raise ValueError("there are no scenes to validate on; add --valid, or --split for a whole dataset")
+    saved = {
+        text: spectra.open_model(text, channel_order=channel_order) for text in model or () if {".", "/"} & set(text)
+    }
+    base = next(iter(saved.values())).camera if saved else None
+    if saved and not (base or flags.response):
+        raise ValueError(f"{next(iter(saved))} records no camera to simulate; add --response")
+    camera = flags.build(files.wavelengths, base=base, usual_npe=o.USUAL_NPE)
+    if name == "across-datasets":
+        if not (train or dataset):
+            raise ValueError("across-datasets needs real scenes beside the generated ones; add --train and --valid")
+        sets = [
+            _datasets(
+                {train.resolve().parent.name if train and valid else str(train or "generated"): sets},
+                dataset or [],
+                files,
+            )
+        ]
+    models = {text: saved.get(text, text) for text in model} if model else None
+    with cluster.started():
+        run = getattr(spectra.studies, name.replace("-", "_"))
+        results = run(*sets, camera, models=models, preset=preset, seeds=seeds, training=training.settings, out=out)
+    _finish(results, out)
+
+
+def _counts(text: str) -> list[int]:
+    try:
+        first, dash, last = text.replace(":", "-").partition("-")
+        return list(range(int(first), min(int(last), 10_001) + 1)) if dash else [int(part) for part in text.split(",")]
+    except ValueError:
+        raise ValueError(f"--channels is {text!r}; write it as 5, as 3,5,7 or as 2-9") from None
+
+
+def design(
+    files: o.SplitFlags,
+    training: TrainingFlags,
+    cluster: o.ClusterFlags,
+    train: Annotated[Path | None, Argument(help="The scenes to design for.", show_default="generated scenes")] = None,
+    valid: Annotated[Path | None, flag("Scenes", "The scenes to score on.", default="a third of the others")] = None,
+    out: Annotated[Path, Option(help="The folder for the report, the tables and the filters.")] = Path("design"),
+    channels: Annotated[str, Option(help="The counts to try: 5, or 3,5,7, or 2-9.")] = "2-9",
+    method: Annotated[str | None, flag(None, "closed-form, or joint with a network.", default="closed-form")] = None,
+    preset: Annotated[str | None, flag(None, "paper: the joint recipe of Stiebel and Merhof.")] = None,
+    network: Annotated[str | None, flag("Training", "For --method joint.", default="wiener_plus")] = None,
+    npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None,
+    shared_light: Annotated[bool, flag("Camera", "The channels share the light of three.", default=True)] = True,
+    read_noise: Annotated[float, flag("Camera", "In electrons.")] = 0.0,
+    illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: a name such as D65, or a file.")] = None,
+    efficiency: Annotated[Path | None, flag("Closed form", "The quantum efficiency of the bare sensor.")] = None,
+    keep: Annotated[str | None, flag("Closed form", "A response whose channels are kept, and added to.")] = None,
+    catalogue: Annotated[Path | None, flag("Closed form", "Transmittances to choose from.")] = None,
+    colour_weight: Annotated[float | None, flag("Closed form", "From 0 to 1: how much colour counts.")] = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Design a camera's filters for each number of channels, and score them.
+
+    Example: spectra design cave/train --valid cave/valid --wavelengths 400:10:700 --channels 2-9
+    """
+    named = {"efficiency": efficiency, "keep": keep, "catalogue": catalogue}
+    closed: dict[str, Any] = {key: spectra.open_response(path) for key, path in named.items() if path}
+    closed |= {} if colour_weight is None else {"colour_weight": colour_weight}
+    joint: dict[str, Any] = training.settings | ({"network": network} if network else {})
+    is_joint = method == "joint" or (bool(preset) and not method)
+    for key in closed if is_joint else joint:
+        raise ValueError(
+            f"--{key.replace('_', '-')} is for --method {'closed-form' if is_joint else 'joint'}; drop one"
+        )
+    counts = _counts(channels)
+    if keep and channels == "2-9":
+        counts = [closed["keep"].sizes["channel"] + added for added in range(1, 7)]
+    sets = _sets(files, train, valid)
+    with cluster.started():
+        results = spectra.studies.channel_count(
+            *sets,
+            channels=counts,
+            method=method,
+            preset=preset,
+            npe=npe,
+            shared_light=shared_light,
+            read_noise=read_noise,
+            illuminant=o.light_from(illuminant),
+            seed=seed,
+            out=out,
+            **closed | joint,
+        )
+    _finish(results, out)

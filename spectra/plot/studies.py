@@ -1,0 +1,194 @@
+"""Pictures of studies."""
+
+import math
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .. import _checks
+from .._responses import channel_labels, checked_response
+from ..evaluation import previews
+from ..evaluation.study_tables import filters_of, study_of, summarise
+from ..scoring import LABELS
+from .cubes import bands, draw_scene, metamer_pair, spectra, telling_points
+from .drawing import AS_TEXT, WIDTH, colour, grid_of_axes, hues, legend, tidy
+from .optics import separability
+from .training import history
+
+
+def study(results: xr.Dataset, metric: str = "sam", *, figure: Figure | None = None) -> Figure:
+    """Plot one score of a study of Fu et al., with a panel for each model and its intervals over the seeds.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> train, valid = (spectra.datasets.generated_scenes(2, split=s, shape=(20, 20)) for s in ("train", "valid"))
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"))
+    >>> figure = spectra.plot.study(spectra.studies.less_data(train, valid, camera, models="wiener"), "rmse")
+    """
+    summary = summarise(results)
+    _checks.one_of(metric, summary.metric.values.tolist(), "metric")
+    summary = summary.sel(metric=metric)
+    rows, series = ("training", "condition") if summary.sizes["training"] > 1 else ("condition", "training")
+    count, kinds, models = summary.sizes[rows], summary.sizes[series], summary.model.values.tolist()
+    height = len(models) * (count * (0.18 + 0.05 * kinds) + 0.4) + 0.9
+    figure, axes = grid_of_axes(figure, len(models), 1, height, sharex=True)
+    for panel, model in zip(axes[:, 0], models, strict=True):
+        for index, label in enumerate(summary[series].values.tolist()):
+            own, places = (
+                summary.sel({"model": model, series: label}),
+                np.arange(count) + 0.6 * ((index + 0.5) / kinds - 0.5),
+            )
+            panel.hlines(places, own.low, own.high, color=colour(index), linewidth=1)
+            panel.plot(
+                own["mean"],
+                places,
+                "osD^v"[index % 5],
+                color=colour(index),
+                ms=4,
+                label=label if model == models[0] else None,
+            )
+        panel.set_yticks(range(count), summary[rows].values.tolist(), **AS_TEXT)
+        panel.set_title(model, fontsize="medium", **AS_TEXT)
+        panel.grid(axis="x", color="0.93")
+        panel.hlines(
+            np.arange(count - 1) + 0.5, 0, 1, transform=panel.get_yaxis_transform(), color="0.9", linewidth=0.6
+        )
+        tidy(panel, ylim=(count - 0.5, -0.5))
+    axes[-1, 0].set(xlabel=LABELS[metric], xlim=(0, None))
+    if kinds > 1:
+        legend(figure, loc="outside upper center", ncols=2, title="validated on")
+    return figure
+
+
+def _draw_response(axes: Axes, response: xr.DataArray) -> None:
+    table, grid = checked_response(response)
+    if grid is None:
+        raise ValueError("response has no wavelengths; pass a DataArray over 'wavelength' and 'channel'")
+    labels = channel_labels(response)
+    for index, (curve, hue) in enumerate(
+        zip(table.T, hues(grid)[np.argsort(grid)[_middles(table[np.argsort(grid)])]], strict=True)
+    ):
+        axes.plot(grid, curve, color=0.8 * hue, label=str(index if labels is None else labels[index]))
+    tidy(axes, ylim=(min(table.min(), 0), None))
+
+
+def _middles(table: np.ndarray) -> np.ndarray:
+    """Return the band that halves each curve's square, which for two lobes lies in the higher."""
+    energy = (table**2).cumsum(axis=0)
+    return (energy >= energy[-1] / 2).argmax(axis=0)
+
+
+def filters(found: xr.DataArray | xr.Dataset, *, figure: Figure | None = None) -> Figure:
+    """Plot a response's curves, or those of each camera of the channel study.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> figure = spectra.plot.filters(spectra.open_response("Nikon 5100"))
+    """
+    if isinstance(found, xr.DataArray):
+        figure, ((axes,),) = grid_of_axes(figure, 1, 1, 3)
+        _draw_response(axes, found)
+        axes.set(xlabel="wavelength (nm)", ylabel="response")
+        legend(figure, loc="outside right center")
+        return figure
+    counts = found.channels.values.tolist()
+    rows = math.ceil(len(counts) / 2)
+    figure, axes = grid_of_axes(figure, rows, min(2, len(counts)), 1.5 * rows + 0.5, sharex=True)
+    for panel, count in zip(axes.flat, counts, strict=False):
+        _draw_response(panel, filters_of(found, count))
+        panel.set_title(f"{count} channel{'s' * (count > 1)}", fontsize="medium")
+    for unused in axes.flat[len(counts) :]:
+        unused.set_visible(False)
+    figure.supxlabel("wavelength (nm)", fontsize="medium")
+    return figure
+
+
+def channel_errors(results: xr.Dataset, *, figure: Figure | None = None) -> Figure:
+    """Plot the scores of the channel study against the number of channels.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> scenes = spectra.datasets.generated_scenes(3, shape=(30, 30))
+    >>> figure = spectra.plot.channel_errors(spectra.studies.channel_count(scenes, channels=[2, 3]))
+    """
+    figure, axes = grid_of_axes(figure, 2, 2, 4.4, sharex=True)
+    for panel, name in zip(
+        axes.flat, ("rmse", "mrae", "gfc", "delta_e" if "delta_e" in results else "sam"), strict=True
+    ):
+        scores = results[name].transpose("channels", "scene")
+        panel.plot(results.channels, scores, color=colour(2), alpha=0.35, linewidth=0.7)
+        panel.plot(results.channels, scores.mean("scene", skipna=False), "o-", color=colour(0), ms=4)
+        tidy(panel, ylabel=LABELS[name], ylim=(None, 1) if name == "gfc" else (0, None))
+        panel.locator_params(axis="x", integer=True)
+    figure.supxlabel("channels", fontsize="medium")
+    return figure
+
+
+def _twins(results: xr.Dataset, scene: xr.DataArray) -> Figure:
+    found = results.sel(scene=results.preview_scene).dropna("pair", subset=["angle"]).isel(pair=slice(3), seed=0)
+    figure, axes = grid_of_axes(None, 2, 2, 0.9 * WIDTH)
+    places = np.stack([found.y.values.ravel(), found.x.values.ravel()], axis=1).astype(int) // results.preview_step
+    draw_scene(axes[0, 0], scene, places.tolist(), results.preview_scene)
+    for pair, panel in enumerate(axes.flat[1:]):
+        panel.set_visible(pair < found.sizes["pair"])
+        if pair < found.sizes["pair"]:
+            own = found.isel(pair=pair)
+            curves = {"truth": own.truth} | {name: own.estimate.sel(model=name) for name in own.model.values.tolist()}
+            for index, (name, values) in enumerate(curves.items()):
+                for member, style in enumerate(("-", "--")):
+                    label = None if pair or member else name
+                    panel.plot(
+                        own.wavelength, values[member], style, color=colour(index), lw=1 if index else 1.8, label=label
+                    )
+            panel.set_title(
+                f"{2 * pair + 1} and {2 * pair + 2} (dashed): {float(own.angle):.2f} rad", fontsize="medium"
+            )
+            tidy(panel, xlabel="wavelength (nm)")
+    if found.sizes["pair"]:
+        legend(figure, loc="outside upper center", ncols=3)
+    return figure
+
+
+def _curves(results: xr.Dataset) -> Figure:
+    curves = results[[name for name in results if str(name).startswith("curve_")]].mean("seed")
+    curves = curves.rename({name: str(name).removeprefix("curve_").removeprefix("mean_") for name in curves})
+    models = [model for model in curves.model.values.tolist() if curves.loss.sel(model=model).notnull().any()]
+    runs = {
+        (f"{model}: " if len(models) > 1 else "") + way: curves.sel(model=model, training=way).assign_attrs(
+            loss=results.attrs["loss"]
+        )
+        for model in models
+        for way in curves.training.values.tolist()
+    }
+    return history(runs)
+
+
+def study_figures(results: xr.Dataset) -> dict[str, Figure]:
+    """Return the figures of a study's report, by name.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> results = spectra.studies.channel_count(spectra.datasets.generated_scenes(3, shape=(30, 30)), channels=[2, 3])
+    >>> list(spectra.plot.study_figures(results))
+    ['errors', 'filters']
+    """
+    if (name := study_of(results)) == "channel_count":
+        return {"errors": channel_errors(results), "filters": filters(results)}
+    carrier = xr.Dataset(coords={"model": ""}, attrs=results.attrs)
+    cubes = previews.unpack(carrier)
+    if name == "natural_metamers":
+        return {"twins": _twins(results, cubes["scene"])}
+    figures = {"scores": study(results)} | ({"curves": _curves(results)} if "curve_sam" in results else {})
+    if cubes:
+        points, other = telling_points(cubes["scene"]), list(cubes)[-1]
+        figures["pair"] = metamer_pair(cubes["scene"], cubes[other], name=other, points=points)
+        figures |= {"spectra": spectra(cubes, points), "bands": bands(cubes)} if name == "metamer_validation" else {}
+    if name == "aberration_advantage" and (found := previews.unpack_separability(carrier)) is not None:
+        figures["separability"] = separability(found)
+    return figures

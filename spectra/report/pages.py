@@ -1,0 +1,43 @@
+"""Writing a page that needs no other file."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from ..io.files import PathLike, atomic, writable
+from .tables import figure
+
+
+def report_path(path: PathLike) -> Path:
+    """Return where a report can go. Any other ending is refused, lest a slip overwrite data."""
+    target = writable(path)
+    if target.suffix.casefold() not in (".html", ".htm"):
+        raise ValueError(f"{target} is not the name of a web page; let the report's name end in .html")
+    return target
+
+
+def data_url(picture: Figure) -> str:
+    """Return a picture as the source of an image."""
+    file = io.BytesIO()
+    picture.savefig(file, format="png", dpi=160, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def write_page(template: str, path: PathLike, **content: Any) -> Path:
+    """Fill a template, in which all text is escaped, and write it."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("spectra.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["figure"] = figure
+    page = environment.get_template(template).render(**content)
+    with atomic(target := report_path(path)) as file:
+        file.write(page.encode(errors="replace"))
+    return target

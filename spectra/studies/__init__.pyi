@@ -1,0 +1,13 @@
+from .channels import channel_count as channel_count
+from .channels import three_way_split as three_way_split
+from .exporting import export as export
+from .exporting import summarise as summarise
+from .generalisation import across_datasets as across_datasets
+from .generalisation import less_data as less_data
+from .generalisation import other_camera as other_camera
+from .generalisation import unseen_images as unseen_images
+from .metamerism import aberration_advantage as aberration_advantage
+from .metamerism import metamer_training as metamer_training
+from .metamerism import metamer_validation as metamer_validation
+from .natural import natural_metamers as natural_metamers
+from .settings import Settings as Settings

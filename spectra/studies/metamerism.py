@@ -1,0 +1,122 @@
+"""Studies of validating and training on metamers."""
+
+import functools
+from typing import Any
+
+import xarray as xr
+
+from .._scenes import Failure, Scenes, for_each_scene
+from ..camera import Camera
+from ..metamers import clipping_error
+from ..scoring import METRICS
+from .exporting import exported
+from .generalisation import USUAL_NPE, lens_of
+from .runs import Training, Trial, run_study
+from .settings import Settings
+from .surveys import surveyed
+
+ORIGINAL, FUNDAMENTAL, RANDOM, POOLED = "original", "fundamental metamer", "random black", "original and fundamental"
+_ALPHAS = -1.0, 0.0, 2.0
+_TRAININGS = {"none": "no metamers", "fixed": "fixed metamer", "range": "α from −1 to 2", "random": "random blacks"}
+
+
+def _clipping(camera: Camera, _name: Any, cube: xr.DataArray, _extra: None) -> xr.Dataset:
+    misses = [clipping_error(cube, camera, alpha).reset_coords(drop=True) for alpha in _ALPHAS]
+    return xr.concat(misses, xr.DataArray(list(_ALPHAS), dims="alpha", name="alpha"), data_vars="all")
+
+
+def metamer_validation(train: Scenes | None, valid: Scenes, camera: Camera | None = None, **options: Any) -> xr.Dataset:
+    """Validate ordinary models on metamers: Table 5, Fig. 4 and Appendix B.
+
+    The arguments and results are those of `unseen_images`. The paper's table has the two rows with a lens. The
+    results also hold, as ``clipping_mean`` and so on, the `spectra.clipping_error` of each scene over ``alpha``.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> train, valid = (spectra.datasets.generated_scenes(1, split=s, shape=(20, 20)) for s in ("train", "valid"))
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"))
+    >>> sam = spectra.studies.metamer_validation(train, valid, camera, models="wiener").sam
+    >>> (sam.sel(condition="fundamental metamer") > sam.sel(condition="original")).item()
+    True
+    """
+    settings = Settings(**options)
+    found = surveyed(train, valid, settings.models, settings.progress)
+    camera, condition = settings.camera(camera, found.dataset), functools.partial(settings.condition, found.dataset)
+    real = {"psf": lens_of(camera, found.grid), "npe": camera.npe or USUAL_NPE * camera.has_efficiencies, "jpeg": None}
+    real |= {"npe": USUAL_NPE} if settings.is_paper else {}
+    conditions = {
+        ORIGINAL: condition(),
+        FUNDAMENTAL: condition(alpha=0.0),
+        "metamer α = −1": condition(alpha=-1.0),
+        "metamer α = 2": condition(alpha=2.0),
+        RANDOM: condition(strength=0.5),
+        f"{ORIGINAL}, lens": condition(camera=real),
+        f"{FUNDAMENTAL}, lens": condition(camera=real, alpha=0.0),
+    }
+    ways, trials = {"plain": Training(train, camera)}, [Trial(valid, conditions)]
+    results, misses = run_study("metamer_validation", settings, ways, trials, pictured="plain"), dict[Any, Any]()
+    work = functools.partial(_clipping, camera)
+    for_each_scene(work, valid, dict.fromkeys(valid), misses.__setitem__, "Clipping", settings.progress)
+    parts = [miss.expand_dims(scene=[str(name)]) for name, miss in misses.items() if not isinstance(miss, Failure)]
+    clipped = xr.concat(parts, "scene", data_vars="all").sel(scene=results.scene)
+    return exported(results.assign({f"clipping_{name}": clipped[name] for name in clipped}), settings.out)
+
+
+def _on_metamers(
+    study: str, train: Scenes, valid: Scenes, camera: Camera, settings: Settings, lens: bool
+) -> xr.Dataset:
+    found = surveyed(train, valid, settings.models, settings.progress)
+    camera = settings.camera(camera, found.dataset, npe=USUAL_NPE if lens else 0)
+    cameras = {"": camera}
+    if lens:
+        cameras = {", no lens": camera.replace(psf=None), ", lens": camera.replace(psf=lens_of(camera, found.grid))}
+    ways = {
+        label + optics: Training(train, own, settings.metamers(name), changes={"loss": "l1"})
+        for name, label in _TRAININGS.items()
+        for optics, own in cameras.items()
+    }
+    condition = functools.partial(settings.condition, found.dataset)
+    pair = {ORIGINAL: condition(), FUNDAMENTAL: condition(alpha=0.0)}
+    trial, pictured = Trial(valid, pair | {RANDOM: condition(strength=0.5)}), _TRAININGS["range"] + list(cameras)[-1]
+    results = run_study(study, settings, ways, [trial], watched=Trial(valid, pair), pictured=pictured)
+    scores = results[[name for name in (*METRICS, "scored") if name in results]].sel(condition=list(pair))
+    pooled = scores.mean("condition", skipna=False).assign(scored=scores.scored.all("condition"))
+    parts = [results, pooled.expand_dims(condition=[POOLED])]
+    whole = xr.concat(parts, "condition", data_vars="minimal", coords="minimal", compat="override", join="outer")
+    return exported(whole.assign_attrs(results.attrs), settings.out)
+
+
+def metamer_training(train: Scenes, valid: Scenes, camera: Camera, **options: Any) -> xr.Dataset:
+    """Train with no metamers, a fixed one, α drawn for each patch, and random blacks: Tables 6 and 7, and Fig. 5.
+
+    The arguments and results are those of `less_data`. The loss is L1. The paper's tables, like the curves here, pool
+    the originals with their fundamental metamers; that is the last condition. Its preset takes the noise out of the
+    camera. A classical model is fitted to six metamers of each scene.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> train, valid = (spectra.datasets.generated_scenes(1, split=s, shape=(20, 20)) for s in ("train", "valid"))
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"))
+    >>> spectra.studies.metamer_training(train, valid, camera, models="wiener").training.values.tolist()
+    ['no metamers', 'fixed metamer', 'α from −1 to 2', 'random blacks']
+    """
+    return _on_metamers("metamer_training", train, valid, camera, Settings(**options), lens=False)
+
+
+def aberration_advantage(train: Scenes, valid: Scenes, camera: Camera, **options: Any) -> xr.Dataset:
+    """Do what `metamer_training` does, with and without a lens: Table 8, and Figs. 6 and 7.
+
+    The lens is the camera's, or else the built-in one, and each model is validated as it was trained. The paper's
+    preset has ``npe=1000``. The results also hold `optics.separability`. A lens is a partial help, not a cure.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> train, valid = (spectra.datasets.generated_scenes(1, split=s, shape=(20, 20)) for s in ("train", "valid"))
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
+    >>> spectra.studies.aberration_advantage(train, valid, camera, models="wiener").training.values.tolist()[:2]
+    ['no metamers, no lens', 'no metamers, lens']
+    """
+    return _on_metamers("aberration_advantage", train, valid, camera, Settings(**options), lens=True)

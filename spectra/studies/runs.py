@@ -1,0 +1,210 @@
+"""Training each model in each way and with each seed, and putting their audits together."""
+
+import functools
+import itertools
+import json
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .. import __version__, nn
+from .._dispatch.tasks import run_tasks
+from .._fingerprints import fingerprint
+from .._progress import progress_bar
+from .._scenes import Derived, FailedScenesWarning, Failure, Scenes, announce, sampled_names, scene_seed
+from ..camera import Camera
+from ..evaluation.conditions import Condition
+from ..evaluation.results import FORMAT_VERSION
+from ..evaluation.run import audit
+from ..io.files import made_folder
+from ..models.calling import Model, record_of
+from ..models.features import METHODS
+from ..models.fitting import fit
+from ..nn.recipes import Metamers
+from ..opening import open_model
+from ..scoring import USUAL_METRICS
+from .settings import Settings, is_untrained
+
+_METAMERS_FOR_A_FIT = 6
+_KEPT = (*USUAL_METRICS, "si_rmse", "sam_bound", "separability")
+
+
+@dataclass(frozen=True)
+class Training:
+    """One way to train."""
+
+    scenes: Scenes | None
+    camera: Camera
+    metamers: Metamers | None = None
+    fraction: float = 1.0
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """To the preset's recipe."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Scenes to validate on, under some conditions."""
+
+    scenes: Scenes
+    conditions: Mapping[str, Condition]
+    camera: Camera | None = None
+    """By default that of the training."""
+    prefix: str = ""
+    """For the scenes' names."""
+
+
+def _with_metamers(scenes: Scenes, camera: Camera, metamers: Metamers, seed: int) -> Scenes:
+    """Return the scenes and metamers of them, for a fit, in the proportions of a network's patches."""
+    varies = metamers.strength is not None or metamers.alpha[0] != metamers.alpha[1]  # type: ignore[index]
+    count, sources = _METAMERS_FOR_A_FIT if varies else 2, dict[Any, Any]()
+    replaced = round(count * metamers.share)
+    for name, index in itertools.product(scenes, range(count)):
+        drawn = {
+            key: float(np.interp((index + 0.5) / replaced, (0, 1), ends))
+            for key in ("alpha", "strength")
+            if (ends := getattr(metamers, key))
+        }
+        condition, black = Condition(negatives=metamers.negatives, **drawn), scene_seed(seed, name, f"black {index}")  # type: ignore[arg-type]
+        make = functools.partial(condition.metamer_of, camera=camera, seed=black) if index < replaced else None
+        sources[f"{name}, version {index}"] = name, make
+    return Derived(scenes, sources)
+
+
+def trained(model: Any, way: Training, seed: int, settings: Settings, watched: Trial | None = None) -> Model:
+    """Return a model that is ready: as it was given, from the study's folder, or trained now."""
+    if not is_untrained(model):
+        return model
+    if way.scenes is None:
+        raise ValueError(
+            "train is None, but a model is still to be trained; pass scenes, or only models that are ready"
+        )
+    scenes: Scenes = Derived(way.scenes, {name: (name, None) for name in sampled_names(way.scenes, way.fraction, seed)})
+    recipe = {"preset": settings.preset, **way.changes, **settings.training}
+    folder = (
+        settings.folder("runs", fingerprint([__version__, model, way, seed, recipe, watched])) if settings.out else None
+    )
+    is_classical = isinstance(model, str) and model in METHODS
+    saved = folder and made_folder(folder) / ("model.npz" if is_classical else "model.safetensors")
+    if saved and saved.exists():
+        return open_model(saved, module=None if isinstance(model, str) else model)
+    if is_classical:
+        scenes = _with_metamers(scenes, way.camera, way.metamers, seed) if way.metamers else scenes
+        result: Any = fit(model, scenes, way.camera, seed=seed, progress=False)
+    else:
+        recipe |= {"valid": watched.scenes, "valid_conditions": watched.conditions} if watched else {}
+        result = nn.train(scenes, way.camera, network=model, metamers=way.metamers, seed=seed, out=folder, **recipe)
+    if saved:
+        result.save(saved)
+    return result
+
+
+def _quietly(work: Callable[[Any], Any], job: Any) -> Any:
+    with warnings.catch_warnings(action="ignore", category=FailedScenesWarning):  # the study gives one for all its runs
+        return work(job)
+
+
+def run_all(work: Callable[[Any], Any], jobs: Sequence[Any], progress: bool | None) -> list[Any]:
+    """Return ``work(job)`` for each job, from the active Dask scheduler."""
+    results: list[Any] = [None] * len(jobs)
+    with progress_bar("Runs", len(jobs), progress) as advance:
+
+        def receive(index: int, result: Any) -> None:
+            if isinstance(result, Exception):
+                raise RuntimeError(f"the run {jobs[index]} failed: {result}")
+            results[index] = result
+            advance()
+
+        run_tasks(_quietly, work, jobs, receive)
+    return results
+
+
+def warn_of(failed: Mapping[str, str], used: int) -> None:
+    """Give a study's one warning of the scenes that it left out."""
+    announce({name: Failure(reason) for name, reason in failed.items()}, used + len(failed))
+
+
+def _audited(model: Model, trial: Trial, camera: Camera, seed: int, settings: Settings, pictured: bool) -> xr.Dataset:
+    options: dict[str, Any] = {"conditions": trial.conditions, "protocol": settings.protocol, "preview": pictured}
+    options |= {"store": settings.folder("scores"), "allow_other_camera": True, "progress": False}
+    found = audit({"": model}, trial.scenes, trial.camera or camera, seed=seed, **options).isel(model=0)
+    failed = {f"{trial.prefix}{s}": why for s, why in zip(found.scene.values, found.error.values, strict=True) if why}
+    found = found.isel(scene=found.error.values == "").reset_coords(drop=True)
+    found = found[[name for name in _KEPT if name in found]].assign(scored=xr.ones_like(found.sam, bool))
+    return found.assign_coords(scene=[f"{trial.prefix}{name}" for name in found.scene.values]).assign_attrs(
+        failed=failed
+    )
+
+
+def _run(
+    settings: Settings, ways: Mapping[str, Training], trials: Sequence[Trial], watched: Trial | None, job: Any
+) -> xr.Dataset:
+    name, label, seed, pictured = job
+    model = trained(settings.models[name], ways[label], seed, settings, watched)
+    parts = [_audited(model, trial, ways[label].camera, seed, settings, pictured) for trial in trials]
+    found = xr.concat(parts, "condition", join="outer", data_vars="all", fill_value={"scored": False})
+    if watched and (history := getattr(model, "history", None)) is not None and is_untrained(settings.models[name]):
+        found = found.assign({f"curve_{key}": history[key] for key in ("mean_loss", *USUAL_METRICS)})
+        found.attrs["loss"] = history.attrs["loss"]
+    record = record_of(model)
+    failed = {key: why for part in parts for key, why in part.attrs["failed"].items()}
+    found.attrs["failed"] = failed | record.get("failed", {})
+    found.attrs["generated_scenes"] = sum(part.attrs["generated_scenes"] for part in parts)
+    found.attrs["steps"] = record.get("recipe", {}).get("steps", 0)
+    return found.expand_dims(run=1)
+
+
+def described(study: str, preset: str | None, **attrs: Any) -> dict[str, Any]:
+    """Return the attributes of a study's results."""
+    return {
+        "study": study,
+        "preset": preset or "default",
+        "version": __version__,
+        "format_version": FORMAT_VERSION,
+    } | attrs
+
+
+def run_study(
+    study: str,
+    settings: Settings,
+    ways: Mapping[str, Training],
+    trials: Sequence[Trial],
+    *,
+    watched: Trial | None = None,
+    pictured: str | None = None,
+) -> xr.Dataset:
+    """Return scores over (model, training, seed, condition, scene).
+
+    Networks get curves on the `watched` trial. The last model that is trained in the `pictured` way keeps pictures.
+    """
+    if len(ways) > 1 and (ready := [name for name, model in settings.models.items() if not is_untrained(model)]):
+        raise ValueError(
+            f"this study trains in several ways, and {ready[0]} is ready; pass its method's name or a module"
+        )
+    shown = list(settings.models)[-1], pictured, settings.seeds[0]
+    jobs = [(*job, job == shown) for job in itertools.product(settings.models, ways, settings.seeds)]
+    runs = run_all(functools.partial(_run, settings, ways, trials, watched), jobs, settings.progress)
+    whole = xr.concat(runs, "run", join="outer", data_vars="all", fill_value={"scored": False}, combine_attrs="drop")
+    coords = {"model": list(settings.models), "training": list(ways), "seed": list(settings.seeds)}
+    shape = tuple(map(len, coords.values()))
+    variables = {name: ((*coords, *v.dims[1:]), v.values.reshape(*shape, *v.shape[1:])) for name, v in whole.items()}
+    results = xr.Dataset(variables, coords | dict(whole.coords))
+    failed = {name: why for run in runs for name, why in run.attrs["failed"].items()}
+    warn_of(failed, results.sizes["scene"])
+    cameras = {label: repr(way.camera) for label, way in ways.items()}
+    results.attrs = described(
+        study,
+        settings.preset,
+        cameras=json.dumps(cameras),
+        failed=json.dumps(failed),
+        steps=max(run.attrs["steps"] for run in runs),
+        loss=next((run.attrs["loss"] for run in runs if "loss" in run.attrs), ""),
+        **{key: runs[0].attrs[key] for key in ("light", "protocol")},
+        generated_scenes=runs[0].attrs["generated_scenes"],
+    )
+    for run in (run for run in runs if "preview" in run.attrs):
+        results.attrs |= {key: run.attrs[key] for key in ("preview", "preview_scene")} | {"preview_model": shown[0]}
+    return results

@@ -1,0 +1,139 @@
+"""What all the studies of Fu et al. take, and their presets."""
+
+import dataclasses
+import importlib.util
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from .. import _checks
+from ..camera import Camera
+from ..evaluation.conditions import Condition
+from ..io.files import PathLike, made_folder
+from ..models.calling import camera_for, model_name
+from ..models.features import METHODS
+from ..nn.recipes import METAMERS, Metamers
+
+_EXPOSURES = {"ARAD-1K": 0.18, "CAVE": 0.10, "ICVL": 0.15, "KAUST": 0.25}
+_ICVL_SIDE = 512
+
+
+def is_untrained(model: Any) -> bool:
+    """Tell a method's name, or a torch module, from a model that is ready."""
+    return isinstance(model, str) or hasattr(model, "state_dict")
+
+
+def _central(cube: xr.DataArray) -> xr.DataArray:
+    starts = {dim: max(cube.sizes[dim] - _ICVL_SIDE, 0) // 2 for dim in "yx"}
+    return cube.isel({dim: slice(start, start + _ICVL_SIDE) for dim, start in starts.items()})
+
+
+def _named(models: Any) -> dict[str, Any]:
+    if models is None:
+        models = ["wiener", "wiener_plus"] if importlib.util.find_spec("torch") else ["wiener"]
+    if isinstance(models, Mapping):
+        named = {str(name): model for name, model in models.items()}
+    else:
+        models = models if isinstance(models, list | tuple) else [models]
+        named = {model if isinstance(model, str) else model_name(model): model for model in models}
+    if not named or len(named) < len(models):
+        raise ValueError(f"the {len(models)} models have the names {list(named)}; pass a dict that gives each its own")
+    if networks := [model for model in named.values() if isinstance(model, str) and model not in METHODS]:
+        _checks.require_extra("torch", "torch", f"a model that is none of {', '.join(METHODS)}")
+        from ..nn.catalogue import NETWORKS
+
+        for name in networks:
+            _checks.one_of(name, [*METHODS, *NETWORKS], "a model")
+    return named
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The keywords of the studies.
+
+    Parameters
+    ----------
+    models : name, torch module or model; or a list or dict of them
+        Methods of `spectra.fit`, networks of `nn.create` and torch modules are trained as the study needs. Studies that
+        train in one way only also take models that are ready. By default Wiener and, with torch, Wiener+.
+    preset : {"quick", "paper"}
+        ``"quick"`` trains for 500 steps, with the library's own metamers and scores. ``"paper"`` has clipped metamers,
+        wrapped borders, each dataset's exposure unless the camera has one, the paper's scores, only the centre of
+        ICVL's scenes for validation, and 300,000 steps.
+    seeds : int or sequence of int
+        How many, or which. Each run is repeated with each, and two or more give intervals.
+    training : dict
+        Changes to the preset for `nn.train`, such as ``{"steps": 2000, "device": "cuda"}``.
+    out : path, optional
+        A folder for the report, the tables and the results. It also keeps the runs, so a study that is killed resumes.
+    progress : bool, optional
+        By default, a bar shows on a terminal.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> spectra.studies.Settings(models="wiener", seeds=3).seeds
+    (0, 1, 2)
+    """
+
+    models: Any = None
+    preset: str = "quick"
+    seeds: Any = 1
+    training: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    out: PathLike | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        _checks.one_of(self.preset, ("quick", "paper"), "preset")
+        if not isinstance(seeds := self.seeds, Sequence):
+            _checks.number(seeds, "seeds", 1, 1000, whole=True)
+            seeds = range(int(seeds))
+        for seed in seeds or [None]:
+            _checks.number(seed, "a seed", 0, whole=True)
+        for name in self.training.keys() & {"seed", "metamers", "network", "out", "preset", "valid"}:
+            raise ValueError(f"training has {name!r}, which the study sets itself; leave it out")
+        object.__setattr__(self, "seeds", tuple(dict.fromkeys(map(int, seeds))))
+        object.__setattr__(self, "models", _named(self.models))
+        object.__setattr__(self, "out", None if self.out is None else made_folder(self.out))
+
+    @property
+    def is_paper(self) -> bool:
+        """Whether the preset is the paper's."""
+        return self.preset == "paper"
+
+    @property
+    def protocol(self) -> str | None:
+        """That of the scores."""
+        return "fu2024" if self.is_paper else None
+
+    def folder(self, *parts: str) -> Path | None:
+        """Return a place in `out`, if there is one."""
+        return None if self.out is None else Path(self.out, *parts)
+
+    def camera(self, given: Camera | None, dataset: str | None, **in_the_paper: Any) -> Camera:
+        """Return the camera for a dataset: the given one or the first model's, as the preset changes it."""
+        first = next(iter(self.models.values()))
+        if given is None and is_untrained(first):
+            raise ValueError("camera is None, and the models are still to be trained; pass spectra.Camera(response)")
+        camera = camera_for(first if given is None else _central, given)
+        if not self.is_paper:
+            return camera
+        if camera.exposure is None and dataset not in _EXPOSURES:
+            raise ValueError(
+                f"the paper has exposures for {_EXPOSURES}, and these scenes do not say that they are any of those; "
+                "give the camera an exposure"
+            )
+        return camera.replace(boundary="wrap", exposure=camera.exposure or _EXPOSURES[str(dataset)], **in_the_paper)
+
+    def metamers(self, name: str) -> Metamers | None:
+        """Return a way of training with metamers."""
+        found = METAMERS[name]
+        return dataclasses.replace(found, negatives="clip") if found and self.is_paper else found
+
+    def condition(self, dataset: str | None, **changes: Any) -> Condition:
+        """Return a condition of validation, as the preset changes it."""
+        if self.is_paper and "alpha" in changes:
+            changes["negatives"] = "clip"
+        return Condition(transform=_central if self.is_paper and dataset == "ICVL" else None, **changes)

@@ -1,0 +1,61 @@
+"""Looking through a study's scenes before any training."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .._dispatch.arrays import to_host
+from .._scenes import Failure, Scenes, announce, content_digest, for_each_scene, scene_names
+from ..light import is_radiance
+from ..models.calling import record_of
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a set's scenes are."""
+
+    digests: dict[Any, str]
+    grid: np.ndarray
+    dataset: str | None
+    radiance: bool
+
+
+def _look(name: Any, cube: xr.DataArray, _extra: None) -> Survey:
+    digests = {name: content_digest(to_host(cube.data))}
+    return Survey(digests, cube.wavelength.values, cube.attrs.get("dataset"), is_radiance(cube.attrs))
+
+
+def survey(scenes: Scenes, progress: bool | None) -> Survey:
+    """Read each scene once."""
+    found: dict[Any, Any] = dict.fromkeys(scene_names(scenes))
+    for_each_scene(_look, scenes, dict.fromkeys(found), found.__setitem__, "Checking", progress)
+    if not (parts := [part for part in found.values() if isinstance(part, Survey)]):
+        announce({name: part for name, part in found.items() if isinstance(part, Failure)}, len(found))
+    digests = {name: digest for part in parts for name, digest in part.digests.items()}
+    dataset = next(filter(None, (part.dataset for part in parts)), None)
+    return Survey(digests, parts[0].grid, dataset, any(part.radiance for part in parts))
+
+
+def require_apart(trained_on: Mapping[Any, str], valid: Survey, *, by_name: bool = True) -> None:
+    """Refuse a validation scene with the name, or the content, of one in training."""
+    names, twins = set(map(str, trained_on)), {digest: name for name, digest in trained_on.items()}
+    for name, digest in valid.digests.items():
+        if digest in twins or (by_name and str(name) in names):
+            alias = f", there as {twins[digest]!r}" if twins.get(digest, name) != name else ""
+            remedy = "take it out of one" + ("" if digest in twins else ", or rename it if they are two scenes")
+            raise ValueError(f"scene {name!r} is in both the validation and the training set{alias}; {remedy}")
+
+
+def surveyed(train: Scenes | None, valid: Scenes, models: Mapping[str, Any], progress: bool | None) -> Survey:
+    """Return what the validation scenes are, once they are known to be new to all the models."""
+    found = survey(valid, progress)
+    for model in models.values():
+        require_apart(dict.fromkeys(record_of(model).get("scenes", ()), ""), found)
+    if train is None:
+        return found
+    other = survey(train, progress)
+    require_apart(other.digests, found)
+    return Survey(found.digests, found.grid, found.dataset or other.dataset, found.radiance)

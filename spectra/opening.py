@@ -38,7 +38,7 @@ def open_model(path: PathLike, *, channel_order: str | None = None, wavelengths:
     --------
     >>> import spectra
     >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
-    >>> path = getfixture("tmp_path") / "wiener.npz"
+    >>> path = "wiener.npz"
     >>> spectra.fit("wiener", spectra.datasets.generated_scenes(1), camera).save(path)
     >>> spectra.open_model(path).camera == camera
     True

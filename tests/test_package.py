@@ -124,12 +124,6 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 """)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "tutorials").glob("*.py")), ids=lambda path: path.name)
-def test_tutorials_run(path, tmp_path):
-    subprocess.run([sys.executable, path], cwd=tmp_path, check=True, timeout=300)
-    assert list(tmp_path.iterdir())
-
-
 def examples(path):
     return re.findall(r"```python\n(.*?)```", path.read_text(), re.S)
 

@@ -12,7 +12,7 @@ from dask.distributed import Client
 import spectra
 
 if __name__ == "__main__":
-    # The scenes are generated and saved, so that the workers read them as they would read real ones.
+    # The scenes are generated and saved, so that the workers read them from files. For real ones, skip this loop.
     for split in ("train", "valid"):
         Path(split).mkdir(exist_ok=True)
         for name, cube in spectra.datasets.generated_scenes(6, split=split, shape=(64, 80)).items():
@@ -27,3 +27,4 @@ if __name__ == "__main__":
 
     spectra.write_report(results, "comparison.html")
     print(results.sam.mean("scene").to_pandas().T.round(3))
+    spectra.plot.changes(results.sel(model="Wiener")).savefig("changes.png")

@@ -109,7 +109,7 @@ def open_cube(
     Examples
     --------
     >>> import numpy as np, scipy.io, spectra
-    >>> path = getfixture("tmp_path") / "scene.mat"
+    >>> path = "scene.mat"
     >>> scipy.io.savemat(path, {"counts": np.full((4, 5, 31), 65535, np.uint16)})
     >>> cube = spectra.open_cube(path, wavelengths="400:10:700")
     >>> float(cube.max()), cube.attrs["divisor"]
@@ -151,7 +151,7 @@ def save_cube(cube: xr.DataArray, path: PathLike, *, matlab: str = "7.3") -> Non
     Examples
     --------
     >>> import spectra
-    >>> path = getfixture("tmp_path") / "scene.zarr"
+    >>> path = "scene.zarr"
     >>> spectra.save_cube(spectra.datasets.generated_scenes(1)["generated_valid_0"], path)
     >>> spectra.open_cube(path, chunks={"y": 100}).chunksizes["y"]
     (100, 60)

@@ -104,8 +104,9 @@ def fetch(name: str, *, cache: PathLike | None = None, url: str | None = None) -
     Examples
     --------
     >>> import spectra
-    >>> (cache := getfixture("tmp_path")).joinpath("cave").mkdir()  # as if fetched before
-    >>> spectra.datasets.fetch("CAVE", cache=cache).name
+    >>> import os
+    >>> os.makedirs("downloads/cave", exist_ok=True)  # as if fetched before
+    >>> spectra.datasets.fetch("CAVE", cache="downloads").name
     'cave'
     """
     import pooch

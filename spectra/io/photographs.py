@@ -87,7 +87,7 @@ def open_image(path: PathLike, *, encoding: str | None = None) -> xr.DataArray:
     --------
     >>> import spectra
     >>> from PIL import Image
-    >>> path = getfixture("tmp_path") / "grey.png"
+    >>> path = "grey.png"
     >>> Image.new("RGB", (3, 2), (118, 118, 118)).save(path)
     >>> round(float(spectra.open_image(path, encoding="srgb").mean()), 2)
     0.18
@@ -142,7 +142,7 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
     Examples
     --------
     >>> import numpy as np, spectra
-    >>> path = getfixture("tmp_path") / "grey.png"
+    >>> path = "grey.png"
     >>> spectra.save_image(np.full((2, 3, 3), 0.2), path, encoding="linear")
     >>> round(float(spectra.open_image(path).mean()), 6)
     0.2

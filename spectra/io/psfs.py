@@ -100,7 +100,7 @@ def open_psf(
     Examples
     --------
     >>> import numpy as np, spectra
-    >>> path = getfixture("tmp_path") / "lens.npz"
+    >>> path = "lens.npz"
     >>> np.savez(path, PSFs=np.ones((5, 7, 31)))
     >>> dict(spectra.open_psf(path).sizes)
     {'wavelength': 31, 'y': 5, 'x': 7}
@@ -135,7 +135,7 @@ def save_psf(psf: xr.DataArray, path: PathLike) -> None:
     Examples
     --------
     >>> import spectra
-    >>> spectra.save_psf(spectra.optics.double_gauss(), path := getfixture("tmp_path") / "lens.npz")
+    >>> spectra.save_psf(spectra.optics.double_gauss(), path := "lens.npz")
     >>> spectra.open_psf(path).pixel_pitch
     2.74
     """

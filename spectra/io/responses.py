@@ -135,9 +135,9 @@ def open_illuminant(path: PathLike, *, wavelengths: Any = None) -> xr.DataArray:
     Examples
     --------
     >>> import spectra
-    >>> path = getfixture("tmp_path") / "lamp.csv"
-    >>> _ = path.write_text("nm;power\n400;0,5\n700;1,5")
-    >>> spectra.open_illuminant(path).values
+    >>> from pathlib import Path
+    >>> _ = Path("lamp.csv").write_text("nm;power\n400;0,5\n700;1,5")
+    >>> spectra.open_illuminant("lamp.csv").values
     array([0.5, 1.5])
     """
     curves = _open_curves(existing(path), wavelengths, None)
@@ -152,7 +152,7 @@ def save_response(response: xr.DataArray, path: PathLike) -> None:
     Examples
     --------
     >>> import spectra
-    >>> path, nikon = getfixture("tmp_path") / "nikon.csv", spectra.open_response("Nikon 5100")
+    >>> path, nikon = "nikon.csv", spectra.open_response("Nikon 5100")
     >>> spectra.save_response(nikon, path)
     >>> spectra.open_response(path).equals(nikon)
     True

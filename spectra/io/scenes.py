@@ -119,7 +119,8 @@ def open_scenes(
     Examples
     --------
     >>> import numpy as np, scipy.io, spectra
-    >>> folder = getfixture("tmp_path")
+    >>> from pathlib import Path
+    >>> (folder := Path("scenes")).mkdir(exist_ok=True)
     >>> scipy.io.savemat(folder / "toys.mat", {"cube": np.ones((4, 5, 3)), "bands": [450, 550, 650]})
     >>> spectra.open_scenes(folder).resample([500, 600])["toys"].shape
     (4, 5, 2)

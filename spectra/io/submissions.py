@@ -31,7 +31,7 @@ def write_submission(cubes: Scenes, path: PathLike, *, crop: bool = True) -> Non
     --------
     >>> import zipfile, spectra
     >>> (cube,) = spectra.datasets.generated_scenes(1, shape=(260, 270)).values()
-    >>> spectra.write_submission({"ARAD_1K_0951": cube}, path := getfixture("tmp_path") / "submission.zip")
+    >>> spectra.write_submission({"ARAD_1K_0951": cube}, path := "submission.zip")
     >>> with zipfile.ZipFile(path) as archive:
     ...     archive.namelist()
     ['ARAD_1K_0951.mat']

@@ -137,7 +137,7 @@ def open_network(
     Examples
     --------
     >>> import spectra
-    >>> spectra.nn.wrap(spectra.nn.create(), wavelengths="400:10:700").save(path := getfixture("tmp_path") / "net")
+    >>> spectra.nn.wrap(spectra.nn.create(), wavelengths="400:10:700").save(path := "net")
     >>> spectra.nn.open_network(path).name
     'Wiener+'
     """
@@ -182,7 +182,7 @@ def load(path: PathLike, *, channel_order: str | None = None, module: nn.Module 
     Examples
     --------
     >>> import spectra, torch
-    >>> path = getfixture("tmp_path") / "edsr.safetensors"
+    >>> path = "edsr.safetensors"
     >>> spectra.nn.wrap(spectra.nn.create("edsr"), wavelengths="400:10:700").save(path)
     >>> spectra.nn.load(path)(torch.rand(1, 3, 8, 8)).shape
     torch.Size([1, 31, 8, 8])

@@ -169,11 +169,11 @@ def open_lens(path: PathLike, *, glasses: Mapping[str, Glass] | None = None) -> 
     Examples
     --------
     >>> import spectra
-    >>> path = getfixture("tmp_path") / "singlet.zmx"
+    >>> from pathlib import Path
     >>> lines = ["UNIT IN", "ENPD 1", "SURF 0", "DISZ INFINITY", "SURF 1", "STOP", "CURV 0.5", "DISZ 0.2"]
     >>> lines += ["GLAS ___BLANK 1 0 1.5 60", "SURF 2", "CURV 0", "DISZ 3.87", "SURF 3"]
-    >>> _ = path.write_text(chr(10).join(lines))
-    >>> spectra.optics.open_lens(path)
+    >>> _ = Path("singlet.zmx").write_text(chr(10).join(lines))
+    >>> spectra.optics.open_lens("singlet.zmx")
     <Lens 'singlet': 101.6 mm, F/4, 2 surfaces>
     """
     path = existing(path)

@@ -34,7 +34,7 @@ def write_report(results: xr.Dataset, path: PathLike) -> Path:
     >>> import spectra
     >>> scenes = spectra.datasets.generated_scenes(1, shape=(32, 32))
     >>> model = spectra.fit("wiener", scenes, spectra.Camera(spectra.open_response("Nikon 5100")))
-    >>> spectra.write_report(spectra.evaluate(model, scenes), getfixture("tmp_path") / "audit.html").name
+    >>> spectra.write_report(spectra.evaluate(model, scenes), "audit.html").name
     'audit.html'
     """
     if "study" in getattr(results, "attrs", ()):

@@ -29,7 +29,7 @@ def export(results: xr.Dataset, folder: PathLike) -> Path:
     --------
     >>> import spectra
     >>> results = spectra.studies.channel_count(spectra.datasets.generated_scenes(3, shape=(30, 30)), channels=[3])
-    >>> sorted(path.name for path in spectra.studies.export(results, getfixture("tmp_path")).parent.iterdir())[1:]
+    >>> sorted(path.name for path in spectra.studies.export(results, "design").parent.iterdir())[1:]
     ['channel_count.nc', 'channel_count_scores.csv', 'channel_count_scores.tex', 'filters_3.csv']
     """
     study, folder = study_of(results), made_folder(folder)

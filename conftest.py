@@ -1,0 +1,9 @@
+"""Examples in docstrings write their files to a folder of their own."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _in_a_fresh_folder(request):
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))

@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-USUAL = ["core", "interfaces", "reading", "optics", "out_of_core", "cluster"]
+USUAL = ["core", "sweep", "starting", "reading", "optics", "networks", "large_jobs", "out_of_core", "cluster"]
 SUITES = [*USUAL, "gpu"]
 
 if __name__ == "__main__":

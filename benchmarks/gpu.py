@@ -1,4 +1,4 @@
-"""The GPU tests, and then 32 cubes of 482 × 512 × 31 float32 beside plain CuPy, torch and torch.compile."""
+"""The GPU tests; 32 cubes of 482 × 512 × 31 float32 beside plain CuPy, torch and torch.compile; and networks."""
 
 import subprocess
 import sys
@@ -10,6 +10,7 @@ import torch
 
 import spectra
 
+from . import networks
 from .inputs import laid_out, standard
 from .timing import medians, show
 
@@ -95,4 +96,12 @@ def main():
     devices = cupy.asarray, lambda array: torch.tensor(array, device="cuda"), cupy.random.default_rng(0).poisson
     headings = ["Work", "Target", "spectra", "CuPy", "torch", "torch.compile"]
     show(f"Milliseconds on {torch.cuda.get_device_name()}", headings, rows(*devices, torch.cuda.synchronize))
+    device, headings = torch.device("cuda", 0), ["Work", "Target", "spectra", "Plain", "Plain, compiled"]
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        show("MST++, milliseconds", headings, networks.gpu_rows(device, torch.cuda.synchronize))
+        times = networks.each_network(device, 20, 128, "auto", False, torch.cuda.synchronize)
+        steps = ((title, f"{1e3 * ours:.0f}", f"{1e3 * plain:.0f}") for title, ours, plain in times)
+        show(
+            "A step on 20 patches of 128×128, milliseconds", ["Network", "Ours, not compiled", "float32, eager"], steps
+        )
     sys.exit(tests.returncode)

@@ -11,19 +11,20 @@ from PIL import Image
 from .peers import product
 
 
-def exact_metamer(cube, basis, alpha, black):
+def exact_metamer(cube, basis, alpha, black, upper=1):
     """Newton's method with step halving, on the pixels that need it."""
     spectra, narrow = cube.reshape(-1, cube.shape[-1]), basis.astype(np.float32)
+    rank = basis.shape[1]
     if black is None:
         out = spectra @ (alpha * np.eye(len(basis)) + (1 - alpha) * basis @ basis.T).astype(np.float32)
     else:
         out = spectra + np.sqrt(np.einsum("nk,nk->n", spectra, spectra))[:, None] * black.astype(np.float32)
-    todo = np.flatnonzero((out.min(axis=1) < 0) | (out.max(axis=1) > 1))
+    todo = np.flatnonzero((out.min(axis=1) < 0) | (out.max(axis=1) > upper))
     shifted, targets = out[todo].astype(float), (spectra[todo] @ narrow).astype(float)
     pairs = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
     step, previous = np.zeros_like(targets), np.full(len(todo), np.inf)
     for _ in range(60):
-        inside = shifted.clip(0, 1)
+        inside = shifted.clip(0, upper)
         gradient = inside @ basis - targets
         miss = np.einsum("nc,nc->n", gradient, gradient)
         going = miss > 1e-12 * np.einsum("nc,nc->n", targets, targets)
@@ -33,7 +34,7 @@ def exact_metamer(cube, basis, alpha, black):
         )
         if not todo.size:
             break
-        hessian = (((shifted > 0) & (shifted < 1)) @ pairs).reshape(-1, 3, 3) + 1e-9 * np.eye(3)
+        hessian = (((shifted > 0) & (shifted < upper)) @ pairs).reshape(-1, rank, rank) + 1e-9 * np.eye(rank)
         better = (miss < previous)[:, None]
         move = np.where(better, -np.linalg.solve(hessian, gradient[..., None])[..., 0], -step / 2)
         step, previous = np.where(better, move, step / 2), np.minimum(miss, previous)

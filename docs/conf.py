@@ -22,7 +22,10 @@ TUTORIALS = [
     "designing_a_camera",
     "batch_evaluation_on_a_cluster",
 ]
-MODULES = "spectra", *(f"spectra.{name}" for name in ("metrics", "optics", "nn", "studies", "plot", "datasets", "presets"))
+MODULES = (
+    "spectra",
+    *(f"spectra.{name}" for name in ("metrics", "optics", "nn", "studies", "plot", "datasets", "presets")),
+)
 
 project, release, copyright = "spectra", spectra.__version__, "the spectra developers"
 extensions = [
@@ -94,7 +97,9 @@ def commands_page():
         for flag in command.params:
             names = " / ".join(flag.opts + flag.secondary_opts) if flag.opts[0][0] == "-" else flag.name.upper()
             plain = "" if flag.default in (None, False) or not flag.show_default else flag.default
-            default = "required" if flag.required else flag.show_default if isinstance(flag.show_default, str) else plain
+            default = (
+                "required" if flag.required else flag.show_default if isinstance(flag.show_default, str) else plain
+            )
             lines.append(f"| `{names}` | {flag.help} | {default} |")
     return lines
 

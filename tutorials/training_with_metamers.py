@@ -14,7 +14,7 @@ valid = spectra.datasets.generated_scenes(3, split="valid", shape=(64, 80))
 camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
 
 # %%
-# Metamers are made for each batch, so one keyword is enough. These runs are very short; real ones take thousands of steps.
+# Metamers are made for each batch, so one keyword is enough. These runs are very short; real ones are far longer.
 short = {"steps": 150, "batch": 8, "patch": 32}
 model = spectra.nn.train(train, camera, metamers="fixed", **short)
 

@@ -1,0 +1,150 @@
+"""Networks beside the plain transcription of MST++, and the trainer beside a loader like the authors'."""
+
+import contextlib
+
+import numpy as np
+import scipy.fft
+import torch
+
+import spectra
+from spectra.nn import Recipe, loop
+from spectra.nn.catalogue import NETWORKS
+from spectra.nn.losses import LOSSES
+from spectra.nn.patches import Patches
+from spectra.nn.shelf import Shelf
+from spectra.nn.supply import read_scenes
+
+from .inputs import GRID, standard
+from .plain_mst_plus_plus import PlainMSTPlusPlus
+from .timing import medians, show
+
+
+@contextlib.contextmanager
+def batches(recipe, device):
+    """Yield the function from a step to its batch, with exact metamers, the 91×91 PSF and noise."""
+    cube, response, psf = standard()
+    cameras = [spectra.Camera(response, psf=psf, npe=1000)]
+    with Shelf(device, None) as shelf:
+        patches = Patches(read_scenes({"scene": cube}, shelf, recipe, cameras, None, False), recipe, cameras)
+        yield lambda step: patches.pairs(patches.draws(step))
+
+
+def our_step(module, batch, device, precision="auto", compiled=False):
+    site = loop.Site(device, 0, 1, None, precision, compiled, None, False)
+    task = loop.Task(module.to(device), batch, LOSSES["l1"], None, None, 1e-4, {})
+    step, numbers = loop.stepper(task, site, loop.adam(module), compiled), iter(range(10**9))
+    return lambda: step(next(numbers), 1e-4)
+
+
+def plain_step(module, images, cubes, compiled=False):
+    optimiser = torch.optim.Adam(module.to(images.device).parameters(), 1e-4)
+    network, images, cubes = torch.compile(module) if compiled else module, images.contiguous(), cubes.contiguous()
+
+    def step():
+        optimiser.zero_grad()
+        (network(images) - cubes).abs().mean().backward()
+        optimiser.step()
+
+    return step
+
+
+def plain_batch(recipe):
+    """Return a loader that clips its metamers and wraps each patch, which is less work than ours."""
+    cube, response, psf = (table.values.astype(np.float32) for table in standard())
+    side, generator, projector = recipe.patch, np.random.default_rng(0), response @ np.linalg.pinv(response)
+    transfer = scipy.fft.rfft2(psf, (side, side))
+
+    def batch():
+        corners = generator.integers(np.array(cube.shape[:2]) - side, size=(recipe.batch, 2))
+        cubes = np.stack([cube[top : top + side, left : left + side] for top, left in corners])
+        seen = (cubes.reshape(-1, 31) @ projector).reshape(cubes.shape)
+        cubes = np.maximum(
+            seen + generator.uniform(-1, 2, (recipe.batch, 1, 1, 1)).astype(np.float32) * (cubes - seen), 0
+        )
+        mixed = np.einsum(
+            "nkyx,kc->ncyx", scipy.fft.rfft2(np.moveaxis(cubes, -1, 1), workers=-1) * transfer, response, optimize=True
+        )
+        return generator.poisson(1000 * scipy.fft.irfft2(mixed, workers=-1).clip(0)) / 1000, cubes
+
+    return batch
+
+
+def without_gradient(module, image):
+    def call():
+        with torch.no_grad():
+            return module(image)
+
+    return call
+
+
+def cpu_rows():
+    cpu, recipe, image = torch.device("cpu"), Recipe(batch=20, patch=128, metamers="range"), torch.rand(482, 512, 3)
+    model, plain = spectra.nn.wrap(spectra.nn.create("mst_plus_plus"), wavelengths=GRID), PlainMSTPlusPlus().eval()
+    times = medians({0: lambda: model(image), 1: without_gradient(plain, image.movedim(-1, 0)[None].contiguous())})
+    yield "MST++ on 482×512", "the plain transcription", "1.5×", f"{times[1] / times[0]:.1f}×"
+    with batches(recipe, cpu) as batch:
+        times = medians({0: lambda: batch(1), 1: plain_batch(recipe)})
+        yield "20 patches of 128×128, simulated", "clipped and wrapped, in SciPy", "", f"{times[1] / times[0]:.1f}×"
+        pair = [part[:2] for part in batch(1)]
+    steps = {p: our_step(spectra.nn.create("mst_plus_plus"), lambda _: pair, cpu, p) for p in ("float32", "bfloat16")}
+    times = medians(steps | {"plain": plain_step(PlainMSTPlusPlus(), *pair)})
+    for precision in steps:
+        yield (
+            f"MST++ step on 2 patches, {precision}",
+            "the plain transcription",
+            "",
+            f"{times['plain'] / times[precision]:.1f}×",
+        )
+
+
+def each_network(device, batch, patch, precision, compiled, wait=lambda: None):
+    """Yield each network's title, and its step's seconds in our trainer and in a plain float32 loop."""
+    images, cubes = (torch.rand(batch, patch, patch, depth, device=device).movedim(-1, 1) for depth in (3, 31))
+    for name, architecture in NETWORKS.items():
+        ours = our_step(spectra.nn.create(name), lambda _: (images, cubes), device, precision, compiled)
+        steps = ours, plain_step(spectra.nn.create(name), images, cubes)
+        times = medians({index: lambda step=step: (step(), wait()) for index, step in enumerate(steps)})
+        yield architecture.title, times[0], times[1]
+        torch.compiler.reset()
+
+
+def gpu_rows(device, wait, batch=20, patch=128, compiled=True):
+    """Yield the work, its target, our milliseconds, and the plain transcription's when eager and compiled."""
+
+    def timed(call):
+        for _ in range(5):  # compiles, and records the graphs
+            call()
+        return f"{1e3 * medians({0: lambda: ([call() for _ in range(10)], wait())})[0] / 10:.1f}"
+
+    with batches(Recipe(batch=batch, patch=patch, metamers="range"), device) as simulated:
+        pair = simulated(1)
+        plain = [timed(plain_step(PlainMSTPlusPlus(), *pair, each)) for each in (False, compiled)]
+        for work, target, source in (
+            ("step, network alone", "17", lambda _: pair),
+            ("step, simulated", "21", simulated),
+        ):
+            yield (
+                work,
+                target,
+                timed(our_step(spectra.nn.create("mst_plus_plus"), source, device, compiled=compiled)),
+                *plain,
+            )
+    model = spectra.nn.wrap(spectra.nn.create("mst_plus_plus"), wavelengths=GRID).replace(device=str(device))
+    image, network = torch.rand(482 * patch // 128, 4 * patch, 3, device=device), PlainMSTPlusPlus().to(device).eval()
+    fast, exact = model.replace(compile=compiled), model.replace(precision="float32")(image)
+    miss = float((fast(image) - exact).norm() / exact.norm())
+    networks = network, torch.compile(network) if compiled else network
+    plain = [timed(without_gradient(each, image.movedim(-1, 0)[None].contiguous())) for each in networks]
+    yield f"inference, {miss:.2%} from float32", "8", timed(lambda: fast(image)), *plain
+
+
+def main():
+    show("Networks on the CPU", ["Work", "Faster than", "Target", "Found"], cpu_rows())
+    times = list(each_network(torch.device("cpu"), 2, 64, "bfloat16", False))
+    unit = next(plain for title, _, plain in times if title == "MST++")
+    rows = ((title, f"{plain / unit:.2f}", f"{ours / unit:.2f}") for title, ours, plain in times)
+    show(
+        "A step on 2 patches of 64×64, over MST++'s in float32",
+        ["Network", "float32, plain loop", "bfloat16, our trainer"],
+        rows,
+    )

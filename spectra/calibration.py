@@ -9,6 +9,7 @@ from . import _grids
 from ._dispatch.arrays import Array, beside, to_host
 from ._dispatch.blocks import map_pixels
 from ._dispatch.labels import Bare, unlabel
+from ._kernels.linear import relative
 from .light import LIGHT_ATTRS
 
 
@@ -44,8 +45,7 @@ def _reference(cube: Bare, values: Any, name: str, axis: int) -> Array:
 
 
 def _ratio(counts: Array, white: Array, dark: Array) -> Array:
-    xp = array_namespace(counts)
-    return xp.where(white > dark, (counts - dark) / xp.where(white > dark, white - dark, 1.0), xp.nan)
+    return relative(counts, dark, white - dark)
 
 
 def calibrate(cube: Any, white: Any, dark: Any = 0.0, *, axis: int = -1) -> Any:

@@ -12,7 +12,7 @@ from . import _checks
 from ._dispatch.arrays import Array, host_constant
 from ._dispatch.blocks import map_pixels
 from ._dispatch.labels import Bare, unlabel
-from ._kernels.linear import mix
+from ._kernels.linear import less, mix
 from ._kernels.metamers import metamers
 from ._kernels.subspace import Subspace, subspace
 from ._responses import band_weights, shared_grid
@@ -99,7 +99,7 @@ def decompose(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = 
     """
     bare = unlabel(cube, axis)
     fundamental, _ = _metamers(bare, subspace(_weights(bare, response, wavelengths)[0]), 0, None, negatives="keep")
-    return bare.restore(fundamental), bare.restore(bare.data - fundamental)
+    return bare.restore(fundamental), bare.restore(map_pixels(less, bare.data, fundamental))
 
 
 def metamer(

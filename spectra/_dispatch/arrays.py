@@ -6,6 +6,8 @@ import array_api_compat as compat
 import numpy as np
 from array_api_compat import array_namespace, is_dask_array, is_torch_array
 
+from .elementwise import converted
+
 Array: TypeAlias = Any
 """A bare NumPy, CuPy, Dask, torch or other array-API array."""
 
@@ -21,15 +23,16 @@ def as_float(values: Any, name: str) -> Array:
         return as_float(values.data, name) + np.where(values.mask, np.float32("nan"), np.float32(0))
     if isinstance(values, np.generic) or not compat.is_array_api_obj(values):
         values = np.asarray(values)
-    if isinstance(values, np.ndarray) and not values.dtype.isnative:
-        values = values.astype(values.dtype.newbyteorder("="))
+    if isinstance(values, np.ndarray) and not values.dtype.isnative and values.dtype.kind == "f":
+        return converted(values, values.dtype.newbyteorder("="))
     xp = array_namespace(values)
     if xp.isdtype(values.dtype, "real floating"):
         return values
     if not xp.isdtype(values.dtype, ("integral", "bool")):
         raise TypeError(f"{name} holds {values.dtype} values; pass an array of real numbers")
     small = values.dtype == xp.bool or xp.iinfo(values.dtype).bits <= 16
-    return xp.astype(values, xp.float32 if small else xp.float64)
+    dtype = xp.float32 if small else xp.float64
+    return converted(values, dtype) if isinstance(values, np.ndarray) else xp.astype(values, dtype)
 
 
 def as_fractions(image: Any) -> Any:

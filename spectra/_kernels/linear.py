@@ -1,4 +1,4 @@
-"""Multiplying every spectrum by one matrix."""
+"""Linear maps of every spectrum: by one matrix, or band by band."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,7 @@ from .._dispatch import lanes
 from .._dispatch.arrays import Array, Namespace, beside, needs_gradient
 from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
+from .._dispatch.elementwise import in_slabs
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
 
@@ -100,6 +101,31 @@ def mix_known(spectra: Array, *, matrix: np.ndarray) -> Array:
     return xp.where(spoiled, xp.nan, mix(xp.where(missing, 0.0, spectra), matrix))
 
 
+def _scale_on_cpu(data: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return in_slabs(np.multiply, data.dtype, data, beside(factors, data))
+
+
+@accelerated(_scale_on_cpu)
 def scale(data: Array, factors: Array) -> Array:
     """Return `data` times `factors`, in the type of `data`."""
     return data * beside(factors, data)
+
+
+@accelerated(lambda data, other: in_slabs(np.subtract, data.dtype, data, other))
+def less(data: Array, other: Array) -> Array:
+    """Return `data` less `other`."""
+    return data - other
+
+
+def _relative_on_cpu(data: np.ndarray, zero: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    def fill(data: np.ndarray, zero: np.ndarray, unit: np.ndarray, out: np.ndarray) -> None:
+        np.divide(np.subtract(data, zero, out=out), unit, out=out)
+
+    return in_slabs(fill, data.dtype, data, zero, np.where(unit > 0, unit, np.nan))
+
+
+@accelerated(_relative_on_cpu)
+def relative(data: Array, zero: Array, unit: Array) -> Array:
+    """Return ``(data − zero) / unit``, and NaN where the unit is not positive."""
+    xp = array_namespace(data)
+    return xp.where(unit > 0, (data - zero) / xp.where(unit > 0, unit, 1.0), xp.nan)

@@ -1,0 +1,41 @@
+"""Sharing NumPy's own element-wise work among the cores."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .threads import in_spans
+
+_SAMPLES_PER_SLAB = 1 << 19  # small enough to stay in the cache between a function's steps
+_LONG_ROW = 1 << 12
+
+
+def _with_long_rows(other: np.ndarray, data: np.ndarray) -> np.ndarray:
+    """Broadcast to the data's shape. A value for each band is repeated, as NumPy is slow on rows of a few bands."""
+    if other.size == data.shape[-1] > 1 and data.flags.c_contiguous and data.ndim > 1 and other.shape[-1] > 1:
+        other = np.tile(other.ravel(), (data.shape[-2], 1))
+    return np.broadcast_to(other, data.shape)
+
+
+def in_slabs(function: Callable[..., Any], dtype: Any, data: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """Return a new array like `data`, filled by ``function(data, *others, out=...)`` a slab at a time."""
+    out = np.empty_like(data, dtype)
+    if data.size < _LONG_ROW:
+        function(data, *others, out=out)
+        return out
+    arrays = [data, *(_with_long_rows(other, data) for other in others), out]
+    axis = max(range(data.ndim), key=lambda axis: abs(out.strides[axis]) * (data.shape[axis] > 1))
+
+    def fill(first: int, last: int) -> None:
+        *inputs, target = (array[(*[slice(None)] * axis, slice(first, last))] for array in arrays)
+        with np.errstate(all="ignore"):
+            function(*inputs, out=target)
+
+    in_spans(fill, data.shape[axis], max(1, _SAMPLES_PER_SLAB * data.shape[axis] // data.size))
+    return out
+
+
+def converted(data: np.ndarray, dtype: Any) -> np.ndarray:
+    """Return ``data.astype(dtype)``."""
+    return in_slabs(lambda part, out: np.copyto(out, part, "unsafe"), dtype, data)

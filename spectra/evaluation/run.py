@@ -1,5 +1,6 @@
 """Evaluating and auditing a model over a set of scenes."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,6 +39,20 @@ def _shared_camera(models: Mapping[str, Model], camera: Camera | None) -> Camera
     if len(set(cameras.values())) > 1:
         raise ValueError(f"the models have different cameras, {cameras}; pass the camera= on which to compare them")
     return next(iter(cameras.values()))
+
+
+def _warn_of_lost_scores(scores: xr.Dataset) -> None:
+    """Means in xarray skip NaN, so a model would gain, unseen, by failing on the scenes that it finds hard."""
+    is_nan = scores.to_dataarray().isnull().all("variable")
+    lost = (is_nan & (scores.error == "")).any("condition")
+    for model in lost.model.values[lost.any("scene")].tolist():
+        names = lost.scene.values[lost.sel(model=model)].tolist()
+        warnings.warn(
+            f"the model {model!r} scores NaN on {len(names)} of {lost.sizes['scene']} scenes, such as {names[0]!r}, "
+            "and xarray's mean would leave those out; use spectra.summarise, or mean(skipna=False)",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def audit(
@@ -141,6 +156,7 @@ def audit(
         stand_in = [name for name in names if name not in failures][:1]
         outcomes |= run_plan(plan, scenes, stand_in, stand_in, kept, progress=False)
     results = tabulate(plan, outcomes)
+    _warn_of_lost_scores(results[list(metrics)])
     return results.isel(model=0) if callable(model) else results
 
 

@@ -7,6 +7,7 @@ content, whose own digest is inside; so nothing made otherwise is ever found, an
 import base64
 import dataclasses
 import json
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,10 @@ from ..io.files import PathLike, atomic
 from .trial import Outcome, Plan
 
 _FORMAT_VERSION = 1
+
+
+def _checksum(record: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(record).encode())
 
 
 class Store:
@@ -46,19 +51,18 @@ class Store:
         """Return the digest of the scene as it was, and the outcome; None if that is missing, partial or damaged."""
         try:
             record = json.loads(self._path(model, scene).read_bytes())
+            if record.pop("checksum") != _checksum(record):
+                return None
             packed = np.frombuffer(base64.b64decode(record["preview"]), np.int8) if preview else np.empty(0)
             outcome = Outcome(record["light"], record["generated"], record["rows"], packed if packed.size else None)
             return record["scene_digest"], outcome
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
 
     def write(self, model: str, scene: Any, digest: str, outcome: Outcome, *, preview: bool) -> None:
         """Keep an outcome. It is on disk, whole, when this returns."""
         packed = b"" if outcome.preview is None else outcome.preview.tobytes()
         record = vars(outcome) | {"preview": base64.b64encode(packed).decode() if preview else None}
+        record |= {"format_version": _FORMAT_VERSION, "scene": str(scene), "scene_digest": digest}
         with atomic(self._path(model, scene)) as file:
-            file.write(
-                json.dumps(
-                    {"format_version": _FORMAT_VERSION, "scene": str(scene), "scene_digest": digest} | record
-                ).encode()
-            )
+            file.write(json.dumps(record | {"checksum": _checksum(record)}).encode())

@@ -1,22 +1,26 @@
 """A folder with one image for each band, as the CAVE set has."""
 
 import collections
+import math
 import os
 import re
+import struct
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import tifffile
 
 from .. import _grids
 from .._dispatch.threads import in_spans
-from .files import band_axis, reading, take_wavelengths
+from .files import band_axis, reading, require_plausible, take_wavelengths
 from .stored import Request, Stored
 
 CAVE_WAVELENGTHS = _grids.as_grid("400:10:700")
 
 _NAMED_BAND = re.compile(r"(?!\.).*?(?P<number>\d+(?:\.\d+)?)(?P<unit>[ _]?nm).*\.(?:png|tiff?)", re.IGNORECASE)
 _NUMBERED_BAND = re.compile(r"(?!\.)(?P<stem>.*?)(?P<number>\d+)(?P<unit>)\.(?:png|tiff?)", re.IGNORECASE)
+_PNG_SIZE = struct.Struct(">16xIIB")  # width, height and bits
 
 
 def band_files(folder: Path) -> list[re.Match[str]]:
@@ -40,10 +44,19 @@ def is_cave_band(name: str) -> bool:
     return bool(re.fullmatch(r"[^.].*_ms_\d+\.png", name, re.IGNORECASE))
 
 
-def _read_band(path: Path) -> np.ndarray:
+def _decoded(path: Path, bands: int) -> np.ndarray:
+    content = path.read_bytes()
+    if path.suffix.casefold() == ".png":
+        require_plausible(bands * math.prod(_PNG_SIZE.unpack_from(content)) // 8, bands * len(content))
+        return imagecodecs.png_decode(content)
+    with tifffile.TiffFile(path) as file:
+        require_plausible(bands * file.pages.first.nbytes, bands * len(content))
+    return imagecodecs.tiff_decode(content)
+
+
+def _read_band(path: Path, bands: int) -> np.ndarray:
     with reading(path, "an image"):
-        decode = imagecodecs.png_decode if path.suffix.casefold() == ".png" else imagecodecs.tiff_decode
-        pixels = decode(path.read_bytes())
+        pixels = _decoded(path, bands)
     if pixels.ndim == 3 and pixels.shape[2] <= 4 and (pixels[..., 0] == pixels[..., 2 * (pixels.shape[2] > 2)]).all():
         return pixels[..., 0]  # grey saved as colour, as one CAVE scene is
     if pixels.ndim != 2:
@@ -68,7 +81,7 @@ def read_band_images(folder: Path, request: Request) -> Stored:
             raise ValueError(f"{folder} lacks band {', '.join(names)}; fetch or save the scene again")
     listed = {"nm": CAVE_WAVELENGTHS} if is_cave else {"nm": numbers} if files[0]["unit"] else {}
     grid = take_wavelengths(listed, folder, request.wavelengths)
-    bands = in_spans(lambda index, _: _read_band(folder / files[index].string), len(files), 1)
+    bands = in_spans(lambda index, _: _read_band(folder / files[index].string, len(files)), len(files), 1)
     for file, band in zip(files, bands, strict=True):
         if (band.shape, band.dtype) != (bands[0].shape, bands[0].dtype):
             raise ValueError(

@@ -176,7 +176,5 @@ def save_cube(cube: xr.DataArray, path: PathLike, *, matlab: str = "7.3") -> Non
             f"{path} already belongs to {others.pop()}, which would lose its header; choose another name"
         )
     write = write_matlab_5 if (suffix, str(matlab)) == (".mat", "5") else _WRITERS[suffix]
-    with draft_of(path) as draft:
+    with draft_of(path, companion=path.with_suffix(".img") if suffix == ".hdr" else None) as draft:
         write(cube.copy(deep=False, data=widened(as_float(on_host(cube.data), "cube"))), draft)
-        if suffix == ".hdr":
-            draft.with_suffix(".img").replace(path.with_suffix(".img"))

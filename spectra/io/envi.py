@@ -1,5 +1,7 @@
 """ENVI: a text header beside raw numbers."""
 
+import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -82,7 +84,9 @@ def write_envi(cube: xr.DataArray, header: Path) -> None:
     fields = {"wavelength": cube.wavelength.values.tolist(), "wavelength units": "Nanometers"}
     fields |= light_fields(cube)
     image = envi.create_image(str(header), fields, shape=cube.shape, dtype=cube.dtype, interleave="bsq", ext=".img")
-    with image.fid:
+    with image.fid, header.with_suffix(".img").open("rb+") as file:
+        if sys.platform == "linux":  # a full disk kills a process that writes to a mapped file with holes
+            os.posix_fallocate(file.fileno(), 0, cube.nbytes)
         target = image.open_memmap(writable=True, interleave="bip")
         if cube.chunks:
             cube.data.store(target, lock=False, scheduler="threads")

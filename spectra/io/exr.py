@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from .._checks import MissingOptionError
-from .files import MOST_BYTES, band_axis, reading, take_wavelengths
+from .files import band_axis, reading, require_plausible, take_wavelengths
 from .stored import Request, Stored
 
 _BAND = re.compile(r"(?P<layer>.*?)\.?(?P<number>\d+(?:[.,]\d+)?)(?P<unit>[nu]m)")
@@ -20,8 +20,7 @@ def read_exr(path: Path, request: Request) -> Stored:
     with reading(path, "an OpenEXR file"):
         with OpenEXR.File(str(path), header_only=True) as file:
             (low, high), names = file.header()["dataWindow"], [channel.name for channel in file.header()["channels"]]
-        if int(np.prod(high - low + 1, dtype=object)) * len(names) * 2 > max(MOST_BYTES, 1000 * path.stat().st_size):
-            raise ValueError(f"it claims {high - low + 1} pixels")
+        require_plausible(int(np.prod(high - low + 1, dtype=object)) * len(names) * 2, path.stat().st_size)
     layers: dict[str, dict[float, str]] = {}
     for match in filter(None, map(_BAND.fullmatch, names)):
         wavelength = float(match["number"].replace(",", ".")) * (1000 if match["unit"] == "um" else 1)

@@ -17,6 +17,7 @@ PathLike = str | os.PathLike[str]
 
 MOST_BYTES = 1 << 32
 """The most that the arrays in an .npz file may unpack to."""
+_MOST_EXPANSION = 100  # of a file's size, once that is more
 
 
 def existing(path: PathLike) -> Path:
@@ -52,46 +53,82 @@ def require_folder_for(target: Path) -> None:
 
 
 @contextlib.contextmanager
+def blaming(culprit: object) -> Iterator[None]:
+    """Say which file, or part of one, a check's complaint concerns."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{culprit}: {error}") from None
+
+
+@contextlib.contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
     """Name the file in whatever a decoder raises; damaged files make them raise all sorts."""
     try:
         yield
-    except MemoryError:
-        raise
+    except MemoryError as error:
+        raise OSError(f"{path} asks for more memory than there is; check that it is whole, or free some") from error
     except Exception as error:
         raise ValueError(
             f"{path} cannot be read as {kind} ({error}); check that it is whole and of that kind"
         ) from error
 
 
+def require_plausible(claimed: int, stored: int) -> None:
+    """Refuse, while `reading`, what would unpack to very much and to far more than the file holds."""
+    if claimed > (limit := max(MOST_BYTES, _MOST_EXPANSION * stored)):
+        raise ValueError(f"it claims to hold {claimed} bytes, and the limit for a file of its size is {limit}")
+
+
+def require_small_archive(file: BinaryIO, limit: int = MOST_BYTES) -> None:
+    """Refuse, while `reading`, a zip archive that unpacks to too much."""
+    if (size := sum(member.file_size for member in zipfile.ZipFile(file).infolist())) > limit:
+        raise ValueError(f"it unpacks to {size} bytes, and the limit is {limit}")
+
+
 @contextlib.contextmanager
-def draft_of(path: PathLike) -> Iterator[Path]:
-    """Yield a place for a file or folder, which takes the place of `path` only once it is whole."""
+def draft_of(path: PathLike, *, companion: Path | None = None) -> Iterator[Path]:
+    """Yield a place for a file or folder, which takes the place of `path` only once it is whole.
+
+    The draft of a `companion` lies beside it, with that file's ending, and the two arrive together.
+    """
     target = Path(path).expanduser().resolve()
     require_folder_for(target)
     try:
         with tempfile.TemporaryDirectory(prefix=".", suffix=".part", dir=target.parent) as folder:
             yield (draft := Path(folder, target.name))
-            if draft.is_file():
-                with draft.open("rb+") as file:
+            for written in filter(Path.is_file, Path(folder).rglob("*")):
+                with written.open("rb+") as file:
                     os.fsync(file.fileno())
-                draft.replace(target)
+            if companion:
+                _replace_together({draft.with_suffix(companion.suffix): companion.resolve(), draft: target})
+            elif draft.is_dir():
+                _replace_together({draft: target})
             else:
-                _replace_folder(draft, target)
+                draft.replace(target)
     except OSError as error:
         raise OSError(f"{path} cannot be written ({error.strerror or error}); choose another place") from error
 
 
-def _replace_folder(draft: Path, target: Path) -> None:
-    """No system swaps folders in one step, so the old one moves aside, and back if the new one does not arrive."""
-    old = draft.with_name(f"{draft.name}.old")
+def _replace_together(targets: dict[Path, Path]) -> None:
+    """No system swaps folders or pairs in one step, so the old move aside, and back unless all the new arrive.
+
+    The last is the first to leave, so not even a killed process leaves it beside others that it does not describe.
+    """
+    aside = {target: draft.with_name(f"{draft.name}.old") for draft, target in targets.items()}
     try:
-        if target.exists():
-            target.rename(old)
-        draft.rename(target)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
+        for target in filter(Path.exists, reversed(aside)):
+            target.rename(aside[target])
+        for draft, target in targets.items():
+            draft.rename(target)
+    except BaseException:
+        for draft, target in reversed(targets.items()):
+            if not draft.exists() and target.exists():
+                target.rename(draft)
+        for target, old in aside.items():
+            if old.exists():
+                old.rename(target)
+        raise
 
 
 @contextlib.contextmanager
@@ -110,6 +147,13 @@ def require_version(path: Path, header: Any, newest: int) -> None:
         raise ValueError(f"{path} has format version {version}, and this spectra reads {newest}; upgrade spectra")
 
 
+def require_mappings(**parts: Any) -> None:
+    """Refuse, while `reading`, parts of a header that would otherwise fail only once they are used."""
+    for name, part in parts.items():
+        if not isinstance(part, dict):
+            raise ValueError(f"its {name} is {part!r}")
+
+
 def signature(path: Path) -> list[tuple[str, int, int, int]]:
     """Return what changes whenever a file, or any file in a folder, does."""
     files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
@@ -119,9 +163,7 @@ def signature(path: Path) -> list[tuple[str, int, int, int]]:
 def read_npz(path: Path) -> dict[str, np.ndarray]:
     """Return the arrays of an .npz file. Pickled objects are refused, since loading them would run code."""
     with reading(path, "an .npz archive"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-        if size > MOST_BYTES:
-            raise ValueError(f"it unpacks to {size} bytes, and the limit is {MOST_BYTES}")
+        require_small_archive(file)
         return {name: np.asarray(archive[name]) for name in archive.files}
 
 

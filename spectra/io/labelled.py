@@ -53,8 +53,11 @@ def read_labelled(dataset: xr.Dataset, path: Path, request: Request) -> xr.DataA
     if _VERSION_KEY in dataset.attrs:
         if path.is_dir():
             _require_all_chunks(path)
-        take_wavelengths({"nm": dataset.wavelength.values}, path, request.wavelengths)
-        return dataset["cube"]
+        with reading(path, "a cube saved by spectra"):
+            cube = dataset["cube"]
+            own = cube.indexes["wavelength"].to_numpy(float)
+        take_wavelengths({"nm": own}, path, request.wavelengths)
+        return cube
     arrays: dict[str, Any] = {
         str(name): v if v.ndim > 1 else v.values for name, v in dataset.variables.items() if v.dtype.kind in "fiu"
     }

@@ -1,12 +1,15 @@
-"""Where the public datasets keep their scenes, images and splits. Only names are looked at."""
+"""Where the public datasets keep their scenes, images and splits. No scene is read."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from .. import _checks
 from . import band_images, photographs
 from .cubes import SUFFIXES, scene_name
+from .matlab import read_matlab
 from .text_tables import read_text
 
 _SPECTRA = re.compile(r".*_spec(tral)?|cz_hsdbi?|mat|exr|complete_ms_data", re.IGNORECASE)
@@ -16,6 +19,7 @@ _IMAGES = {
 }
 _ALIASES = {"val": "valid", "validation": "valid", "validate": "valid", "training": "train"}
 _CAVE_VALID = ("stuffed_toys_ms", "fake_and_real_food_ms", "pompoms_ms", "clay_ms")
+_CAMERA_BYTES = 1 << 14
 _LAST_OF_SPLIT = {"ARAD_1K": {"train": 900, "valid": 950, "test": 1000}, "ARAD_HS": {"train": 450, "valid": 9999}}
 
 
@@ -27,10 +31,21 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         )
 
 
+def _is_nus_camera(path: Path) -> bool:
+    """NUS keeps its cameras in .mat files too. One that cannot be read may be a scene, and must fail as one."""
+    with contextlib.suppress(ValueError, OSError):
+        return path.suffix == ".mat" and path.stat().st_size < _CAMERA_BYTES and _holds_only_a_camera(read_matlab(path))
+    return False
+
+
+def _holds_only_a_camera(arrays: dict[str, Any]) -> bool:
+    return "CRF" in arrays and all(values.ndim < 3 for values in arrays.values())
+
+
 def _is_scene(entry: os.DirEntry[str]) -> bool:
     path = Path(entry)
     if path.suffix.casefold() in SUFFIXES:
-        return True
+        return not _is_nus_camera(path)
     if (
         not entry.is_dir()
         or entry.name.casefold() in ("preview", "previews", "rgb")

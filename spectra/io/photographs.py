@@ -67,6 +67,16 @@ def _dataset_record(path: Path) -> dict[str, Any]:
     return {"encoding": "linear"} if known else {}
 
 
+def _require_sound_tag(tag: Any, channels: int, path: Path) -> None:
+    with reading(path, "an image saved by spectra"):
+        if tag.get("format_version", 0) <= _FORMAT_VERSION:
+            _checks.one_of(tag.get("encoding"), ENCODINGS, "its encoding")
+            if tag.get("channels") and np.shape(tag["channels"]) != (channels,):
+                raise ValueError(f"it has {channels} channels, named {tag['channels']}")
+            return
+    raise ValueError(f"{path} has format version {tag['format_version']}, too new for this spectra; upgrade it")
+
+
 def open_image(path: PathLike, *, encoding: str | None = None) -> xr.DataArray:
     """Open a PNG, TIFF or JPEG image at full depth, upright and linear.
 
@@ -94,10 +104,10 @@ def open_image(path: PathLike, *, encoding: str | None = None) -> xr.DataArray:
     """
     _checks.one_of(encoding, (None, *ENCODINGS), "encoding")
     pixels, orientation, tag = _decode(path := existing(path))
-    if pixels.ndim not in (2, 3):
+    if pixels.ndim not in (2, 3) or not pixels.size:
         raise ValueError(f"{path} holds an array of shape {pixels.shape}; save one image in it")
-    if tag and tag.get("format_version", 0) > _FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {tag['format_version']}, too new for this spectra; upgrade it")
+    if tag:
+        _require_sound_tag(tag, np.atleast_3d(pixels).shape[2], path)
     attrs = {key: value for key, value in (tag or _dataset_record(path)).items() if key in _RECORDED}
     if tag and encoding not in (None, attrs["encoding"]):
         raise ValueError(f"{path} says that it is {attrs['encoding']!r}, but encoding is {encoding!r}; leave that out")

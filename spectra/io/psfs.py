@@ -15,6 +15,7 @@ from .files import (
     PathLike,
     atomic,
     band_axis,
+    blaming,
     choose_array,
     existing,
     read_npz,
@@ -34,6 +35,8 @@ def _our_own(arrays: dict[str, np.ndarray], path: Path, wavelengths: Any) -> xr.
     require_version(path, header, _FORMAT_VERSION)
     grid = take_wavelengths(arrays, path, wavelengths)
     with reading(path, "a PSF saved by spectra"):
+        if grid is None and "wavelength" in header["dims"]:
+            raise ValueError("it has no wavelengths")
         coords = {dim: grid if dim == "wavelength" else arrays[dim] for dim in header["dims"][:-2]}
         return xr.DataArray(arrays["psf"].astype(float), coords, header["dims"], attrs=header["attrs"])
 
@@ -115,10 +118,8 @@ def open_psf(
     )
     if pixel_pitch is not None and psf.attrs.get("pixel_pitch") != pixel_pitch:
         raise ValueError(f"pixel_pitch is {pixel_pitch}, but {path} is on pixels of its own; leave it out")
-    try:
+    with blaming(path):
         checked_psf(psf)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
     return psf.copy(data=psf.values / psf.values.sum(axis=(-2, -1), keepdims=True)).rename(variable or path.stem)
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from .. import _checks, _grids, _tables
 from .._responses import channel_labels, checked_response
-from .files import PathLike, existing, read_npz, reading, take_wavelengths
+from .files import PathLike, blaming, existing, read_npz, reading, take_wavelengths
 from .matlab import read_matlab
 from .text_tables import number, read_table, read_text, write_csv
 
@@ -52,7 +52,7 @@ def _from_rawtoaces(path: Path) -> Table:
 def _from_collection(path: Path, camera: str | None) -> Table | None:
     """Read Jiang et al.'s database, in which each camera's name is followed by a row each for R, G and B."""
     text = read_text(path)
-    if not (span := re.search(r"(\d+) ?nm ?- ?(\d+) ?nm, step (\d+) ?nm", text)):
+    if not (span := re.search(r"(\d{1,9}) ?nm ?- ?(\d+) ?nm, step (\d+) ?nm", text)):
         return None
     lines = [line.strip() for line in text[span.end() :].splitlines() if line.strip(" \t-")]
     names = {line: index for index, line in enumerate(lines) if number(line.split()[0]) is None}
@@ -61,7 +61,7 @@ def _from_collection(path: Path, camera: str | None) -> Table | None:
         return None
     if len(chosen) != 1:
         raise ValueError(f"{path} holds the cameras {', '.join(names)}; name one with camera=")
-    grid = _grids.as_grid(f"{span[1]}:{span[3]}:{span[2]}")
+    grid = _grids.as_grid(f"{span[1]}:{span[3]}:{span[2]}", f"the range in {path}")
     with reading(path, f"three rows of {grid.size} numbers for each camera"):
         rows = [list(map(number, line.split())) for line in lines[names[chosen[0]] + 1 :][:3]]
         return grid, np.array(rows, float).reshape(3, grid.size).T, ["R", "G", "B"]
@@ -87,10 +87,8 @@ def _open_curves(path: Path, wavelengths: Any, camera: str | None) -> xr.DataArr
     )
     if names and all(name.casefold() in _COLOUR_ORDER for name in names):
         curves = curves.isel(channel=np.argsort([_COLOUR_ORDER[name.casefold()] for name in names], kind="stable"))
-    try:
+    with blaming(path):
         checked_response(curves)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
     return curves
 
 

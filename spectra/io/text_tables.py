@@ -5,7 +5,7 @@ import io
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,13 @@ import charset_normalizer
 import numpy as np
 
 from .. import _grids
-from .files import PathLike, atomic, reading
+from .files import PathLike, atomic, reading, require_small_archive
 
-_NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?)\s*(%|nm|[µμu]m)?", re.IGNORECASE)
+_NUMBER = re.compile(r"([-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(%|nm|[µμu]m)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"(?<=\d)[ '’](?=\d{3}(?![\d]))")
 _WAVELENGTH_HEADING = re.compile(r"wavel|wellenl|lambda|λ|^wl\b|\bnm\b|[µμ]m", re.IGNORECASE)
 _MOST_BYTES = 1 << 26
+_MOST_CELLS = 5_000_000
 
 Row = tuple[int, list[str]]
 
@@ -52,7 +53,17 @@ def _split_at_spaces(lines: list[str]) -> list[list[str]]:
     """Split at spaces, keeping a unit with its name. A line of words counts as a header only if it has one a column."""
     rows = [re.sub(r"^\s*#\s*(?=[^\s\d.+-])|\s+(?=[(\[])", "", line).split() for line in lines]
     width = max((len(row) for row in rows if _is_data(row)), default=0)
-    return [row if _is_data(row) or len(row) == width else [] for row in rows]
+    return [row if _is_data(row) or width in (0, len(row)) else [] for row in rows]
+
+
+def _limited(rows: Iterable[Sequence[Any]]) -> list[list[str]]:
+    """Return the cells as text. Short rows count as padded, since they will be."""
+    kept, width = [], 1
+    for row in rows:
+        kept.append(["" if cell is None else str(cell).strip() for cell in row])
+        if len(kept) * (width := max(width, len(row))) > _MOST_CELLS:
+            raise ValueError(f"it has {len(kept)} rows or more of up to {width} cells, and the limit is {_MOST_CELLS}")
+    return kept
 
 
 def _text_rows(path: Path) -> list[list[str]]:
@@ -64,7 +75,8 @@ def _text_rows(path: Path) -> list[list[str]]:
             for separator in "\t;|,"
         }
     choices = [splits["\t"], splits[";"], splits["|"], _split_at_spaces(lines), splits[","]]
-    choices = [[[cell.strip() for cell in row] for row in rows] for rows in choices]
+    with reading(path, "a table"):
+        choices = [_turned_if_wide(_limited(rows)) for rows in choices]
     return max(choices, key=lambda rows: sum(_is_data(row) and "," not in row[0][-1:] for row in rows if row))
 
 
@@ -72,9 +84,10 @@ def _sheet_rows(path: Path) -> list[list[str]]:
     import openpyxl
 
     with reading(path, "a spreadsheet"), path.open("rb") as file:
+        require_small_archive(file, _MOST_BYTES)
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sheets = {s.title: [["" if v is None else str(v).strip() for v in row] for row in s.values] for s in book}
-    tables = [name for name, rows in sheets.items() if sum(map(_is_data, _turned_if_wide(rows))) > 1]
+        sheets = {sheet.title: _turned_if_wide(_limited(sheet.values)) for sheet in book}
+    tables = [name for name, rows in sheets.items() if sum(map(_is_data, rows)) > 1]
     if len(tables) > 1:
         raise ValueError(f"{path} has numbers on the sheets {tables}; save the one that is meant by itself")
     return sheets[tables[0]] if tables else []
@@ -107,7 +120,7 @@ def _headings(above: list[list[str]], columns: list[int]) -> list[str] | None:
 
 def read_table(path: Path) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
     """Return the wavelengths as they are written, the (bands, columns) values, and those columns' names."""
-    rows = _turned_if_wide(_sheet_rows(path) if path.suffix.casefold() == ".xlsx" else _text_rows(path))
+    rows = _sheet_rows(path) if path.suffix.casefold() == ".xlsx" else _text_rows(path)
     lines = [index for index, row in enumerate(rows) if _is_data(row)]
     if len(lines) < 2:
         raise ValueError(f"{path} has no rows of numbers; save a column of wavelengths and one for each channel")

@@ -9,8 +9,13 @@ import numpy as np
 import tifffile
 import xarray as xr
 
-from .files import MOST_BYTES, band_axis, reading, take_wavelengths
+from .files import band_axis, reading, require_plausible, take_wavelengths
 from .stored import Mapped, Request, Stored, light_attrs, light_fields, upright
+
+
+def _all_pages(file: tifffile.TiffFile) -> np.ndarray:
+    require_plausible(len(file.pages) * file.pages.first.nbytes, file.filehandle.size)
+    return file.asarray(key=slice(None))
 
 
 def read_pixels(path: Path) -> tuple[np.ndarray | Mapped, str, dict[str, Any]]:
@@ -28,10 +33,9 @@ def read_pixels(path: Path) -> tuple[np.ndarray | Mapped, str, dict[str, Any]]:
                 series.axes,
                 notes,
             )
-        if math.prod(series.shape) * series.dtype.itemsize > max(MOST_BYTES, 100 * path.stat().st_size):
-            raise ValueError(f"it claims the shape {series.shape}")
+        require_plausible(math.prod(series.shape) * series.dtype.itemsize, path.stat().st_size)
         if len(file.series) > 1 and series.ndim == 2:  # pages that were written one by one
-            return file.asarray(key=slice(None)), "IYX", notes
+            return _all_pages(file), "IYX", notes
         return series.asarray(), series.axes, notes
 
 
@@ -40,13 +44,14 @@ def read_tiff(path: Path, request: Request) -> Stored:
     values, axes, notes = read_pixels(path)
     if len(values.shape) == 2:
         with reading(path, "a TIFF file"), tifffile.TiffFile(path) as file:
-            values, axes = file.asarray(key=slice(None)), "IYX"
+            values, axes = _all_pages(file), "IYX"
     if len(values.shape) != 3:
         raise ValueError(f"{path} holds a {values.shape} image, not a stack of bands; for a photograph use open_image")
     labels = re.findall(r"(\d+\.?\d*) ?nm", str(notes.get("Labels", "")))
-    listed: dict[str, np.ndarray] = {
-        name: np.array(notes[name], float) for name in ("wavelength", "wavelengths") if name in notes
-    }
+    with reading(path, "a TIFF file"):
+        listed: dict[str, np.ndarray] = {
+            name: np.array(notes[name], float) for name in ("wavelength", "wavelengths") if name in notes
+        }
     grid = take_wavelengths(listed or {"nm": np.array(labels, float)}, path, request.wavelengths)
     named = [axis for axis, name in enumerate(axes) if name not in "YX"]
     fits = len(named) == 1 and grid is not None and values.shape[named[0]] == grid.size

@@ -6,15 +6,22 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from .files import reading
+from .. import _checks
+from .files import blaming, reading
 from .text_tables import number, read_text
 
-_NUMBER = r"(\d+[.,]?\d*(?:E[-+]?\d+)?)"
+_NUMBER = r"(\d{1,20}(?:[.,]\d*)?(?:E[-+]?\d+)?)"
+_MOST_PIXELS_A_SIDE = 8192
 
 
 def _binning(samples: int, centre: int, ratio: float) -> np.ndarray:
     """Return the (pixels, samples) shares, for pixels `ratio` samples wide with the middle one on `centre`."""
-    reach = int(np.ceil((max(centre, samples - 1 - centre) + 0.5) / ratio - 0.5))
+    extent = (max(centre, samples - 1 - centre) + 0.5) / ratio
+    if 2 * extent > _MOST_PIXELS_A_SIDE:
+        raise ValueError(
+            f"it spans {2 * extent:.0f} pixels, and the limit is {_MOST_PIXELS_A_SIDE}; pass a larger pixel_pitch, in µm"
+        )
+    reach = int(np.ceil(extent - 0.5))
     pixels, places = np.arange(-reach, reach + 1)[:, None] * ratio, np.arange(samples) - centre
     return (np.minimum(pixels + ratio / 2, places + 0.5) - np.maximum(pixels - ratio / 2, places - 0.5)).clip(0)
 
@@ -42,11 +49,13 @@ def read_zemax(path: Path, pixel_pitch: float | None) -> xr.DataArray:
         if kernel.ndim != 2 or kernel.shape[0] != kernel.shape[1]:
             raise ValueError(f"its grid of numbers has the shape {kernel.shape}")
         middle = [int(place) - 1 for place in centre]
+        _checks.number(step, "its spacing", 1e-6, 1e6)
+        if not all(0 <= place < size for place, size in zip(middle, kernel.shape, strict=True)):
+            raise ValueError(f"its centre {centre} lies outside its {kernel.shape} samples")
         ends = {1000 * float(end.replace(",", ".")) for end in span if end}
     if pixel_pitch is not None or middle != [size // 2 for size in kernel.shape]:
-        down, across = (
-            _binning(size, at, (pixel_pitch or step) / step) for size, at in zip(kernel.shape, middle, strict=True)
-        )
+        with blaming(path):
+            down, across = (_binning(len(kernel), at, (pixel_pitch or step) / step) for at in middle)
         kernel = down @ kernel @ across.T
     psf = xr.DataArray(kernel, dims=("y", "x"), attrs={"pixel_pitch": pixel_pitch or step})
     return psf.expand_dims(wavelength=list(ends)) if len(ends) == 1 else psf

@@ -8,7 +8,7 @@ import xarray as xr
 
 from .. import _checks, _grids
 from ..camera import TABLES, Camera
-from ..io.files import PathLike, atomic, existing, read_npz, reading, require_version
+from ..io.files import PathLike, atomic, existing, read_npz, reading, require_mappings, require_version
 from .calling import Model, model_name
 from .consistency import Consistent
 from .features import METHODS, terms
@@ -79,7 +79,10 @@ def open_classical(path: PathLike) -> Regression | Consistent:
             arrays["coefficients"].astype(float),
         )
         _checks.one_of(method, METHODS, "its method")
-        camera = header["camera"] and unpack_camera(header["camera"], "camera", arrays)
+        require_mappings(images=header["training"]["images"], light=header["light"])
+        if not np.isfinite(coefficients).all():
+            raise ValueError("its coefficients are not all finite")
+        camera = unpack_camera(header["camera"], "camera", arrays) if header["camera"] else None
         channels = camera.channels if camera else header["training"]["images"]["channels"]
         grid = _grids.as_grid(arrays["wavelengths"])
         if coefficients.shape != (len(terms(method, channels, degree)), grid.size):

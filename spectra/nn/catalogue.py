@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from .. import _checks
+from .. import _checks, _grids
 from .networks import (
     awan,
     edsr,
@@ -97,8 +97,8 @@ def create(name: str = DEFAULT, *, channels: int = 3, bands: int = 31, **options
     {'name': 'mst_plus_plus', 'channels': 4, 'bands': 8}
     """
     _checks.one_of(name, NETWORKS, "name")
-    _checks.number(channels, "channels", 1, whole=True)
-    _checks.number(bands, "bands", 1, whole=True)
+    _checks.number(channels, "channels", 1, _grids.MOST_BANDS, whole=True)
+    _checks.number(bands, "bands", 1, _grids.MOST_BANDS, whole=True)
     architecture = NETWORKS[name]
     signature = inspect.signature(architecture.build)
     try:

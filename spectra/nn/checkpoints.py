@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .. import _grids
 from .._checks import MissingOptionError
-from ..io.files import PathLike, atomic, existing, reading, require_version
+from ..io.files import PathLike, atomic, existing, reading, require_mappings, require_version
 from ..models.storage import pack_camera, plain, unpack_camera
 from .catalogue import create
 from .model import Network, own_copy, title_of
@@ -92,7 +92,8 @@ def _rebuilt(recipe: dict[str, Any], weights: Mapping[str, Tensor]) -> nn.Module
 
 def _open_ours(path: Path, module: nn.Module | None) -> Network:
     header, tensors = read_checkpoint(path)
-    recipe = header.get("network") or {}
+    with reading(path, _KIND):
+        require_mappings(network=(recipe := header.get("network") or {}))
     if module is None and "name" not in recipe:
         raise MissingOptionError(
             f"{path} holds the weights of {header.get('name')}, whose code is yours and was not stored; "
@@ -105,8 +106,11 @@ def _open_ours(path: Path, module: nn.Module | None) -> Network:
         module = _rebuilt(recipe, weights) if module is None else own_copy(module)
         module.load_state_dict(weights)
         arrays = {name: values.numpy() for name, values in tensors.items() if name.startswith("camera_")}
-        camera = header["camera"] and unpack_camera(header["camera"], "camera", arrays)
+        camera = unpack_camera(header["camera"], "camera", arrays) if header["camera"] else None
         grid = _grids.as_grid(tensors["wavelengths"].numpy())
+        require_mappings(images=header["training"].get("images", {}), light=header["light"])
+        if recipe.get("bands", grid.size) != grid.size:
+            raise ValueError(f"it has {grid.size} wavelengths for {recipe['bands']} bands")
         facts = {name: header[name] for name in _FACTS}
         return Network(module.eval(), header["name"], camera, grid, history=history_in(header, tensors), **facts)
 

@@ -28,6 +28,7 @@ from .scalings import SCALINGS, prepared
 _WHOLE_PIXELS = 1 << 21
 """A network that looks at the whole image is given the whole of one that is no larger."""
 _USUAL_TILE, _USUAL_HALO, _MULTIPLE = 512, 32, 16
+_LARGEST_TILE = 16_384
 _PIXELS_AT_ONCE = 1 << 18
 _ONE_AT_A_TIME = threading.Lock()  # a tile has all the cores, and one for each of Dask's threads would fill the memory
 
@@ -84,7 +85,7 @@ class Network:
         _checks.one_of(self.precision, ("auto", "float32", "float16", "bfloat16"), "precision")
         _checks.number(self.multiple, "multiple", 1, 1024, whole=True)
         if self.tile is not None:
-            _checks.number(self.tile, "tile", _MULTIPLE, whole=True)
+            _checks.number(self.tile, "tile", _MULTIPLE, _LARGEST_TILE, whole=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

@@ -3,6 +3,7 @@
 import configparser
 import functools
 import pickle
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from .. import _checks
 from .._checks import MissingOptionError
-from ..io.files import PathLike, existing, reading
+from ..io.files import PathLike, blaming, existing, reading, require_small_archive
 from .catalogue import NETWORKS, create
 from .networks import stiebel_unet
 from .networks.naming import PublishedKeys
@@ -74,7 +75,7 @@ def load_published(path: PathLike, *, channel_order: str | None = None) -> nn.Mo
         raise ValueError(f"channel_order is {channel_order!r}, but {file} holds {title}, which takes RGB; leave it out")
 
     # The initial weights are overwritten, so drawing them must not move the caller's random numbers on.
-    with torch.device("cpu"), torch.random.fork_rng(devices=[]):
+    with blaming(file), torch.device("cpu"), torch.random.fork_rng(devices=[]):
         network = create(name, **options).float()
     try:
         _fill(network, published, keys)
@@ -89,6 +90,9 @@ def load_published(path: PathLike, *, channel_order: str | None = None) -> nn.Mo
 
 def _read_tensors(file: Path) -> dict[str, Tensor]:
     with reading(file, "a PyTorch checkpoint"), file.open("rb") as stream:
+        if zipfile.is_zipfile(stream):
+            require_small_archive(stream)
+        stream.seek(0)
         try:
             content = torch.load(stream, weights_only=True, map_location="cpu")
         except pickle.UnpicklingError:  # PyTorch's own message suggests running the file's code

@@ -4,13 +4,12 @@ optiland's reader is not used: it puts other glasses in the place of those it la
 floating stop, and takes inches for millimetres.
 """
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from .. import _checks
-from ..io.files import PathLike, existing
+from ..io.files import PathLike, blaming, existing
 from ..io.text_tables import read_text
 from .glasses import Glass, full_name
 from .lens import MOST_SURFACES, Lens, Surface
@@ -96,14 +95,6 @@ def _surface(records: _Records, glass: Glass | None, bounds_glass: bool, unit: f
     )
 
 
-@contextlib.contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{culprit}: {error}") from None
-
-
 def _stated_f_number(header: _Records, lens: Lens, unit: float) -> float:
     if "FNUM" in header:
         if header["FNUM"][1:2] == ["1"] and lens.object_distance < math.inf:
@@ -126,7 +117,7 @@ def _lens(header: _Records, rows: list[_Records], name: str, replacements: Mappi
     _checks.one_of(unit_name := " ".join(header.get("UNIT", ["MM"])[:1]), _MILLIMETRES, "its unit")
     unit, surfaces = _MILLIMETRES[unit_name], list[Surface]()
     for number, records in enumerate(rows):
-        with _blaming(f"surface {number}"):
+        with blaming(f"surface {number}"):
             if 0 < number < len(rows) - 1:
                 glass = _glass(records, header.get("GCAT", []), replacements)
                 surfaces.append(_surface(records, glass, bool(glass or (surfaces and surfaces[-1].glass)), unit))
@@ -136,7 +127,7 @@ def _lens(header: _Records, rows: list[_Records], name: str, replacements: Mappi
                 or (number and _number(records, "DISZ", 0, 0))
             ):
                 raise ValueError("the object and the image must be flat, in air, and at the two ends of a whole file")
-    with _blaming("surface 0"):
+    with blaming("surface 0"):
         distance = _number(rows[0], "DISZ") * unit
     if not header.keys() & {"FNUM", "ENPD", "OBNA"}:
         return Lens(surfaces, name, distance if distance < _FAR else math.inf)
@@ -178,5 +169,5 @@ def open_lens(path: PathLike, *, glasses: Mapping[str, Glass] | None = None) -> 
     """
     path = existing(path)
     text = read_text(path)
-    with _blaming(str(path)):
+    with blaming(path):
         return _lens(*_records(text), path.stem, {name.upper(): glass for name, glass in (glasses or {}).items()})

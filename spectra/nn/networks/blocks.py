@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+MOST_FEATURES = 1024
+
 
 def conv(inputs: int, outputs: int, size: int = 3, *, bias: bool = False) -> nn.Conv2d:
     """Return a convolution that keeps the image size by padding with zeros."""

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from ... import _checks
-from .blocks import conv, crop_like, reflect
+from .blocks import MOST_FEATURES, conv, crop_like, reflect
 from .naming import PublishedKeys
+
+_MOST_LEVELS = 32
 
 KEYS = PublishedKeys(
     {"prefilter": "preproc", "levels": "model", "down": "down.0"}
@@ -75,8 +77,9 @@ class StiebelUNet(nn.Module):
         selu: bool = False,
     ) -> None:
         super().__init__()
-        for name, count in (("depth", depth), ("width", width), ("widest", widest)):
-            _checks.number(count, name, 1, whole=True)
+        _checks.number(depth, "depth", 1, _MOST_LEVELS, whole=True)
+        for name, count in (("width", width), ("widest", widest)):
+            _checks.number(count, name, 1, MOST_FEATURES, whole=True)
         widths = [int(min(width * 2**level, widest)) for level in range(int(depth))]
         self.smallest_side = 2 * len(widths) + 1
         self.reach = 2 * len(widths) + (2 if prefilter else 0)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ... import _checks
-from .blocks import conv
+from .blocks import MOST_FEATURES, conv
 from .precision import precise, without_autocast
 
 _DILATIONS = 1, 2, 4, 8, 1
@@ -37,7 +37,7 @@ class WienerPlus(nn.Module):
 
     def __init__(self, channels: int = 3, bands: int = 31, *, width: int = 32) -> None:
         super().__init__()
-        _checks.number(width, "width", 1, whole=True)
+        _checks.number(width, "width", 1, MOST_FEATURES, whole=True)
         self.linear = LinearMap(channels, bands)
         self.enter = conv(channels + 1, width, bias=True)
         self.blocks = nn.ModuleList(nn.Conv2d(width, width, 3, padding=step, dilation=step) for step in _DILATIONS)

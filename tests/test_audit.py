@@ -169,3 +169,13 @@ def test_several_models_get_the_same_images(wiener, valid, train, results):
     assert spectra.summarise(found)["mean"].dims == ("model", "condition", "metric")
     with pytest.raises(ValueError, match="different cameras"):
         spectra.audit([wiener, spectra.fit("polynomial", train, wiener.camera.replace(npe=5))], valid)
+
+
+def test_a_model_that_fails_on_one_scene_does_not_gain_unseen(wiener, valid):
+    def fragile(image):
+        return wiener(image) * (np.nan if image.sizes["y"] == 9 else 1)
+
+    scenes = {"easy": valid["generated_valid_0"], "hard": valid["generated_valid_1"][:9]}
+    with pytest.warns(RuntimeWarning, match="'fragile' scores NaN on 1 of 2 scenes, such as 'hard'"):
+        found = spectra.evaluate({"sound": wiener, "fragile": fragile}, scenes, wiener.camera)
+    assert found.rmse.isnull().values.tolist() == [[False, False], [False, True]]

@@ -212,3 +212,18 @@ def test_submission(tmp_path, rng):
         h5py.File(archive.extract("ARAD_1K_0951.mat", tmp_path)) as file,
     ):
         np.testing.assert_array_equal(file["cube"][...].T, cube[128:132, 128:134])
+
+
+def test_nus_cameras_are_no_scenes_but_a_damaged_scene_is(tmp_path):
+    write_matlab(tmp_path / "Scene01.mat", tensor=UPRIGHT, illumination=np.ones(31), CRF=np.ones((3, 33)))
+    write_matlab(tmp_path / "Canon_1D_Mark_III.mat", CRF=np.ones((3, 33)))
+    (tmp_path / "Scene02.mat").write_bytes((tmp_path / "Scene01.mat").read_bytes()[:200])
+    assert list(spectra.open_scenes(tmp_path)) == ["Scene01", "Scene02"]
+
+
+@pytest.mark.parametrize("name", ["é", "crème brûlée", "=1+1 ü", "場面 1", "Straße_1"])
+def test_a_list_file_keeps_accents_and_spaces(tmp_path, name):
+    for scene in (name, "other"):
+        (tmp_path / f"{scene}.mat").touch()
+    (tmp_path / "valid_list.txt").write_text(f"{name}\n", "utf-8")
+    assert list(spectra.open_scenes(tmp_path, split="valid")) == [name]

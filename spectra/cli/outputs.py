@@ -54,7 +54,7 @@ def write_each(
 
 def save_figure(figure: Any, target: Path) -> None:
     """Write a figure in the format that the file's ending names."""
-    from ..io.files import draft_of
+    from ..io.files import atomic_from_memory
 
-    with draft_of(target) as draft:
-        figure.savefig(draft, dpi=130)
+    with atomic_from_memory(target) as file:
+        figure.savefig(file, format=target.suffix[1:] or None, dpi=130)

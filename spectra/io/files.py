@@ -1,7 +1,9 @@
 """What all readers and writers share."""
 
 import contextlib
+import io
 import os
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -18,6 +20,7 @@ PathLike = str | os.PathLike[str]
 MOST_BYTES = 1 << 32
 """The most that the arrays in an .npz file may unpack to."""
 _MOST_EXPANSION = 100  # of a file's size, once that is more
+_HDF5_OVERHEAD = 1 << 20
 
 
 def existing(path: PathLike) -> Path:
@@ -136,6 +139,27 @@ def atomic(path: PathLike) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole."""
     with draft_of(writable(path)) as draft, draft.open("xb") as file:
         yield file
+
+
+@contextlib.contextmanager
+def atomic_from_memory(path: PathLike) -> Iterator[BinaryIO]:
+    """Be `atomic` for Pillow and `ndarray.tofile`, which write past Python and can overlook that the disk is full."""
+    yield (content := io.BytesIO())
+    with atomic(path) as file:
+        file.write(content.getbuffer())
+
+
+def reserve(path: Path, size: int) -> None:
+    """Take room on the disk for a file, where the system can."""
+    if sys.platform == "linux":
+        with path.open("ab") as file:
+            os.posix_fallocate(file.fileno(), 0, size)
+
+
+def require_room_for_hdf5(path: Path, size: int) -> None:
+    """Fail before the HDF5 library does, since it may crash the process after a write that failed."""
+    reserve(path, size + size // 100 + _HDF5_OVERHEAD)
+    path.unlink(missing_ok=True)
 
 
 def require_version(path: Path, header: Any, newest: int) -> None:

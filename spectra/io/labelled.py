@@ -1,5 +1,6 @@
 """netCDF and Zarr, which keep a cube's labels and can be read and written a chunk at a time."""
 
+import math
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import xarray as xr
 
 from .._dispatch.tasks import sharing_one_file
 from ..light import LIGHT_ATTRS
-from .files import WAVELENGTH_NAMES, band_axis, choose_array, reading, take_wavelengths
+from .files import WAVELENGTH_NAMES, band_axis, choose_array, reading, require_room_for_hdf5, take_wavelengths
 from .stored import Request, Stored, default_divisor, upright
 
 FORMAT_VERSION = 1
@@ -96,6 +97,9 @@ def _as_dataset(cube: xr.DataArray) -> xr.Dataset:
 def write_netcdf(cube: xr.DataArray, path: Path) -> None:
     """Write netCDF-4, in the chunks of a lazy cube."""
     encoding = {"cube": {"chunksizes": cube.data.chunksize}} if cube.chunks else {}
+    chunk = cube.data.chunksize if cube.chunks and cube.size else [1] * cube.ndim
+    padded = math.prod(size + -size % side for size, side in zip(cube.shape, chunk, strict=True))
+    require_room_for_hdf5(path, padded * cube.dtype.itemsize + cube.coords.to_dataset().nbytes)
     with sharing_one_file():
         _as_dataset(cube).to_netcdf(path, engine="h5netcdf", encoding=encoding)
 

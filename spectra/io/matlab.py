@@ -8,7 +8,7 @@ import numpy as np
 import scipy.io
 import xarray as xr
 
-from .files import reading
+from .files import reading, require_room_for_hdf5
 from .hdf5 import read_hdf5
 from .stored import light_fields
 
@@ -38,6 +38,7 @@ def write_matlab_73(cube: xr.DataArray, path: Path) -> None:
     """Write a (y, x, wavelength) cube in the layout of ARAD-1K."""
     import hdf5storage
 
+    require_room_for_hdf5(path, cube.nbytes)
     hdf5storage.savemat(str(path), _variables(cube), appendmat=False, format="7.3", store_python_metadata=False)
 
 

@@ -18,7 +18,7 @@ from .._checks import MissingOptionError
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import unlabel
 from .._kernels.encoding import srgb_decoded
-from .files import PathLike, atomic, existing, reading
+from .files import PathLike, atomic_from_memory, existing, reading
 from .stored import default_divisor
 from .tiff import read_pixels
 
@@ -174,7 +174,7 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
         "channels": image.channel.values.tolist() if "channel" in getattr(image, "coords", ()) else None,
     }
     values = to_host(bare.data)
-    with atomic(path) as file:
+    with atomic_from_memory(path) as file:
         if is_tiff:
             colours = {
                 "photometric": "rgb" if bare.bands == 3 else "minisblack",

@@ -63,4 +63,6 @@ def write_tiff(cube: xr.DataArray, path: Path) -> None:
     """Write a (y, x, wavelength) cube with a page for each band."""
     notes = {"axes": "EYX", "wavelengths": cube.wavelength.values.tolist(), "spectra_format_version": 1}
     notes |= light_fields(cube)
-    tifffile.imwrite(path, cube.values.transpose(2, 0, 1), photometric="minisblack", metadata=notes)
+    bands = cube.values.transpose(2, 0, 1)
+    pages = (band.tobytes() for band in bands)  # arrays would go through `tofile`, which can overlook a full disk
+    tifffile.imwrite(path, pages, shape=bands.shape, dtype=bands.dtype, photometric="minisblack", metadata=notes)

@@ -5,7 +5,7 @@ from pathlib import Path
 import xarray as xr
 
 from ..evaluation.study_tables import filters_of, study_of, summarise, tables
-from ..io.files import PathLike, draft_of, made_folder
+from ..io.files import PathLike, atomic, made_folder
 from ..io.responses import save_response
 from ..io.text_tables import write_csv
 from ..report.latex import write_latex
@@ -33,8 +33,8 @@ def export(results: xr.Dataset, folder: PathLike) -> Path:
     ['channel_count.nc', 'channel_count_scores.csv', 'channel_count_scores.tex', 'filters_3.csv']
     """
     study, folder = study_of(results), made_folder(folder)
-    with draft_of(folder / f"{study}.nc") as draft:
-        results.to_netcdf(draft, engine="h5netcdf")
+    with atomic(folder / f"{study}.nc") as file:
+        file.write(results.to_netcdf(engine="h5netcdf"))
     for name, table in tables(results).items():
         flat = table.reset_index()
         write_csv([list(flat.columns), *flat.itertuples(index=False)], folder / f"{study}_{name}.csv")

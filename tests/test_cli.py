@@ -159,3 +159,13 @@ def test_psf(run, shared, tmp_path):
     found = spectra.open_psf(tmp_path / "psf.npz")
     assert (found.dims, found.attrs) == (expected.dims, expected.attrs)
     assert abs(found - expected).max() < 1e-15
+
+
+def test_scene_names_stay_text_on_the_terminal(run, valid, tmp_path):
+    name = "=é [bold]<b> $x_{$"
+    (folder := tmp_path / "odd").mkdir()
+    spectra.save_cube(valid["generated_valid_0"], folder / f"{name}.nc")
+    spectra.save_cube(valid["generated_valid_1"], folder / "plain.nc")
+    code, out, _ = run("score", folder, folder)
+    assert code == 0
+    assert name in out

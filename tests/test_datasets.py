@@ -221,9 +221,10 @@ def test_nus_cameras_are_no_scenes_but_a_damaged_scene_is(tmp_path):
     assert list(spectra.open_scenes(tmp_path)) == ["Scene01", "Scene02"]
 
 
-@pytest.mark.parametrize("name", ["é", "crème brûlée", "=1+1 ü", "場面 1", "Straße_1"])
-def test_a_list_file_keeps_accents_and_spaces(tmp_path, name):
-    for scene in (name, "other"):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("names", [["café", "é"], ["crème brûlée", "été 2"], ["=1+1 ü"], ["場面 1"]])
+def test_a_list_file_keeps_accents_and_spaces(tmp_path, names, encoding):
+    for scene in (*names, "other"):
         (tmp_path / f"{scene}.mat").touch()
-    (tmp_path / "valid_list.txt").write_text(f"{name}\n", "utf-8")
-    assert list(spectra.open_scenes(tmp_path, split="valid")) == [name]
+    (tmp_path / "valid_list.txt").write_text("\n".join([*names, ""]), encoding)
+    assert list(spectra.open_scenes(tmp_path, split="valid")) == names

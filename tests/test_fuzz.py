@@ -53,6 +53,18 @@ def test_a_changed_digit_in_a_store_is_not_believed(sound):
     xr.testing.assert_equal(fuzzing.scores_in(store), expected)
 
 
+def test_a_matlab_element_of_an_unknown_type_crashes_nothing(sound):
+    path = sound("five.mat")
+    path.write_bytes(path.read_bytes().replace(b"cube\x07", b"cube\x16"))
+    assert_refused(path, "unknown type 22")
+
+
+def test_a_checkpoint_whose_member_has_a_damaged_name(sound):
+    path = sound("published.pth")
+    path.write_bytes(path.read_bytes().replace(b"data.pkl", b"data.pk\xfc"))
+    assert_refused(path, "cannot be read")
+
+
 def test_a_file_that_asks_for_too_much_memory_is_named(sound, monkeypatch):
     monkeypatch.setattr(scipy.io, "loadmat", lambda *_, **__: bytes(1 << 60))
     with pytest.raises(OSError, match=r"five\.mat asks for more memory"):

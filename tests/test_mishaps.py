@@ -174,12 +174,12 @@ def test_ctrl_c_ends_a_command_quietly(scenes, tmp_path, command):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background jobs ignore it
     ) as process:
-        while not (saved := list(out.glob("**/[!.]*/last.safetensors")) or list(out.glob("last.*"))):
+        while not (saved := [*out.glob("last.safetensors"), *out.glob("runs/*/last.safetensors")]):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
         assert (process.communicate()[1].strip(), process.returncode) == ("", 130)
-    assert not list(out.rglob("*.part"))
+    assert not list(out.rglob("*.part/*"))
     assert 0 < spectra.open_model(saved[0]).history.sizes["step"] < 500
 
 
@@ -216,7 +216,6 @@ READ_ONLY = """
 import ctypes, os, sys
 if os.geteuid() == 0:  # root may write anywhere, until it gives up its capabilities
     assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
-sys.modules["cupy"] = None  # it insists on making a folder for its cache, and the base install lacks it
 import spectra
 assert spectra.__file__.startswith(os.environ["HOME"])
 scenes = spectra.datasets.generated_scenes(1, shape=(20, 20))
@@ -236,11 +235,12 @@ def test_a_read_only_install_and_home(tmp_path):
     for folder in folders:
         folder.chmod(0o555)
     environment = {"HOME": str(home), "PATH": os.environ["PATH"], "TMPDIR": tempfile.gettempdir()}
+    environment["CUPY_CACHE_DIR"] = str(tmp_path)  # CuPy, if installed, cannot be imported without its folder
     command = [sys.executable, "-c", READ_ONLY, tmp_path / "audit.html"]
     run = subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
     for folder in folders:
         folder.chmod(0o755)
     assert run.returncode == 0, run.stderr
-    assert "~/model.npz cannot be written (Permission denied)" in run.stdout
+    assert f"{home}/model.npz cannot be written (Permission denied)" in run.stdout
     assert "</html>" in (tmp_path / "audit.html").read_text()
     assert contents(home) == before

@@ -43,8 +43,8 @@ def _shared_camera(models: Mapping[str, Model], camera: Camera | None) -> Camera
 
 def _warn_of_lost_scores(scores: xr.Dataset) -> None:
     """Means in xarray skip NaN, so a model would gain, unseen, by failing on the scenes that it finds hard."""
-    is_nan = scores.to_dataarray().isnull().all("variable")
-    lost = (is_nan & (scores.error == "")).any("condition")
+    is_nan = scores.isel(scene=scores.error.values == "").to_dataarray().isnull().all("variable")
+    lost = (is_nan & ~is_nan.all("scene")).any("condition")
     for model in lost.model.values[lost.any("scene")].tolist():
         names = lost.scene.values[lost.sel(model=model)].tolist()
         warnings.warn(

@@ -19,6 +19,7 @@ _IMAGES = {
 }
 _ALIASES = {"val": "valid", "validation": "valid", "validate": "valid", "training": "train"}
 _CAVE_VALID = ("stuffed_toys_ms", "fake_and_real_food_ms", "pompoms_ms", "clay_ms")
+_LIST_ENCODINGS = ["utf_8", "utf_16"]  # a few names are too little to tell any others by
 _CAMERA_BYTES = 1 << 14
 _LAST_OF_SPLIT = {"ARAD_1K": {"train": 900, "valid": 950, "test": 1000}, "ARAD_HS": {"train": 450, "valid": 9999}}
 
@@ -125,7 +126,7 @@ def split_names(folder: Path, paths: dict[str, Path], split: str) -> list[str]:
     if chosen := [file for file in lists if _standard(file.stem[: -len("_list")]) == split]:
         names = [
             re.sub(r"\.(mat|jpg|png|h5)$", "", line.strip())
-            for line in read_text(chosen[0]).splitlines()
+            for line in read_text(chosen[0], _LIST_ENCODINGS).splitlines()
             if line.strip()
         ]
         if missing := [name for name in names if name not in paths]:

@@ -1,7 +1,9 @@
 """MATLAB files, of version 5 to 7.2 or 7.3."""
 
+import os
+import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -12,12 +14,29 @@ from .files import reading, require_room_for_hdf5
 from .hdf5 import read_hdf5
 from .stored import light_fields
 
+_MATRIX, _COMPRESSED = 14, 15
+_ELEMENT_TYPES = {*range(1, 8), 9, *range(12, 19)}
+
+
+def _require_known_elements(file: BinaryIO) -> None:
+    """SciPy looks up the type of a v5 element unchecked, so a damaged one would crash the process."""
+    order = {b"IM": "<", b"MI": ">"}.get(file.read(128)[126:])
+    while order and len(tag := file.read(8)) == 8:
+        word, size = struct.unpack(f"{order}II", tag)
+        bytes_in_tag, kind = divmod(word, 1 << 16)
+        if kind not in _ELEMENT_TYPES:
+            raise ValueError(f"it has an element of the unknown type {kind}")
+        if kind != _MATRIX and not bytes_in_tag:
+            file.seek(size if kind == _COMPRESSED else size + -size % 8, os.SEEK_CUR)
+    file.seek(0)
+
 
 def read_matlab(path: Path) -> dict[str, Any]:
     """Return a file's numeric arrays. The content, and not the name, tells the version."""
     if h5py.is_hdf5(path):
         return read_hdf5(path)
     with reading(path, "a MATLAB file"), path.open("rb") as file:
+        _require_known_elements(file)
         content = scipy.io.loadmat(file, spmatrix=False)
     return {
         name: value for name, value in content.items() if isinstance(value, np.ndarray) and value.dtype.kind in "fiu"

@@ -24,15 +24,15 @@ _MOST_CELLS = 5_000_000
 Row = tuple[int, list[str]]
 
 
-def read_text(path: Path) -> str:
-    """Return a file's text, in whatever encoding it has."""
+def read_text(path: Path, encodings: list[str] | None = None) -> str:
+    """Return a file's text, in whatever encoding it has, or in one of some."""
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(
             f"{path} has {path.stat().st_size} bytes, and the limit for a table is {_MOST_BYTES}; pass a smaller one"
         )
-    match = charset_normalizer.from_path(path).best()
+    match = charset_normalizer.from_path(path, cp_isolation=encodings).best()
     if match is None:
-        raise ValueError(f"{path} is not text; save it as CSV")
+        raise ValueError(f"{path} is not text; save it as CSV or plain text, in UTF-8")
     return str(match).lstrip("\ufeff")
 
 

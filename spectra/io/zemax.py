@@ -19,7 +19,7 @@ def _binning(samples: int, centre: int, ratio: float) -> np.ndarray:
     extent = (max(centre, samples - 1 - centre) + 0.5) / ratio
     if 2 * extent > _MOST_PIXELS_A_SIDE:
         raise ValueError(
-            f"it spans {2 * extent:.0f} pixels, and the limit is {_MOST_PIXELS_A_SIDE}; pass a larger pixel_pitch, in µm"
+            f"it spans {2 * extent:.0f} pixels, and the limit is {_MOST_PIXELS_A_SIDE}; pass a larger pixel_pitch"
         )
     reach = int(np.ceil(extent - 0.5))
     pixels, places = np.arange(-reach, reach + 1)[:, None] * ratio, np.arange(samples) - centre

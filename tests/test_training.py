@@ -296,8 +296,8 @@ def test_damaged_and_newer_checkpoints(trained, tmp_path):
         spectra.open_model(path)
     with safetensors.safe_open(trained[1] / "best.safetensors", "pt") as file:
         header = json.loads(file.metadata()["spectra"])
-    huge = {"network": header["network"] | {"width": 10**6}}
-    for change, message in (({"version": 2}, "upgrade spectra"), (huge, "weights are not those of")):
+    wide, huge = ({"network": header["network"] | {"width": width}} for width in (1000, 10**6))
+    for change, message in (({"version": 2}, "upgrade spectra"), (wide, "weights are not those of"), (huge, "to 1024")):
         safetensors.torch.save_file(safetensors.torch.load(content), path, {"spectra": json.dumps(header | change)})
         with pytest.raises(ValueError, match=message):
             spectra.open_model(path)

@@ -15,6 +15,8 @@ Work = Callable[[Any, Any], Any]
 Receiver = Callable[[int, Any], None]
 
 _TASKS_FOR_EACH_THREAD = 4
+# Dask has glibc hand every freed array back to the system, whose clearing of pages then takes half a worker's time.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 1 << 28, "MALLOC_MMAP_THRESHOLD_": 1 << 25}
 _HERE = ContextVar("here", default=False)
 
 
@@ -139,17 +141,19 @@ def sharing_one_file() -> contextlib.AbstractContextManager[Any]:
 
 def local_cluster(workers: int, **options: Any) -> Any:
     """Start single-threaded worker processes that can be reached from this machine only."""
+    import dask
     import distributed
 
-    return distributed.LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
-        **options,
-    )
+    with dask.config.set({f"distributed.nanny.pre-spawn-environ.{name}": size for name, size in _ALLOCATOR.items()}):
+        return distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+            **options,
+        )
 
 
 @contextlib.contextmanager

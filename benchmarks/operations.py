@@ -84,12 +84,15 @@ def contests(grid, channels, side):
     def exact(cube, alpha, shift):
         return plain_audit.exact_metamer(floats(cube), basis, alpha, shift, upper=np.inf)
 
+    images = {}
+
     def image_of(cube):
-        return (
-            cube[..., :channels].drop_vars("wavelength").rename(wavelength="channel")
-            if hasattr(cube, "dims")
-            else cube[..., :channels]
-        )
+        """The cube's first bands as an image, made once for each cube."""
+        if id(cube) not in images:
+            image = cube[..., :channels]
+            image = image.drop_vars("wavelength").rename(wavelength="channel") if hasattr(cube, "dims") else image
+            images[id(cube)] = cube, image.clone() if hasattr(image, "clone") else image.copy()
+        return images[id(cube)][1]
 
     return {
         "score": (lambda c, e: spectra.score(c, e, axis=-1)["sam"], scores),
@@ -122,5 +125,5 @@ def contests(grid, channels, side):
                 d := c - floats(c[..., :1][:0]).dtype.type(0.01), (white - 0.01).astype(d.dtype), out=d
             ),
         ),
-        "Wiener model": (lambda c, _: model(image_of(c)), lambda c, _: product(c[..., :channels], model.coefficients)),
+        "Wiener model": (lambda c, _: model(image_of(c)), lambda c, _: product(image_of(c), model.coefficients)),
     }

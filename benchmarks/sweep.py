@@ -62,8 +62,7 @@ CASES = {
 
 
 def best(call):
-    """Return the shortest of a few warm runs, after any rival's threads have stopped spinning."""
-    time.sleep(0.03)
+    """Return the shortest of a few warm runs."""
     times, end = [], time.perf_counter() + 0.1
     while len(times) < 2 or (time.perf_counter() < end and len(times) < 20) or (len(times) < 4 and min(times) < 0.1):
         start = time.perf_counter()
@@ -84,6 +83,7 @@ def timings(case):
         if name not in wanted or name not in (case.only or [name]) or (name in BLURS and not case.shape):
             continue
         theirs = best(lambda peer=peer: peer(*bare))
+        time.sleep(0.15)  # the peer's BLAS threads spin for a while
         calls = {"labelled": labelled, "bare": bare, "torch": tensors}
         found = {kind: (best(lambda o=ours, a=pair: o(*a)), theirs) for kind, pair in calls.items() if pair}
         if lazy:

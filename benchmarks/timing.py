@@ -26,7 +26,7 @@ def medians(rivals):
 
 def show(title, headings, rows):
     """Print a Markdown table, once all its rows have been measured."""
-    console, table = Console(width=160), Table(*headings, box=box.MARKDOWN)
+    console, table = Console(width=200), Table(*headings, box=box.MARKDOWN)
     with Console(stderr=True).status(title) as status:
         for row in rows:
             status.update(f"{title}: {row[0]} done")

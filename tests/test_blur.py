@@ -26,10 +26,10 @@ def by_scipy(cube, psf, boundary):
 @given(st.tuples(sides, sides), st.tuples(sides, sides), st.tuples(sides, sides))
 def test_agrees_with_scipy_for_any_sizes_and_chunks(boundary, image, kernel, chunks):
     rng = np.random.default_rng([*image, *kernel])
-    cube, psf = rng.random((*image, 3)), rng.random((3, *kernel))
+    cube, psf = rng.random((*image, bands := rng.choice([3, 14, 35]))), rng.random((bands, *kernel))
     psf[1, : kernel[0] // 2] = psf[2, 1::2] = 0
     expected = by_scipy(cube, psf, boundary)
-    for array in (cube, array_api_strict.asarray(cube), da.from_array(cube, (*chunks, 2))):
+    for array in (cube, array_api_strict.asarray(cube), da.from_array(cube, (*chunks, 9))):
         np.testing.assert_allclose(np.asarray(spectra.blur(array, psf, boundary=boundary)), expected, atol=1e-12)
 
 
@@ -78,14 +78,14 @@ def test_chromatic_psf_is_a_disc_of_the_stated_radius():
 @given(st.tuples(sides, sides), st.tuples(sides, sides), st.tuples(sides, sides), st.integers(1, 5), st.integers(1, 5))
 def test_a_field_is_a_bilinear_blend(boundary, image, kernel, chunks, rows, columns):
     rng = np.random.default_rng([*image, *kernel])
-    cube, psf = rng.random((*image, 2)), rng.random((rows, columns, 2, *kernel))
+    cube, psf = rng.random((*image, bands := rng.choice([2, 17]))), rng.random((rows, columns, bands, *kernel))
     down, across = (
         (1 - np.abs(np.arange(size) / max(size - 1, 1) * (count - 1) - np.arange(count)[:, None])).clip(0)
         for size, count in zip(image, (rows, columns), strict=True)
     )
     each = [[by_scipy(cube, kernels, boundary) for kernels in row] for row in psf]
     expected = np.einsum("ijyxb,iy,jx->yxb", each, down, across)
-    for array in (cube, array_api_strict.asarray(cube), da.from_array(cube, (*chunks, 2))):
+    for array in (cube, array_api_strict.asarray(cube), da.from_array(cube, (*chunks, 9))):
         np.testing.assert_allclose(np.asarray(spectra.blur(array, psf, boundary=boundary)), expected, atol=1e-12)
 
 

@@ -4,9 +4,11 @@ import numba
 import numpy as np
 import pytest
 
+import spectra
 from spectra._dispatch import lanes
 from spectra._dispatch.threads import in_spans
 from spectra._dispatch.tiles import read, write
+from spectra._kernels.linear import copy_spectra, mix
 
 
 @pytest.mark.parametrize(
@@ -33,3 +35,20 @@ def test_spans_come_back_in_order_and_errors_reach_the_caller():
     assert in_spans(lambda first, last: (first, last), 10, 3) == [(0, 3), (3, 6), (6, 9), (9, 10)]
     with pytest.raises(ZeroDivisionError):
         in_spans(lambda first, _: 1 / (first - 7), 10, 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("bands", [1, 3, 4, 9, 15, 16, 17, 40])
+@pytest.mark.parametrize("channels", [2, 5, 7, 16, 33])
+def test_products_of_any_widths_touch_nothing_else(bands, channels, dtype, rng):
+    whole, matrix = np.full((3, 300, bands + 2), np.nan, dtype), rng.random((bands, channels))
+    cube = whole[::-1, 1:278, 1:-1]
+    cube[...] = rng.random(cube.shape)
+    for values in (cube, cube.copy()):
+        np.testing.assert_allclose(spectra.project(values, matrix), values @ matrix, rtol=1e-5)
+        np.testing.assert_allclose(
+            mix(values - 0.5, matrix, non_negative=True), (values - 0.5).clip(0) @ matrix, rtol=1e-5
+        )
+    target = np.full_like(whole, 7)
+    copy_spectra(cube, target[:, 1:278, 1:-1])
+    np.testing.assert_array_equal(target, np.nan_to_num(whole[::-1], nan=7))

@@ -37,7 +37,7 @@ def _with_tensors_as(view: Callable[[Array], Array], loop: Kernel, arguments: An
         return view(value) if is_torch_array(value) else value
 
     result = loop(*map(plain, arguments), **{name: plain(value) for name, value in options.items()})
-    if result is NotImplemented or not is_torch_array(arguments[0]):
+    if result is NotImplemented or result is None or not is_torch_array(arguments[0]):
         return result
     wrap = array_namespace(arguments[0]).from_dlpack
     return (wrap(result[0]), *result[1:]) if isinstance(result, tuple) else wrap(result)

@@ -18,7 +18,9 @@ def _with_long_rows(other: np.ndarray, data: np.ndarray) -> np.ndarray:
     return np.broadcast_to(other, data.shape)
 
 
-def in_slabs(function: Callable[..., Any], dtype: Any, data: np.ndarray, *others: np.ndarray) -> np.ndarray:
+def in_slabs(
+    function: Callable[..., Any], dtype: Any, data: np.ndarray, *others: np.ndarray, effort: int = 1
+) -> np.ndarray:
     """Return a new array like `data`, filled by ``function(data, *others, out=...)`` a slab at a time."""
     out = np.empty_like(data, dtype)
     if data.size < _LONG_ROW:
@@ -32,7 +34,7 @@ def in_slabs(function: Callable[..., Any], dtype: Any, data: np.ndarray, *others
         with np.errstate(all="ignore"):
             function(*inputs, out=target)
 
-    in_spans(fill, data.shape[axis], max(1, _SAMPLES_PER_SLAB * data.shape[axis] // data.size))
+    in_spans(fill, data.shape[axis], max(1, _SAMPLES_PER_SLAB * data.shape[axis] // (data.size * effort)))
     return out
 
 

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import logging
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -86,7 +87,9 @@ def _on_cluster(client: Any, work: Work, shared: Any, items: Sequence[Any], rece
     import distributed
 
     # The result of a task: a worker fetches it once, and the scheduler can make it again if workers die.
-    job = client.submit(_unpickled, cloudpickle.dumps((work, shared)), pure=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")  # it is sent once
+        job = client.submit(_unpickled, cloudpickle.dumps((work, shared)), pure=False)
     name, waiting, running = f"scene-{uuid.uuid4().hex}", collections.deque(enumerate(items)), dict[Any, int]()
     completed = distributed.as_completed(loop=client.loop)
 

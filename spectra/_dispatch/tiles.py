@@ -29,6 +29,7 @@ RUN = 16
 Place = tuple[Any, Any, Any]
 
 _ALIGNMENT = WIDTH * 8
+_FEWEST_TO_TRANSPOSE = 4
 
 
 class Tile(types.Type):
@@ -74,7 +75,7 @@ def new_tile(size: int, dtype: Any) -> Any:
 @functools.partial(helper, allocates=True)
 def new_run(size: int, dtype: Any) -> Any:
     """Return the first of `RUN` tiles in a row; `nth` gives the others."""
-    return _allocate(size, dtype, RUN)
+    return _allocate(size, dtype, RUN + (WIDTH + size - 1) // size * (size < WIDTH))
 
 
 @intrinsic
@@ -143,6 +144,40 @@ def write(_typing: Any, array: Any, address: Any, lanes: Any) -> Any:
         builder.store(numbers, _at(context, builder, array, values[1]), align=1)
 
     return types.void(array, types.intp, lanes), emit
+
+
+def _masked(builder: Any, action: str, pointer: Any, count: Any, numbers: Any = None) -> Any:
+    """Load or store the first `count` lanes. The memory of the others is not touched, and they load as zero."""
+    vector, counts = pointer.type.pointee, ir.VectorType(cgutils.int32_t, WIDTH)
+    limit = builder.insert_element(counts(None), builder.trunc(count, cgutils.int32_t), cgutils.int32_t(0))
+    mask = builder.icmp_signed("<", counts(list(range(WIDTH))), shuffled(builder, limit, limit, [0] * WIDTH))
+    element = "i64" if isinstance(vector.element, ir.IntType) else vector.element.intrinsic_name
+    aligned = pointer, cgutils.int32_t(1), mask
+    arguments = [*aligned, vector(None)] if numbers is None else [numbers, *aligned]
+    signature = ir.FunctionType(vector if numbers is None else ir.VoidType(), [value.type for value in arguments])
+    name = f"llvm.masked.{action}.v{WIDTH}{element}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+@intrinsic
+def read_some(_typing: Any, array: Any, address: Any, count: Any) -> Any:
+    """Do what `read` does for no more than `count` numbers."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return _masked(builder, "load", _at(context, builder, array, values[1]), values[2])
+
+    return Lanes(array.dtype)(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def write_some(_typing: Any, array: Any, address: Any, lanes: Any, count: Any) -> Any:
+    """Do what `write` does for no more than `count` numbers."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        numbers = converted(context, builder, values[2], lanes, array.dtype)
+        _masked(builder, "store", _at(context, builder, array, values[1]), values[3], numbers)
+
+    return types.void(array, types.intp, lanes, types.intp), emit
 
 
 @intrinsic
@@ -217,14 +252,23 @@ def _move(stack: np.ndarray, place: Place, run: Any, loading: np.bool_) -> int:
                     nth(run, index)[band] = read(stack, address)
                 else:
                     write(stack, address, nth(run, index)[band])
-    elif band_step == size and bands >= WIDTH:
+    elif band_step == size and bands >= _FEWEST_TO_TRANSPOSE:
+        # Fewer bands than lanes go through a whole square, which lies behind the run.
+        square, line, is_narrow = _address(nth(run, RUN)), WIDTH * size, bands < WIDTH
         for index in range(whole):
+            corner, tile = start + index * WIDTH * pixel_step, _address(nth(run, index))
+            for pixel in range(WIDTH if is_narrow and loading else 0):
+                write(stack, square + pixel * line, read_some(stack, corner + pixel * pixel_step, bands))
             for first in range(0, bands, WIDTH):
-                band = min(first, bands - WIDTH)  # the last square overlaps its neighbour
-                outside = start + index * WIDTH * pixel_step + band * size, pixel_step
-                inside = _address(nth(run, index)) + band * WIDTH * size, WIDTH * size
+                band = max(min(first, bands - WIDTH), 0)  # the last square overlaps its neighbour
+                outside = (square, line) if is_narrow else (corner + band * size, pixel_step)
+                inside = (square if is_narrow and loading else tile + band * line), line
                 source, target = (outside, inside) if loading else (inside, outside)
                 _transpose(stack, source[0], source[1], target[0], target[1])
+            for band in range(bands if is_narrow and loading else 0):
+                write(stack, tile + band * line, read(stack, square + band * line))
+            for pixel in range(WIDTH if is_narrow and not loading else 0):
+                write_some(stack, corner + pixel * pixel_step, read(stack, square + pixel * line), bands)
     elif pixel_step == 0 and loading:
         for index in range(whole):
             for band in range(bands):

@@ -13,6 +13,7 @@ from .._dispatch.halos import Halo, without_halo
 from . import fields
 from .linear import mix, without_negatives
 from .row_transforms import convolve_on_cpu
+from .small_kernels import convolve_directly
 
 _LEAST_SUPPORT = 1e-3  # a pixel that draws less of its light from known pixels keeps its own value
 
@@ -129,10 +130,14 @@ def blur_block(
     )
     padding = {"rows": rows, "columns": columns, "margins": (radii[0] - halo[0][0], radii[1] - halo[1][0])}
     spread = functools.partial(convolve, **padding)
+    shares = []
     if nodes:
         own = zip(nodes, origin, sizes, halo, strict=True)
         shares = [fields.shares(places - start, size - sum(sides)) for places, start, size, sides in own]
         spread = functools.partial(_convolve_over_field, shares=shares, **padding)
+    direct = convolve_directly(cube, psf, matrix, rows=rows, columns=columns, shares=shares, non_negative=non_negative)
+    if direct is not None:
+        return direct
     blurred = spread(cube, psf, matrix, non_negative=non_negative)
     # A transform spreads NaN along its whole row, so one column of each tells.
     telling = [first for first, _ in fields.spans(shares[1]).values()] if nodes else [0]

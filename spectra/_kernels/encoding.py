@@ -7,6 +7,8 @@ from array_api_compat import array_namespace
 from PIL import Image
 
 from .._dispatch.arrays import Array, beside, detached, needs_gradient, to_host, with_gradient_of
+from .._dispatch.drivers import accelerated
+from .._dispatch.elementwise import in_slabs
 from .._dispatch.halos import Halo, without_halo
 
 JPEG_BLOCK = 16
@@ -90,6 +92,14 @@ def srgb_decoded(encoded: np.ndarray) -> np.ndarray:
     return np.where(encoded <= 0.04045, encoded / 12.92, ((encoded.clip(0) + 0.055) / 1.055) ** 2.4)
 
 
+def _srgb_on_cpu(linear: np.ndarray) -> np.ndarray:
+    def fill(part: np.ndarray, out: np.ndarray) -> None:
+        out[...] = srgb_encoded.__wrapped__(part)  # type: ignore[attr-defined]
+
+    return in_slabs(fill, linear.dtype, linear, effort=12)
+
+
+@accelerated(_srgb_on_cpu)
 def srgb_encoded(linear: Array) -> Array:
     """Clip to [0, 1] and apply the transfer curve of IEC 61966-2-1."""
     xp = array_namespace(linear)

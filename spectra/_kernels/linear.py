@@ -11,8 +11,11 @@ from .._dispatch.arrays import Array, Namespace, beside, needs_gradient
 from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
 from .._dispatch.elementwise import in_slabs
+from .._dispatch.lanes import WIDTH
 from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
+from .._dispatch.tiles import RUN, load, locate, look_ahead, new_run, nth, prefetch, read, store, write_some
+
+_FEW_CHANNELS = 6
 
 
 def tile_formulas(xp: Namespace, vectorize: Callable[..., Any]) -> tuple[Any, Any]:
@@ -61,6 +64,31 @@ def mix_runs(first: int, last: int, spectra: np.ndarray, out: np.ndarray, matrix
         store(targets if matrix.size else sources, out, place)
 
 
+@loop
+def _widen_runs(first: int, last: int, spectra: np.ndarray, out: np.ndarray, matrix: np.ndarray) -> None:
+    """Set ``out = spectra @ matrix`` for an `out` with its bands last. Lanes hold those, so nothing is transposed."""
+    for index in range(first, last):
+        image, row, start = locate(spectra, index)
+        end, sources = min(start + RUN * WIDTH, spectra.shape[2]) - 1, spectra[image, row]
+        line = np.intp(out.ctypes.data) + image * out.strides[0] + row * out.strides[1]
+        for x in range(start, end + 1, 6):
+            # Six pixels at once share the matrix's rows. Past the end, the last is done again.
+            at = x, min(x + 1, end), min(x + 2, end), min(x + 3, end), min(x + 4, end), min(x + 5, end)
+            for band in range(0, out.shape[3], WIDTH):
+                column = np.intp(matrix.ctypes.data) + band * out.itemsize
+                a = b = c = d = e = f = lanes.zeros_like(read(matrix, column))
+                for k in range(len(matrix)):
+                    own, values = read(matrix, column + k * matrix.strides[0]), sources[:, k]
+                    a, b = a + values[np.uintp(at[0])] * own, b + values[np.uintp(at[1])] * own
+                    c, d = c + values[np.uintp(at[2])] * own, d + values[np.uintp(at[3])] * own
+                    e, f = e + values[np.uintp(at[4])] * own, f + values[np.uintp(at[5])] * own
+                sums = a, b, c, d, e, f
+                for pixel in range(6):
+                    write_some(
+                        out, line + at[pixel] * out.strides[2] + band * out.itemsize, sums[pixel], out.shape[3] - band
+                    )
+
+
 def copy_spectra(source: np.ndarray, target: np.ndarray, *, non_negative: bool = False) -> None:
     """Copy one (y, x, bands) array to another; several times faster than NumPy if their layouts differ."""
     identity = np.empty((0, 0), source.dtype)
@@ -70,6 +98,11 @@ def copy_spectra(source: np.ndarray, target: np.ndarray, *, non_negative: bool =
 def _mix_on_cpu(spectra: np.ndarray, matrix: np.ndarray, *, non_negative: bool = False) -> np.ndarray:
     tiling = tiled([spectra])
     out = tiling.empty(matrix.shape[1])
+    if matrix.shape[1] > _FEW_CHANNELS and out.strides[3] == out.itemsize and not non_negative:
+        padded = np.zeros((len(matrix), -(-matrix.shape[1] // WIDTH) * WIDTH), spectra.dtype)
+        padded[:, : matrix.shape[1]] = matrix
+        tiling.run(_widen_runs, out, padded, effort=max(1, matrix.shape[1] // max(len(matrix), 4)))
+        return tiling.unfold(out)
     tiling.run(mix_runs, out, np.array(matrix.T, spectra.dtype, order="C"), 0.0 if non_negative else -np.inf)
     return tiling.unfold(out)
 

@@ -43,9 +43,9 @@ def _places(psf: Any, dim: str, count: int) -> np.ndarray:
 
 
 def _require_light(kernels: Array, sums: Array, grid: np.ndarray | None) -> None:
-    xp = array_namespace(kernels)
-    totals = to_host(sums)[..., 0, 0]
-    for *node, band in np.argwhere(~(totals > 1e-9 * to_host(xp.sum(xp.abs(kernels), axis=(-2, -1)))))[:1].tolist():
+    values, totals = to_host(kernels), to_host(sums)[..., 0, 0]
+    sizes = np.sqrt(np.einsum("...yx,...yx->...", values, values))
+    for *node, band in np.argwhere(~(totals > 1e-9 * sizes))[:1].tolist():
         where = ("" if grid is None else f" ({grid[band]:g} nm)") + (f" at field point {tuple(node)}" if node else "")
         raise ValueError(
             f"band {band}{where} of psf sums to {totals[*node, band]:g}, so it cannot be scaled to 1; "
@@ -76,7 +76,7 @@ def checked_psf(psf: Any) -> Psf:
         kernels = xp.concat([kernels, xp.zeros_like(kernels[..., :1, :])], axis=-2)
     if kernels.shape[-1] % 2 == 0:
         kernels = xp.concat([kernels, xp.zeros_like(kernels[..., :1])], axis=-1)
-    if not needs_gradient(kernels):
+    if not needs_gradient(kernels) and not (kernels[..., 0, :].any() and kernels[..., 0].any()):
         used: Any = kernels.any(axis=tuple(range(kernels.ndim - 2)))
         top, left = (min(line.argmax(), line[::-1].argmax()) for line in (used.any(axis=1), used.any(axis=0)))
         kernels = kernels[..., top : used.shape[0] - top, left : used.shape[1] - left]

@@ -104,7 +104,7 @@ def host_constant(values: Any, name: str) -> np.ndarray:
     """Return a small, finite array as float64 in NumPy, for work through which no gradient can pass."""
     if needs_gradient(values):
         raise ValueError(f"no gradient can reach {name} here; pass {name}.detach()")
-    array = np.array(to_host(as_float(values, name)), np.float64)
+    array = np.array(to_host(as_float(values, name)), np.float64, order="C")
     if not np.isfinite(array).all():
         raise ValueError(f"{name} holds {array[~np.isfinite(array)][0]}; replace such values with finite ones")
     return array

@@ -9,7 +9,7 @@ import collections
 import os
 import queue
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -53,7 +53,7 @@ def in_spans(work: Callable[[int, int], T], count: int, span: int) -> list[T]:
 
     def drain() -> None:
         try:
-            with single_threaded():
+            with single_threaded() if threads > 1 else nullcontext():
                 while (first := _next_or_none(waiting)) is not None:
                     results[first] = work(first, min(first + span, count))
         except BaseException as error:

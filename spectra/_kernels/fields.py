@@ -7,6 +7,8 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._dispatch.arrays import Array, beside
+from .._dispatch.drivers import accelerated
+from .._dispatch.elementwise import in_slabs
 
 
 def shares(nodes: np.ndarray, size: int) -> np.ndarray:
@@ -32,6 +34,18 @@ def window(cube: Array, axis: int, sources: np.ndarray, margin: int) -> tuple[Ar
     return xp.take(cube, beside(sources, cube, xp.int64), axis=axis), np.arange(len(sources)), 0
 
 
+def _between_on_cpu(*arrays: np.ndarray) -> np.ndarray:
+    def fill(first: np.ndarray, second: np.ndarray, share: np.ndarray, out: np.ndarray) -> None:
+        np.add(np.multiply(np.subtract(second, first, out=out), share, out=out), first, out=out)
+
+    return in_slabs(fill, arrays[0].dtype, *arrays, effort=4)
+
+
+@accelerated(_between_on_cpu)
+def _between(first: Array, second: Array, share: Array) -> Array:
+    return (second - first) * share + first
+
+
 def blended(result_of: Callable[[int, int, int], Array], weights: np.ndarray, axis: int) -> Array:
     """Join ``result_of(node, first, last)`` for all nodes, where no more than two have a share in a pixel."""
     extents, parts, pieces = spans(weights), dict[int, Array](), []
@@ -41,6 +55,6 @@ def blended(result_of: Callable[[int, int, int], Array], weights: np.ndarray, ax
         piece, *others = (_along(parts[n], axis, first - extents[n][0], last - extents[n][0]) for n in nodes)
         for other in others:
             share = weights[nodes[1], first:last].reshape(-1, *[1] * (-1 - axis))
-            piece = (other - piece) * beside(share, piece) + piece
+            piece = _between(piece, other, beside(share, piece))
         pieces.append(piece)
     return array_namespace(pieces[0]).concat(pieces, axis=axis)

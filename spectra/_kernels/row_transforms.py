@@ -93,7 +93,7 @@ def _transform_into(out: np.ndarray, rows: np.ndarray, length: int) -> None:
 
 def _taps(psf: np.ndarray, length: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """Transform each kernel's rows, last to first, without the empty ones at its ends."""
-    used = np.count_nonzero(psf[:, ::-1], axis=2) > 0
+    used = (np.einsum("byx,byx->by", psf, psf) > 0)[:, ::-1]
     used[:, psf.shape[1] // 2] = True  # so that a NaN always shows in its own row
     inside = np.maximum.accumulate(used, axis=1) & np.maximum.accumulate(used[:, ::-1], axis=1)[:, ::-1]
     rows = psf[:, ::-1][inside].astype(dtype)
@@ -155,7 +155,8 @@ def convolve_on_cpu(
     psf, shares = (psf[None], np.ones((1, size[0]))) if shares is None else (psf, shares)
     row_shares = np.zeros((len(psf), size[0] + _ROWS_AT_ONCE), real)
     row_shares[:, : size[0]] = shares
-    taps = {node: _taps(psf[node], length, real) for node in range(len(psf)) if shares[node].any()}
+    nodes = np.flatnonzero(shares.any(axis=1)).tolist()
+    taps = dict(zip(nodes, in_spans(lambda i, _: _taps(psf[nodes[i]], length, real), len(nodes), 1), strict=True))
 
     spectra = temporary((bands, height + 1, stored), real, "row transforms")
     spectra[:, height] = 0

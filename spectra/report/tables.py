@@ -137,6 +137,13 @@ def bound_rows(table: xr.Dataset) -> list[BoundRow]:
     ]
 
 
+def _with_margin(mean: str, margin: float) -> str:
+    """Add half an interval, to the mean's own decimals."""
+    if not math.isfinite(margin) or "e" in mean:
+        return f"{mean} ± {figure(margin, digits=2)}"
+    return f"{mean} ± {margin:.{len(mean.partition('.')[2])}f}"
+
+
 def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
     """Return a study's table as headings and rows, and the number of columns that label the rows.
 
@@ -151,7 +158,7 @@ def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
         columns[str(name).capitalize()] = ["" if same else text for text, same in zip(texts, repeats, strict=True)]
     for name, values in table.items():
         if str(name).endswith(" ±") and (owner := str(name)[:-2]) in table:
-            columns[owner] = [f"{text} ± {figure(v, digits=2)}" for text, v in zip(columns[owner], values, strict=True)]
+            columns[owner] = [_with_margin(text, v) for text, v in zip(columns[owner], values, strict=True)]
         else:
             digits = {"GFC": 5, LABELS["psnr"]: 4}.get(str(name), 3)
             columns[str(name)] = [str(v) if isinstance(v, int) else figure(v, digits=digits) for v in values]

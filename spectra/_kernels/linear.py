@@ -11,11 +11,12 @@ from .._dispatch.arrays import Array, Namespace, beside, needs_gradient
 from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
 from .._dispatch.elementwise import in_slabs
-from .._dispatch.lanes import WIDTH
 from .._dispatch.stacks import tiled
-from .._dispatch.tiles import RUN, load, locate, look_ahead, new_run, nth, prefetch, read, store, write_some
+from .._dispatch.threads import in_spans
+from .._dispatch.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
 
 _FEW_CHANNELS = 6
+_ONE_THREAD, _SAMPLES_PER_SPAN = 200_000, 1 << 19
 
 
 def tile_formulas(xp: Namespace, vectorize: Callable[..., Any]) -> tuple[Any, Any]:
@@ -64,29 +65,20 @@ def mix_runs(first: int, last: int, spectra: np.ndarray, out: np.ndarray, matrix
         store(targets if matrix.size else sources, out, place)
 
 
-@loop
-def _widen_runs(first: int, last: int, spectra: np.ndarray, out: np.ndarray, matrix: np.ndarray) -> None:
-    """Set ``out = spectra @ matrix`` for an `out` with its bands last. Lanes hold those, so nothing is transposed."""
-    for index in range(first, last):
-        image, row, start = locate(spectra, index)
-        end, sources = min(start + RUN * WIDTH, spectra.shape[2]) - 1, spectra[image, row]
-        line = np.intp(out.ctypes.data) + image * out.strides[0] + row * out.strides[1]
-        for x in range(start, end + 1, 6):
-            # Six pixels at once share the matrix's rows. Past the end, the last is done again.
-            at = x, min(x + 1, end), min(x + 2, end), min(x + 3, end), min(x + 4, end), min(x + 5, end)
-            for band in range(0, out.shape[3], WIDTH):
-                column = np.intp(matrix.ctypes.data) + band * out.itemsize
-                a = b = c = d = e = f = lanes.zeros_like(read(matrix, column))
-                for k in range(len(matrix)):
-                    own, values = read(matrix, column + k * matrix.strides[0]), sources[:, k]
-                    a, b = a + values[np.uintp(at[0])] * own, b + values[np.uintp(at[1])] * own
-                    c, d = c + values[np.uintp(at[2])] * own, d + values[np.uintp(at[3])] * own
-                    e, f = e + values[np.uintp(at[4])] * own, f + values[np.uintp(at[5])] * own
-                sums = a, b, c, d, e, f
-                for pixel in range(6):
-                    write_some(
-                        out, line + at[pixel] * out.strides[2] + band * out.itemsize, sums[pixel], out.shape[3] - band
-                    )
+def _product_by_blas(spectra: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Multiply packed spectra on our threads, in pieces too small for BLAS to start its own, which spin."""
+    pixels, matrix = spectra.reshape(-1, len(matrix)), np.array(matrix, spectra.dtype, order="C")
+    out, piece = np.empty((len(pixels), matrix.shape[1]), spectra.dtype), max(1, min(512, _ONE_THREAD // matrix.size))
+
+    def fill(first: int, last: int) -> None:
+        cut = last - (last - first) % piece
+        sources, targets = (array[first:cut].reshape(-1, piece, array.shape[1]) for array in (pixels, out))
+        with np.errstate(all="ignore"):
+            np.matmul(sources, matrix, out=targets)
+            np.matmul(pixels[cut:last], matrix, out=out[cut:last])
+
+    in_spans(fill, len(pixels), piece * max(1, _SAMPLES_PER_SPAN // (piece * max(matrix.shape))))
+    return out.reshape(*spectra.shape[:-1], -1)
 
 
 def copy_spectra(source: np.ndarray, target: np.ndarray, *, non_negative: bool = False) -> None:
@@ -96,13 +88,10 @@ def copy_spectra(source: np.ndarray, target: np.ndarray, *, non_negative: bool =
 
 
 def _mix_on_cpu(spectra: np.ndarray, matrix: np.ndarray, *, non_negative: bool = False) -> np.ndarray:
+    if matrix.shape[1] > _FEW_CHANNELS and spectra.flags.c_contiguous and not non_negative:
+        return _product_by_blas(spectra, matrix)
     tiling = tiled([spectra])
     out = tiling.empty(matrix.shape[1])
-    if matrix.shape[1] > _FEW_CHANNELS and out.strides[3] == out.itemsize and not non_negative:
-        padded = np.zeros((len(matrix), -(-matrix.shape[1] // WIDTH) * WIDTH), spectra.dtype)
-        padded[:, : matrix.shape[1]] = matrix
-        tiling.run(_widen_runs, out, padded, effort=max(1, matrix.shape[1] // max(len(matrix), 4)))
-        return tiling.unfold(out)
     tiling.run(mix_runs, out, np.array(matrix.T, spectra.dtype, order="C"), 0.0 if non_negative else -np.inf)
     return tiling.unfold(out)
 
@@ -123,11 +112,21 @@ def mix(spectra: Array, matrix: Array, *, non_negative: bool = False) -> Array:
     return xp.where(masked, xp.nan, xp.where(masked, 0.0, spectra) @ matrix)
 
 
+def _has_nan_on_cpu(values: np.ndarray) -> Any:
+    return in_slabs(np.isnan, bool, values, effort=8).any(keepdims=True)
+
+
+@accelerated(_has_nan_on_cpu)
+def _has_nan(values: Array) -> Array:
+    xp = array_namespace(values)
+    return xp.any(xp.isnan(values))
+
+
 def mix_known(spectra: Array, *, matrix: np.ndarray) -> Array:
     """Return ``spectra @ matrix``, where a NaN sample reaches only the outputs that draw on it."""
     xp = array_namespace(spectra)
     result = mix(spectra, matrix)
-    if not xp.any(xp.isnan(result[..., 0])):
+    if not _has_nan(result[..., 0]):
         return result
     missing = xp.isnan(spectra)
     spoiled = mix(xp.astype(missing, spectra.dtype), (matrix != 0).astype(float)) > 0

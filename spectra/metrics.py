@@ -16,7 +16,8 @@ def mrae(truth: Any, estimate: Any, **options: Any) -> Any:
 
     Examples
     --------
-    >>> round(float(mrae([0.5, 0.25], [0.4, 0.35])), 4)
+    >>> import spectra
+    >>> round(float(spectra.metrics.mrae([0.5, 0.25], [0.4, 0.35])), 4)
     0.3
     """
     return score(truth, estimate, metrics="mrae", **options)["mrae"]
@@ -27,7 +28,8 @@ def rmse(truth: Any, estimate: Any, **options: Any) -> Any:
 
     Examples
     --------
-    >>> round(float(rmse([0.5, 0.25], [0.4, 0.35])), 4)
+    >>> import spectra
+    >>> round(float(spectra.metrics.rmse([0.5, 0.25], [0.4, 0.35])), 4)
     0.1
     """
     return score(truth, estimate, metrics="rmse", **options)["rmse"]
@@ -40,7 +42,8 @@ def psnr(truth: Any, estimate: Any, **options: Any) -> Any:
 
     Examples
     --------
-    >>> round(float(psnr([0.5, 0.5], [0.6, 0.51])), 4)
+    >>> import spectra
+    >>> round(float(spectra.metrics.psnr([0.5, 0.5], [0.6, 0.51])), 4)
     30.0
     """
     return score(truth, estimate, metrics="psnr", **options)["psnr"]
@@ -53,7 +56,8 @@ def sam(truth: Any, estimate: Any, **options: Any) -> Any:
 
     Examples
     --------
-    >>> round(float(sam([1.0, 0.0], [2.0, 2.0])), 4)
+    >>> import spectra
+    >>> round(float(spectra.metrics.sam([1.0, 0.0], [2.0, 2.0])), 4)
     0.7854
     """
     return score(truth, estimate, metrics="sam", **options)["sam"]
@@ -66,7 +70,8 @@ def gfc(truth: Any, estimate: Any, **options: Any) -> Any:
 
     Examples
     --------
-    >>> round(float(gfc([1.0, 0.0], [3.0, 4.0])), 4)
+    >>> import spectra
+    >>> round(float(spectra.metrics.gfc([1.0, 0.0], [3.0, 4.0])), 4)
     0.6
     """
     return score(truth, estimate, metrics="gfc", **options)["gfc"]
@@ -80,7 +85,8 @@ def delta_e(truth: Any, estimate: Any, **options: Any) -> Any:
 
     Examples
     --------
-    >>> round(float(delta_e([1.0] * 31, [0.0] * 31, wavelengths="400:10:700")), 4)
+    >>> import spectra
+    >>> round(float(spectra.metrics.delta_e([1.0] * 31, [0.0] * 31, wavelengths="400:10:700")), 4)
     100.0
     """
     return score(truth, estimate, metrics="delta_e", **options)["delta_e"]
@@ -93,7 +99,8 @@ def si_rmse(truth: Any, estimate: Any, **options: Any) -> Any:
 
     Examples
     --------
-    >>> round(float(si_rmse([0.5, 0.25], [2.0, 1.0])), 4)
+    >>> import spectra
+    >>> round(float(spectra.metrics.si_rmse([0.5, 0.25], [2.0, 1.0])), 4)
     0.0
     """
     return score(truth, estimate, metrics="si_rmse", **options)["si_rmse"]

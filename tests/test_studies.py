@@ -206,3 +206,9 @@ def test_the_commands(run, wiener, tmp_path):  # noqa: F811
     assert run("design", "train", *grid, "--channels", "2", "--method", "joint", "--steps", 2)[0] == 0
     assert "--steps is for --method joint" in run("design", "train", *grid, "--steps", 2)[2]
     assert "choose one of 'less-data'" in run("study", "more-data")[2]
+
+
+def test_a_ready_model_keeps_to_its_camera(wiener, two):
+    for changes, message in (({"exposure": 0.2}, "its exposure is 0.2"), ({"illuminant": "A"}, "response or light")):
+        with pytest.raises(ValueError, match=f"the model Wiener does not fit the study's camera: .*{message}"):
+            studies.metamer_validation(None, two, wiener.camera.replace(**changes), models=wiener)

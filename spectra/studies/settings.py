@@ -8,7 +8,8 @@ from typing import Any
 
 import xarray as xr
 
-from .. import _checks
+from .. import _checks, _grids
+from .._responses import checked_response
 from ..camera import Camera
 from ..evaluation.conditions import Condition
 from ..io.files import PathLike, made_folder
@@ -28,6 +29,10 @@ def is_untrained(model: Any) -> bool:
 def _central(cube: xr.DataArray) -> xr.DataArray:
     starts = {dim: max(cube.sizes[dim] - _ICVL_SIDE, 0) // 2 for dim in "yx"}
     return cube.isel({dim: slice(start, start + _ICVL_SIDE) for dim, start in starts.items()})
+
+
+def _grid_of(camera: Camera, wavelengths: Any) -> Any:
+    return checked_response(camera.response)[1] if wavelengths is None else _grids.as_grid(wavelengths)
 
 
 def _named(models: Any) -> dict[str, Any]:
@@ -118,8 +123,17 @@ class Settings:
         if given is None and is_untrained(first):
             raise ValueError("camera is None, and the models are still to be trained; pass spectra.Camera(response)")
         camera = camera_for(first if given is None else _central, given)
-        if not self.is_paper:
-            return camera
+        camera = self._as_in_the_paper(camera, dataset, **in_the_paper) if self.is_paper else camera
+        for name, model in self.models.items():
+            own, grid = getattr(model, "camera", None), getattr(model, "wavelengths", None)
+            if isinstance(own, Camera) and (difference := own.difference_from(camera.record(_grid_of(own, grid)))):
+                raise ValueError(
+                    f"the model {name} does not fit the study's camera: {difference}; "
+                    "pass its own camera and a preset that keeps its exposure, or a method to train"
+                )
+        return camera
+
+    def _as_in_the_paper(self, camera: Camera, dataset: str | None, **in_the_paper: Any) -> Camera:
         if camera.exposure is None and dataset not in _EXPOSURES:
             raise ValueError(
                 f"the paper has exposures for {_EXPOSURES}, and these scenes do not say that they are any of those; "

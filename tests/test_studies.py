@@ -49,6 +49,8 @@ def test_a_scene_in_both_sets_is_an_error(train, valid, camera, wiener):
         studies.less_data(train, valid | {"copy": cube.astype(float)}, camera)
     with pytest.raises(ValueError, match=f"scene '{name}' is in both"):
         studies.unseen_images(None, {name: 2 * cube}, models=wiener)
+    with pytest.raises(ValueError, match=f"scene 'copy' is in both .* there as '{name}'"):
+        studies.unseen_images(None, {"copy": cube}, models=wiener)
     with pytest.raises(ValueError, match="is in both"):
         studies.across_datasets({"A": (train, valid), "B": (valid, train)}, camera)
     with pytest.raises(ValueError, match="is in both"):
@@ -137,7 +139,11 @@ def test_natural_metamers_are_found_where_they_were_planted(train, nikon):
 
 
 @pytest.mark.parametrize("name", ["unseen_images", "metamer_validation", "other_camera", "natural_metamers"])
-def test_a_ready_model_and_names_that_stay_text(name, wiener, valid, tmp_path):
+def test_a_ready_model_and_names_that_stay_text(name, wiener, train, valid, tmp_path):
+    if name == "other_camera":
+        with pytest.raises(ValueError, match="not trained through a lens"):
+            studies.other_camera(None, valid, models=wiener)
+        wiener = spectra.fit("wiener", train, wiener.camera.replace(psf=spectra.optics.double_gauss()))
     odd = "=1+1 <b>é $x_1$ 100% & [a]"
     scenes = {
         odd: spectra.datasets.generated_scenes(1, shape=(90, 90))["generated_valid_0"],
@@ -156,7 +162,7 @@ def test_a_ready_model_and_names_that_stay_text(name, wiener, valid, tmp_path):
         miss = spectra.clipping_error(scenes["b"], wiener.camera, -1)["mean"]
         assert results.clipping_mean.sel(alpha=-1, scene="b") == miss
     with pytest.raises(ValueError, match="trains in several ways"):
-        studies.less_data(wiener.training and {"c": valid["generated_valid_2"]}, scenes, wiener.camera, models=wiener)
+        studies.less_data({"c": valid["generated_valid_2"]}, scenes, wiener.camera, models=wiener)
 
 
 def test_a_scene_that_fails_is_named(train, two, camera):

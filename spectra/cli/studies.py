@@ -96,7 +96,7 @@ def study(
         raise ValueError(f"{next(iter(saved))} records no camera to simulate; add --response")
     camera = flags.build(files.wavelengths, base=base, usual_npe=o.USUAL_NPE)
     if name == "across-datasets":
-        if not (train or dataset):
+        if not train and (valid or not dataset):
             raise ValueError("across-datasets needs real scenes beside the generated ones; add --train and --valid")
         sets = [
             _datasets(

@@ -11,7 +11,7 @@ from .. import _checks, _grids
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import require_same_labels
 from .._kernels.encoding import brightness_sums, exposure_gain
-from .._scenes import Scenes, announce, for_each_scene, paired_image, scene_names, scene_seed
+from .._scenes import Scenes, announce, content_digest, for_each_scene, paired_image, scene_names, scene_seed
 from ..camera import Camera, require_camera
 from ..cubes import as_cube
 from .calling import image_record
@@ -34,6 +34,7 @@ class Moments:
     light: dict[str, Any]
     images: dict[str, Any]
     """The number of channels, and what measured images say of themselves."""
+    digests: tuple[str, ...]
 
     def __add__(self, other: "Moments") -> "Moments":
         _grids.require_same(other.grid, "it", self.grid, "an earlier scene")
@@ -43,7 +44,13 @@ class Moments:
             )
         light = common_light(self.light, other.light)
         return Moments(
-            self.gram + other.gram, self.cross + other.cross, self.pixels + other.pixels, self.grid, light, self.images
+            self.gram + other.gram,
+            self.cross + other.cross,
+            self.pixels + other.pixels,
+            self.grid,
+            light,
+            self.images,
+            self.digests + other.digests,
         )
 
 
@@ -100,7 +107,13 @@ def scene_moments(
             gram += (weights.T @ variance[part][known[part]])[:, None] * np.eye(count)
     light = light_of(cube)
     return Moments(
-        gram, cross, int(known.sum()), _grids.labelled_grid(cube, "it"), light, record | {"channels": image.shape[-1]}
+        gram,
+        cross,
+        int(known.sum()),
+        _grids.labelled_grid(cube, "it"),
+        light,
+        record | {"channels": image.shape[-1]},
+        (content_digest(spectra),),
     )
 
 
@@ -213,6 +226,7 @@ def fit(
     assert total.moments is not None
     training = {
         "scenes": [str(name) for name in names if name not in total.failures],
+        "digests": list(total.moments.digests),
         "failed": {str(name): failure.reason for name, failure in total.failures.items()},
         "error": error,
         "ridge": float(ridge),

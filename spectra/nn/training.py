@@ -94,6 +94,7 @@ def validator(valid: Scenes | None, conditions: Any, **options: Any) -> Callable
 def described(module: nn.Module, supply: Supply, camera: Camera | None, scaling: str, multiple: int = 1) -> Network:
     """Return a copy of a module as a model of the scenes that it is trained on."""
     training = {"scenes": list(supply.scenes), "failed": supply.failed, "images": supply.images}
+    training["digests"] = [scene.digest for scene in supply.scenes.values()]
     module = own_copy(module).eval()
     module.zero_grad()
     module.expected_scaling = scaling

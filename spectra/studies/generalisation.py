@@ -14,7 +14,7 @@ from ..camera import Camera
 from ..evaluation.conditions import built_in_lens
 from .exporting import exported
 from .runs import Training, Trial, run_study
-from .settings import Settings
+from .settings import Settings, is_untrained
 from .surveys import require_apart, survey, surveyed
 
 AS_TRAINED = "as trained"
@@ -55,7 +55,7 @@ def less_data(
     >>> spectra.studies.less_data(train, valid, camera, models="wiener").training.values.tolist()
     ['100 %', '50 %', '20 %']
     """
-    for fraction in fractions:
+    for fraction in np.ravel(fractions).tolist() or [None]:
         _checks.number(fraction, "a fraction", 1e-9, 1)
     settings = Settings(**options)
     dataset = surveyed(train, valid, settings.models, settings.progress).dataset
@@ -166,7 +166,7 @@ def other_camera(
     Parameters
     ----------
     train, valid, camera, **options
-        As for `unseen_images`. A camera without a lens gets the built-in one.
+        As for `unseen_images`. A camera without a lens gets the built-in one; a model that is ready must have one.
     responses : Mapping of str to response, optional
         With as many channels. By default the camera's own, moved by 10 nm.
     illuminants : sequence of str, optional
@@ -190,6 +190,11 @@ def other_camera(
     settings = Settings(**options)
     found = surveyed(train, valid, settings.models, settings.progress)
     camera = settings.camera(camera, found.dataset)
+    for name, model in settings.models.items():
+        if not is_untrained(model) and (camera.psf is None or (getattr(model, "camera", None) or camera).psf is None):
+            raise ValueError(
+                f"the model {name} was not trained through a lens; use unseen_images, or a method to train"
+            )
     if psfs is None:
         built_in = camera.replace(psf=built_in_lens(found.grid))
         psfs = _other_psfs(found.grid) if camera.psf is None or camera == built_in else {}
@@ -201,7 +206,7 @@ def other_camera(
         f"illuminant {name}": {"illuminant": name} for name in ([lights] if isinstance(lights, str) else lights)
     }
     changes |= {name: {"psf": psf} for name, psf in {**psfs, "no lens": None}.items()}
-    way = Training(train, camera if train is None else camera.replace(psf=lens_of(camera, found.grid)))
+    way = Training(train, camera.replace(psf=lens_of(camera, found.grid)))
     for change in changes.values():  # now, and not after the training
         if way.camera.replace(**change).weights(found.grid).shape[1] != camera.channels:
             raise ValueError(f"one of responses has not the camera's {camera.channels} channels; leave it out")

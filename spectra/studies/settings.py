@@ -2,7 +2,7 @@
 
 import dataclasses
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import xarray as xr
 
 from .. import _checks, _grids
 from .._responses import checked_response
-from ..camera import Camera
+from ..camera import Camera, require_camera
 from ..evaluation.conditions import Condition
 from ..io.files import PathLike, made_folder
 from ..models.calling import camera_for, model_name
@@ -92,10 +92,10 @@ class Settings:
 
     def __post_init__(self) -> None:
         _checks.one_of(self.preset, ("quick", "paper"), "preset")
-        if not isinstance(seeds := self.seeds, Sequence):
+        if not isinstance(seeds := self.seeds, Iterable):
             _checks.number(seeds, "seeds", 1, 1000, whole=True)
             seeds = range(int(seeds))
-        for seed in seeds or [None]:
+        for seed in (seeds := list(seeds)) or [None]:
             _checks.number(seed, "a seed", 0, whole=True)
         for name in self.training.keys() & {"seed", "metamers", "network", "out", "preset", "valid"}:
             raise ValueError(f"training has {name!r}, which the study sets itself; leave it out")
@@ -122,7 +122,9 @@ class Settings:
         first = next(iter(self.models.values()))
         if given is None and is_untrained(first):
             raise ValueError("camera is None, and the models are still to be trained; pass spectra.Camera(response)")
-        camera = camera_for(first if given is None else _central, given)
+        camera = camera_for(first, None) if given is None else require_camera(given)
+        if given is None and len({camera_for(m, None) for m in self.models.values() if not is_untrained(m)}) > 1:
+            raise ValueError("the models have different cameras; pass the camera= on which to compare them")
         camera = self._as_in_the_paper(camera, dataset, **in_the_paper) if self.is_paper else camera
         for name, model in self.models.items():
             own, grid = getattr(model, "camera", None), getattr(model, "wavelengths", None)

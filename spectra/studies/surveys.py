@@ -1,5 +1,6 @@
 """Looking through a study's scenes before any training."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +54,10 @@ def surveyed(train: Scenes | None, valid: Scenes, models: Mapping[str, Any], pro
     """Return what the validation scenes are, once they are known to be new to all the models."""
     found = survey(valid, progress)
     for model in models.values():
-        require_apart(dict.fromkeys(record_of(model).get("scenes", ()), ""), found)
+        record = record_of(model)
+        require_apart(
+            dict(itertools.zip_longest(record.get("scenes", ()), record.get("digests", ()), fillvalue="")), found
+        )
     if train is None:
         return found
     other = survey(train, progress)

@@ -201,3 +201,14 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, name):
         )
     assert sorted(tmp_path.iterdir()) == before
     assert_is(tmp_path / name)
+
+
+def test_a_matlab_array_that_falsely_says_it_is_complex(tmp_path):
+    variables = {"cube": np.ones((2, 4, 3)), "phase": np.array([1j]), "note": {"a": [1]}, "bands": [450, 550, 650]}
+    scipy.io.savemat(path := tmp_path / "scene.mat", variables)
+    assert spectra.open_cube(path).shape == (2, 4, 3)
+    content = bytearray(path.read_bytes())
+    content[128 + 17] |= 8
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"scene\.mat cannot be read"):
+        spectra.open_cube(path)

@@ -15,18 +15,24 @@ from .hdf5 import read_hdf5
 from .stored import light_fields
 
 _MATRIX, _COMPRESSED = 14, 15
+_NUMERIC_CLASSES, _COMPLEX = range(6, 16), 0x800
 _ELEMENT_TYPES = {*range(1, 8), 9, *range(12, 19)}
 
 
 def _require_known_elements(file: BinaryIO) -> None:
     """SciPy looks up the type of a v5 element unchecked, so a damaged one would crash the process."""
     order = {b"IM": "<", b"MI": ">"}.get(file.read(128)[126:])
+    owed = 0  # the parts of a numeric array that are still to come
     while order and len(tag := file.read(8)) == 8:
         word, size = struct.unpack(f"{order}II", tag)
         bytes_in_tag, kind = divmod(word, 1 << 16)
-        if kind not in _ELEMENT_TYPES:
+        if kind not in _ELEMENT_TYPES or (owed and kind in (_MATRIX, _COMPRESSED)):
             raise ValueError(f"it has an element of the unknown type {kind}")
-        if kind != _MATRIX and not bytes_in_tag:
+        owed = max(owed - 1, 0)
+        if kind == _MATRIX and size and len(head := file.read(16)) == 16:
+            flags = struct.unpack(f"{order}4I", head)[2]
+            owed = (flags & 0xFF in _NUMERIC_CLASSES) * (3 + bool(flags & _COMPLEX))
+        elif kind != _MATRIX and not bytes_in_tag:
             file.seek(size if kind == _COMPRESSED else size + -size % 8, os.SEEK_CUR)
     file.seek(0)
 

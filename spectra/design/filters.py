@@ -9,10 +9,11 @@ import xarray as xr
 from .. import _checks, _grids
 from .._scenes import UNSCALED, Scenes
 from ..camera import Camera
+from ..io.files import blaming
 from ..light import illuminant_name
 from .catalogue import MOST_CANDIDATES, Choice
 from .objective import RESPONSE_DIMS, WienerError
-from .parts import Curves, about, joined_labels, new_labels
+from .parts import Curves, joined_labels, new_labels
 from .shaping import Shaping
 from .statistics import SceneStatistics, scene_statistics
 from .threads import one_blas_thread
@@ -123,7 +124,7 @@ def design_filters(
     _require_possible(channels, sensor, kept, offered)
     camera = Camera(np.ones((1, 1)), npe=npe, read_noise=read_noise, illuminant=illuminant)
     if kept:
-        with about("keep"):
+        with blaming("keep"):
             camera = camera.replace(response=kept.response)  # which refuses percent under noise
 
     statistics = (

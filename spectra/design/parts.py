@@ -1,9 +1,7 @@
 """The parts that a builder already has: a sensor, a camera's channels, a catalogue of filters."""
 
-import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,17 +9,9 @@ import xarray as xr
 
 from .. import _grids
 from .._responses import band_weights, channel_labels, checked_response
+from ..io.files import blaming
 
 _MEASURING_ERROR = 0.05  # how far outside [0, 1] a measured fraction may stray
-
-
-@contextlib.contextmanager
-def about(name: str) -> Iterator[None]:
-    """Say which argument a complaint about "the response" concerns."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,7 +30,7 @@ class Curves:
             response = response.expand_dims("channel") if response.dims == ("wavelength",) else response
         elif np.ndim(response) == 1:
             response = np.asarray(response)[:, None]
-        with about(name):
+        with blaming(name):
             table = checked_response(response)[0]
         if fractions and not -_MEASURING_ERROR <= table.min() <= table.max() <= 1 + _MEASURING_ERROR:
             raise ValueError(
@@ -52,7 +42,7 @@ class Curves:
 
     def on(self, grid: np.ndarray) -> np.ndarray:
         """Return the (bands, curves) table that a camera would use for scenes on `grid`."""
-        with about(self.name):
+        with blaming(self.name):
             table = band_weights(self.response, grid) / _grids.relative_widths(grid)[:, None]
         return table.clip(0, 1) if self.fractions else table
 

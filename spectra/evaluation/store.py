@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import __version__
 from .._fingerprints import fingerprint
-from ..io.files import PathLike, atomic
+from ..io.files import PathLike, atomic, made_folder
 from .trial import Outcome, Plan
 
 _FORMAT_VERSION = 1
@@ -38,11 +38,7 @@ class Store:
                     f"store= must know whether the model {name!r} or a condition has changed, but part of it is hidden "
                     f"({error}); give it a text that changes with it, as in model.fingerprint = 'epoch 12'"
                 ) from None
-            self._folders[name] = Path(folder).expanduser() / digest
-            try:
-                self._folders[name].mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise OSError(f"the store {folder} cannot be made ({error.strerror}); name a folder that can") from None
+            self._folders[name] = made_folder(Path(folder, digest))
 
     def _path(self, model: str, scene: Any) -> Path:
         return self._folders[model] / f"{fingerprint(str(scene))}.json"

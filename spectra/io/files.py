@@ -57,7 +57,7 @@ def require_folder_for(target: Path) -> None:
 
 @contextlib.contextmanager
 def blaming(culprit: object) -> Iterator[None]:
-    """Say which file, or part of one, a check's complaint concerns."""
+    """Say which file, part of one or argument a check's complaint concerns."""
     try:
         yield
     except ValueError as error:

@@ -35,6 +35,6 @@ def join_processes(device: torch.device) -> tuple[int, int]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:
         return 0, 1
     if not distributed.is_initialized():
-        distributed.init_process_group(*(("nccl",) if device.type == "cuda" else ("gloo",)))
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
         atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
     return distributed.get_rank(), distributed.get_world_size()

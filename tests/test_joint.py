@@ -92,6 +92,10 @@ def test_it_never_ends_worse_than_it_began(train):
     assert model.training["rmse_at_start"] < model.training["rmse_at_end"]
 
 
+def test_a_projection_reads_a_response_by_its_labels(nikon):
+    torch.testing.assert_close(nn.Projection(nikon.T).response, nn.Projection(nikon.values).response)
+
+
 def test_impossible_counts(train):
     with pytest.raises(ValueError, match="channels is 32"):
         nn.train_filters(train, 32, preset="paper")

@@ -197,7 +197,7 @@ def test_compiles_to_one_graph(name, loaded):
 @torch.no_grad()
 def test_a_halo_of_the_reach_is_enough_and_needed(name, loaded):
     """The farthest pixels count for less than rounding does, but a NaN shows however little it counts."""
-    network, reach, step = loaded(name), NETWORKS[name].reach, NETWORKS[name].multiple
+    network, reach, step = loaded(name), NETWORKS[name].reach, 8 if name == "hrnet" else 1  # its coarsest cells
     image = images(1, 3, 2, 2 * (reach + step) + 8)
     core = slice(reach + step, reach + step + 8)
     tile = network(image[..., step:-step])[..., reach:-reach]

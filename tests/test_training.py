@@ -191,10 +191,10 @@ def test_bad_settings(train, camera, options, message):
 def test_another_network_or_validation_does_not_resume(train, valid, camera, tmp_path):
     nn.train(train, camera, network=(module := own_network()), valid=valid, out=tmp_path, **QUICK)
     halved = {name: cube / 2 for name, cube in valid.items()}
-    with pytest.raises(ValueError, match="differs in its valid;"):
+    with pytest.raises(ValueError, match="differs in its valid; repeat its settings to resume it, or"):
         nn.train(train, camera, network=module, valid=halved, out=tmp_path, **QUICK)
     module[0].bias.data += 1
-    with pytest.raises(ValueError, match="differs in its network;"):
+    with pytest.raises(ValueError, match=r"differs in its network;.*torch\.manual_seed"):
         nn.train(train, camera, network=module, valid=valid, out=tmp_path, **QUICK)
 
 
@@ -225,6 +225,24 @@ def test_going_on_from_a_checkpoint_keeps_its_scaling(train, camera, tmp_path):
         again = nn.train(train, camera, network=start, learning_rate=0, **QUICK)
         assert again.scaling == nn.wrap(again.module, wavelengths=GRID).scaling == "min-max"
         same_weights(again, first)
+
+
+def test_going_on_from_a_model_keeps_its_multiple_and_its_scenes(train, valid, camera):
+    first = nn.train(train, camera, network=Fussy(), multiple=2, **QUICK)
+    again, cube = nn.train(valid, camera, network=first, **QUICK), next(iter(train.values()))
+    with pytest.raises(ValueError, match="scene 'copy' is in both"):
+        spectra.studies.unseen_images(None, {"copy": cube}, models=again)
+    assert again.training["scenes"] == [*train, *valid]
+    assert again(np.ones((5, 7, 3))).shape == (5, 7, 31)
+
+
+@pytest.mark.parametrize(("multiple", "width"), [(3, 700), (32, 720)])
+def test_tiles_keep_to_a_modules_own_multiple(multiple, width, rng):
+    layers = torch.nn.Conv2d(3, 2, multiple, stride=multiple), torch.nn.Upsample(scale_factor=multiple)
+    module, image = torch.nn.Sequential(*layers), rng.random((20, width, 3), np.float32)
+    module.reach = multiple + 1
+    model = nn.wrap(module, wavelengths=GRID[:2], multiple=multiple)
+    np.testing.assert_allclose(model(image), model.replace(tile=1024)(image), atol=1e-5)
 
 
 def test_unsigned_images_are_fractions_of_full_scale(trained, wiener, rng):

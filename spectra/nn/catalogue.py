@@ -40,8 +40,6 @@ class Architecture:
 
     It holds for the default options. Where there is one, the built network's own `reach` holds for its options.
     """
-    multiple: int = 1
-    """Tiles, with their halos, must start and end at multiples of this, or at the image's edge."""
     keys: PublishedKeys | None = None
     """How the authors' checkpoints name the weights; None if there are none to read."""
 
@@ -49,16 +47,16 @@ class Architecture:
 DEFAULT = "wiener_plus"
 NETWORKS: dict[str, Architecture] = {
     DEFAULT: Architecture("Wiener+", wiener_plus.WienerPlus, 2e-3, wiener_plus.WienerPlus.reach),
-    "mst_plus_plus": Architecture("MST++", mst_plus_plus.MSTPlusPlus, 4e-4, multiple=8, keys=mst_plus_plus.KEYS),
-    "mst_l": Architecture("MST-L", mst_l.MSTL, 4e-4, multiple=8, keys=mst_l.KEYS),
-    "mprnet": Architecture("MPRNet", mprnet.MPRNet, 2e-4, multiple=8, keys=mprnet.KEYS),
-    "restormer": Architecture("Restormer", restormer.Restormer, 2e-4, multiple=8, keys=restormer.KEYS),
-    "mirnet": Architecture("MIRNet", mirnet.MIRNet, 4e-4, multiple=8, keys=mirnet.KEYS),
-    "hinet": Architecture("HINet", hinet.HINet, 2e-4, multiple=16, keys=hinet.KEYS),
+    "mst_plus_plus": Architecture("MST++", mst_plus_plus.MSTPlusPlus, 4e-4, keys=mst_plus_plus.KEYS),
+    "mst_l": Architecture("MST-L", mst_l.MSTL, 4e-4, keys=mst_l.KEYS),
+    "mprnet": Architecture("MPRNet", mprnet.MPRNet, 2e-4, keys=mprnet.KEYS),
+    "restormer": Architecture("Restormer", restormer.Restormer, 2e-4, keys=restormer.KEYS),
+    "mirnet": Architecture("MIRNet", mirnet.MIRNet, 4e-4, keys=mirnet.KEYS),
+    "hinet": Architecture("HINet", hinet.HINet, 2e-4, keys=hinet.KEYS),
     "hdnet": Architecture("HDNet", hdnet.HDNet, 4e-4, keys=hdnet.KEYS),
     "awan": Architecture("AWAN", awan.AWAN, 1e-4, keys=awan.KEYS),
     "edsr": Architecture("EDSR", edsr.EDSR, 1e-4, edsr.EDSR.reach, keys=edsr.KEYS),
-    "hrnet": Architecture("HRNet", hrnet.HRNet, 1e-4, hrnet.HRNet.reach, multiple=8, keys=hrnet.KEYS),
+    "hrnet": Architecture("HRNet", hrnet.HRNet, 1e-4, hrnet.HRNet.reach, keys=hrnet.KEYS),
     "hscnn_plus": Architecture("HSCNN+", hscnn_plus.HSCNNPlus, 2e-4, hscnn_plus.HSCNNPlus.reach, keys=hscnn_plus.KEYS),
     "stiebel_unet": Architecture(
         "Stiebel U-Net", stiebel_unet.StiebelUNet, 1e-4, stiebel_unet.StiebelUNet.reach, keys=stiebel_unet.KEYS

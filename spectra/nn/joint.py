@@ -1,7 +1,6 @@
 """Learning a camera's filters together with the network that decodes them."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ from .projection import Decoder, Projection
 from .recipes import Recipe, changed
 from .shelf import Shelf
 from .supply import read_scenes
-from .training import described, fitted_to, identity_of, learning_rate_of, network_for, validator
+from .training import as_model, fitted_to, identity_of, learning_rate_of, network_for, validator
 
 _PAPER = Recipe(steps=12_000, batch=10, patch=32, loss="mrae", learning_rate=1e-3, schedule="constant", augment=False)
 _PRESETS: dict[str | None, dict[str, Any]] = {
@@ -214,12 +213,13 @@ def train_filters(
     _checks.number(smoothness, "smoothness", 0)
     _checks.number(energy, "energy", 0)
     clear = Camera(np.ones((1, 1)), npe=chosen["npe"], read_noise=read_noise, illuminant=illuminant)
-    site, validate = Site.checked(recipe, out, device, precision, compile, every, progress), validator(valid, None)
+    site = Site.checked(recipe, out, cache, device, precision, compile, every, progress)
+    validate = validator(valid, None)
     with here():
         statistics = scene_statistics(scenes, site.progress, channels=channels)
     statistics.require_enough_for(channels := int(channels))
     clear = clear.replace(response=np.ones((statistics.grid.size, 1)))
-    with Shelf(site.device, Path(cache).expanduser() if cache else site.out) as shelf:
+    with Shelf(site.device, site.cache) as shelf:
         supply = read_scenes(scenes, shelf, recipe, [clear], None, site.progress)
         supply = dataclasses.replace(supply, images={"channels": channels})
         recipe = fitted_to(recipe, supply, asked=bool(preset or settings.get("patch")))
@@ -236,7 +236,7 @@ def train_filters(
             return (cubes := patches.plain(patches.draws(step)).movedim(-1, 1)), cubes
 
         def export() -> Network:
-            return described(joint.decoder, supply, joint.camera(), "none")
+            return as_model(joint.decoder, supply, joint.camera(), "none")
 
         identity = identity_of(inner, supply, valid, None) | chosen | {"camera": clear, "weights": (smoothness, energy)}
         first = export()

@@ -32,12 +32,14 @@ _STEPS_BETWEEN_LOOKS = 25  # reading a loss makes the host wait for the GPU
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    """Where and how a run goes; none of it changes what is learned."""
+    """Where and how a run goes. Unlike its recipe, these may change when it is resumed."""
 
     device: torch.device
     rank: int
     processes: int
     out: Path | None
+    cache: Path | None
+    """The folder for scenes that do not fit in memory."""
     precision: str
     compile: bool | None
     every: int | None
@@ -48,6 +50,7 @@ class Site:
         cls,
         recipe: Recipe,
         out: PathLike | None,
+        cache: PathLike | None,
         device: str | None,
         precision: str,
         compile: bool | None,
@@ -64,7 +67,8 @@ class Site:
                 f"batch is {recipe.batch}, which {processes} processes cannot share evenly; pass a multiple"
             )
         folder = None if out is None else made_folder(out)
-        return cls(place, rank, processes, folder, precision, compile, every, False if rank else progress)
+        overflow = Path(cache).expanduser() if cache else folder
+        return cls(place, rank, processes, folder, overflow, precision, compile, every, False if rank else progress)
 
     def placed(self, model: Network) -> Network:
         """Return a model that runs here, in full precision if training does."""
@@ -157,9 +161,10 @@ class _Run:
         header, tensors = read_checkpoint(path)
         theirs = header.get("training", {}).get("identity", {})
         if other := [name for name in self.identity if theirs.get(name) != self.identity[name]]:
+            hint = " (a module needs the same first weights: call torch.manual_seed before making it)"
             raise ValueError(
                 f"{path.parent} holds a run that differs in its {', '.join(other)}; "
-                "repeat its settings to resume it (seed torch before making your own network), or choose another folder"
+                f"repeat its settings to resume it{hint if 'network' in other else ''}, or choose another folder"
             )
         with reading(path, "a run's last checkpoint"):
             self.task.module.load_state_dict(within(tensors, "state") or within(tensors, "network"))

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import math
 import threading
 from typing import Any, Self
 
@@ -27,7 +28,9 @@ from .scalings import SCALINGS, prepared
 
 _WHOLE_PIXELS = 1 << 21
 """A network that looks at the whole image is given the whole of one that is no larger."""
-_USUAL_TILE, _USUAL_HALO, _MULTIPLE = 512, 32, 16
+_USUAL_TILE, _USUAL_HALO = 512, 32
+_MULTIPLE = 16
+"""Tiles start at multiples of this, so that each of our networks pools them as it would the whole image."""
 _LARGEST_TILE = 16_384
 _PIXELS_AT_ONCE = 1 << 18
 _ONE_AT_A_TIME = threading.Lock()  # a tile has all the cores, and one for each of Dask's threads would fill the memory
@@ -84,6 +87,7 @@ class Network:
         _checks.one_of(self.scaling, SCALINGS, "scaling")
         _checks.one_of(self.precision, ("auto", "float32", "float16", "bfloat16"), "precision")
         _checks.number(self.multiple, "multiple", 1, 1024, whole=True)
+        object.__setattr__(self, "multiple", int(self.multiple))
         if self.tile is not None:
             _checks.number(self.tile, "tile", _MULTIPLE, _LARGEST_TILE, whole=True)
 
@@ -144,9 +148,10 @@ class Network:
         reach, (height, width) = getattr(self.module, "reach", None), bare.data.shape[-3:-1]
         whole = reach is None and height * width <= _WHOLE_PIXELS
         side = int(self.tile or (max(height, width) if whole else _USUAL_TILE))
-        halo = -(-(_USUAL_HALO if reach is None else reach) // _MULTIPLE) * _MULTIPLE
+        multiple = math.lcm(_MULTIPLE, self.multiple)
+        halo = math.ceil((_USUAL_HALO if reach is None else reach) / multiple) * multiple
         data = prepared(bare.data, self.scaling)
-        cube = map_tiles(self._on_tile, data, side, halo, bands=self.wavelengths.size, multiple=_MULTIPLE)
+        cube = map_tiles(self._on_tile, data, side, halo, bands=self.wavelengths.size, multiple=multiple)
         return bare.restore(cube, dim="wavelength", labels=self.wavelengths, attrs=self.light)
 
     def save(self, path: PathLike) -> None:

@@ -1,6 +1,7 @@
 """Making a step's batch. Each patch is what the same region of a capture of its whole, turned scene would be."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -70,12 +71,9 @@ class Patches:
 
     def draws(self, step: int) -> list[Draw]:
         """Choose a step's patches."""
-        generator, recipe, (scenes, chances) = (
-            np.random.default_rng([self.recipe.seed, step]),
-            self.recipe,
-            self._chances,
-        )
-        draws, metamers = [], recipe.metamers
+        scenes, chances = self._chances
+        recipe, metamers = self.recipe, self.recipe.metamers
+        generator, draws = np.random.default_rng([recipe.seed, step]), []
         for index in generator.choice(len(scenes), recipe.batch, p=chances):
             turn, camera, seed = generator.integers(
                 (8 if recipe.augment else 1, len(self.cameras) or 1, 1 << 62)
@@ -119,7 +117,9 @@ class Patches:
         levels = [[np.interp(d.alpha, alphas, column) for column in d.scene.levels[d.camera].T] for d in draws]
         return torch.tensor(levels, dtype=torch.float32, device=self.supply.shelf.device)[:, None, None]
 
-    def _photographed(self, draws: list[Draw], camera: Camera, gains: Tensor) -> tuple[Tensor, Tensor]:
+    def _photographed(self, draws: list[Draw], gains: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the images and the true cubes of patches that share a camera."""
+        camera = self.cameras[draws[0].camera]
         # JPEG codes blocks that count from the scene's corner, and smooths colour across their edges.
         block, patch, (down, across) = JPEG_BLOCK if camera.jpeg else 0, self.recipe.patch, camera.reach
         side = -(-patch // block) * block + 3 * block if block else patch
@@ -145,12 +145,9 @@ class Patches:
         draws, bands = sorted(draws, key=lambda draw: draw.camera), self.supply.grid.size
         levels = self._levels(draws)
         if self.cameras:
-            groups = [[index for index, d in enumerate(draws) if d.camera == own] for own in range(len(self.cameras))]
-            parts = [
-                self._photographed(draws[(own := slice(group[0], group[-1] + 1))], camera, levels[own, ..., :1])
-                for camera, group in zip(self.cameras, groups, strict=True)
-                if group
-            ]
+            groups = [list(group) for _, group in itertools.groupby(draws, lambda draw: draw.camera)]
+            gains = levels[..., :1].split([len(group) for group in groups])
+            parts = list(map(self._photographed, groups, gains))
             images, cubes = (torch.cat(part) for part in zip(*parts, strict=True))
         else:
             stored = self.plain(draws)

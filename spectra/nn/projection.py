@@ -1,9 +1,11 @@
 """The layers of joint filter design, after Stiebel and Merhof: a learnable camera, and the decoder behind it."""
 
 import torch
+import xarray as xr
 from torch import Tensor, nn
 
 from .._dispatch.arrays import host_constant
+from .._responses import checked_response
 from .networks.wiener_plus import LinearMap
 
 
@@ -12,7 +14,7 @@ class Projection(nn.Module):
 
     Parameters
     ----------
-    response : array
+    response : DataArray or array
         The (bands, channels) values to start from.
     upper : float, optional
         The highest value, such as 1 for filters.
@@ -28,7 +30,7 @@ class Projection(nn.Module):
     def __init__(self, response: object, upper: float | None = None) -> None:
         super().__init__()
         values = host_constant(
-            getattr(response, "values", response) if hasattr(response, "dims") else response, "response"
+            checked_response(response)[0] if isinstance(response, xr.DataArray) else response, "response"
         )
         if values.ndim != 2:
             raise ValueError(f"response has shape {values.shape}; pass it as (bands, channels)")

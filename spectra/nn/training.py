@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,9 @@ def network_for(network: Any, channels: int, bands: int, seed: int) -> nn.Module
             module = create(network, channels=channels, bands=bands)
         module.is_from_seed = True
         return module
-    module, wanted = (
-        own_copy(network.module if isinstance(network, Network) else network).float(),
-        {"channels": channels, "bands": bands},
-    )
+    module = own_copy(network.module if isinstance(network, Network) else network).float()
     module.is_from_seed = False
+    wanted = {"channels": channels, "bands": bands}
     if (own := {key: getattr(module, "recipe", wanted)[key] for key in wanted}) != wanted:
         raise ValueError(f"the network has {own} but the data has {wanted}; pass those to nn.create")
     return module
@@ -91,10 +90,20 @@ def validator(valid: Scenes | None, conditions: Any, **options: Any) -> Callable
     return functools.partial(audit, scenes=valid, conditions=conditions, preview=False, progress=False, **options)
 
 
-def described(module: nn.Module, supply: Supply, camera: Camera | None, scaling: str, multiple: int = 1) -> Network:
-    """Return a copy of a module as a model of the scenes that it is trained on."""
-    training = {"scenes": list(supply.scenes), "failed": supply.failed, "images": supply.images}
-    training["digests"] = [scene.digest for scene in supply.scenes.values()]
+def as_model(
+    module: nn.Module,
+    supply: Supply,
+    camera: Camera | None,
+    scaling: str,
+    multiple: int = 1,
+    earlier: Network | None = None,
+) -> Network:
+    """Return a copy of a module as a model. It has seen these scenes, and those of the model that it began as."""
+    before = earlier.training if earlier else {}
+    seen = list(itertools.zip_longest(before.get("scenes", ()), before.get("digests", ()), fillvalue=""))
+    seen += [(name, scene.digest) for name, scene in supply.scenes.items()]
+    names, digests = map(list, zip(*dict.fromkeys(seen), strict=True))
+    training = {"scenes": names, "failed": supply.failed, "images": supply.images, "digests": digests}
     module = own_copy(module).eval()
     module.zero_grad()
     module.expected_scaling = scaling
@@ -165,7 +174,8 @@ def train(
         and JPEG. The first is the model's own, and takes the validation images.
     network : str, torch.nn.Module or Network
         A name for `create`, or any module from (batch, channels, y, x) to (batch, bands, y, x), which is copied.
-        One that was trained before keeps its scaling, unless you name another.
+        One that was trained before keeps its scaling, unless you name another. A `Network` also keeps its
+        `multiple`, and its record of the scenes that it has seen.
     multiple : int
         As for `wrap`.
     images, valid_images : Mapping of str to DataArray, optional
@@ -218,6 +228,8 @@ def train(
     if isinstance(network, str):
         _checks.one_of(network, NETWORKS, "network")
     _checks.number(multiple, "multiple", 1, 1024, whole=True)
+    earlier = network if isinstance(network, Network) else None
+    multiple = math.lcm(int(multiple), earlier.multiple if earlier else 1)
     if not settings.get("scaling") and scaling_of(network) != "none":
         settings["scaling"] = scaling_of(network)
     recipe, cameras = changed(PRESETS[preset], settings), _alike(camera, images is not None)
@@ -226,16 +238,16 @@ def train(
     if (valid_images is not None) != (images is not None and valid is not None):
         raise ValueError("valid_images goes with images and valid; pass all three, or leave it out")
     validate = validator(valid, valid_conditions, images=valid_images, seed=recipe.seed)
-    site = Site.checked(recipe, out, device, precision, compile, every, progress)
-    with Shelf(site.device, Path(cache).expanduser() if cache else site.out) as shelf:
+    site = Site.checked(recipe, out, cache, device, precision, compile, every, progress)
+    with Shelf(site.device, site.cache) as shelf:
         supply = read_scenes(scenes, shelf, recipe, cameras, images, site.progress)
         recipe = fitted_to(recipe, supply, asked=preset == "paper" or bool(settings.get("patch")))
         if recipe.patch % multiple:
             raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
         module = network_for(network, supply.images["channels"], supply.grid.size, recipe.seed)
         identity = identity_of(module, supply, valid, valid_images)
-        if isinstance(network, Network):
-            _grids.require_same(network.wavelengths, "network", supply.grid, "the scenes")
+        if earlier:
+            _grids.require_same(earlier.wavelengths, "network", supply.grid, "the scenes")
         if isinstance(module, WienerPlus) and not module.linear.matrix.any():
             module.linear.matrix.data.copy_(torch.from_numpy(_wiener_matrix(Patches(supply, recipe, cameras))))
         patches = Patches(supply, recipe, cameras, site.rank, site.processes)
@@ -243,7 +255,7 @@ def train(
             module,
             lambda step: patches.pairs(patches.draws(step)),
             LOSSES[recipe.loss],
-            functools.partial(described, module, supply, cameras[0] if cameras else None, recipe.scaling, multiple),
+            lambda: as_model(module, supply, cameras[0] if cameras else None, recipe.scaling, multiple, earlier),
             validate,
             learning_rate_of(module, recipe),
             identity | {"camera": cameras, "valid_conditions": valid_conditions},

@@ -138,6 +138,32 @@ def test_natural_metamers_are_found_where_they_were_planted(train, nikon):
     assert results.angle[1:].isnull().all()
 
 
+@pytest.mark.parametrize("mask", [np.nan, np.inf])
+def test_a_masked_pixel_spoils_no_natural_metamer(train, nikon, mask):
+    cube = spectra.as_cube(np.full((40, 40, 31), 0.4, np.float32), GRID)
+    cube[:, 20:] = spectra.random_metamer(cube[0, 0], nikon, strength=0.3, seed=0)
+    angle, cube[:2, :2] = float(spectra.metrics.sam(cube[0, 0], cube[0, 30])), mask
+    results = studies.natural_metamers(train, {"holed": cube}, spectra.Camera(nikon), models="wiener").squeeze()
+    assert float(results.angle[0]) == pytest.approx(angle, rel=1e-4)
+    assert results.estimated_angle[0] < 1e-4
+
+
+def test_what_cannot_be_scored_is_refused_before_any_training(train, two, nikon, camera, monkeypatch):
+    monkeypatch.setattr(Patches, "draws", None)
+    coarse = {name: cube[..., ::2] for name, cube in two.items()}
+    with pytest.raises(ValueError, match="valid is on 400:20:700"):
+        studies.unseen_images(train, coarse, camera, models="wiener_plus")
+    with pytest.raises(ValueError, match="'npe 100, lossless': response peaks at 100"):
+        studies.unseen_images(train, two, spectra.Camera(100 * nikon), models="wiener_plus")
+
+
+def test_studies_without_progress_show_no_training_bar(train, two, camera, monkeypatch, capsys):
+    monkeypatch.setattr("rich.console.Console.is_terminal", True)
+    studies.less_data(train, two, camera, fractions=1, models="wiener_plus", training=TINY, progress=False)
+    studies.channel_count(train, two, channels=2, method="joint", progress=False, **TINY)
+    assert not capsys.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["unseen_images", "metamer_validation", "other_camera", "natural_metamers"])
 def test_a_ready_model_and_names_that_stay_text(name, wiener, train, valid, tmp_path):
     if name == "other_camera":
@@ -183,6 +209,24 @@ def test_the_channel_study(train, two, tmp_path):
     assert own.rmse.mean() < results.rmse.sel(channels=9).mean()
     with pytest.raises(ValueError, match="channels is 40 but"):
         studies.channel_count(train, two, channels=[3, 40])
+
+
+def test_the_channel_studys_vora_value_is_under_its_light(train, two):
+    results = studies.channel_count(train, two, channels=[3], illuminant="A")
+    assert results.vora_value.item() == pytest.approx(spectra.design_filters(train, 3, illuminant="A").vora_value)
+
+
+def test_a_second_channel_study_removes_only_the_filters_that_the_first_wrote(train, two, tmp_path):
+    studies.channel_count(train, two, channels=[2, 3, 4], efficiency=np.full(31, 0.5), out=tmp_path)
+    with (tmp_path / "filters_4.csv").open("a") as file:
+        file.write("# ordered on Monday")
+    (tmp_path / "filters_9.csv").write_bytes((tmp_path / "filters_3.csv").read_bytes())
+    studies.channel_count(train, two, channels=[2], out=tmp_path)
+    curves = ["filters_2.csv", "filters_4.csv", "filters_9.csv"]
+    assert sorted(path.name for path in tmp_path.glob("*_?.csv")) == curves
+    (tmp_path / "channel_count.nc").write_text("damaged")
+    studies.channel_count(train, two, channels=[4], out=tmp_path)
+    assert sorted(path.name for path in tmp_path.glob("*_?.csv")) == curves
 
 
 def test_the_channel_study_as_in_its_paper():

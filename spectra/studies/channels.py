@@ -23,7 +23,7 @@ from ..light import illuminate, is_radiance
 from ..models.regression import Regression
 from ..scoring import METRICS
 from .exporting import exported
-from .runs import described, run_all, warn_of
+from .runs import described, run_all, warn_of, without_failures
 from .surveys import surveyed
 
 _SHARING = 3
@@ -59,33 +59,27 @@ def _closed_form(statistics: SceneStatistics, count: int, sensor: dict[str, Any]
     return Regression("wiener", 1, camera, statistics.grid, decoder, record, statistics.light)
 
 
-def _jointly(scenes: Scenes, folder: Any, count: int, sensor: dict[str, Any], **options: Any) -> Any:
+def _jointly(
+    scenes: Scenes, folder: Any, progress: bool | None, count: int, sensor: dict[str, Any], **options: Any
+) -> Any:
     out = folder and folder / "runs" / fingerprint([__version__, scenes, count, sensor, options])
-    return nn.train_filters(scenes, count, out=out, **sensor, **options)
+    return nn.train_filters(scenes, count, out=out, progress=progress, **sensor, **options)
 
 
 def _one_count(make: Any, sensors: Mapping[int, Any], test: Scenes, metrics: list[str], seed: int, count: int) -> Any:
     model = make(count, sensors[count])
-    scores = evaluate(model, test, seed=seed, metrics=metrics, preview=False, progress=False)
-    failed = {str(name): why for name, why in zip(scores.scene.values, scores.error.values, strict=True) if why}
-    scores = scores.isel(scene=scores.error.values == "").reset_coords(drop=True)
-    response = model.camera.response
+    scores, failed = without_failures(evaluate(model, test, seed=seed, metrics=metrics, preview=False, progress=False))
+    response, light = model.camera.response, sensors[count]["illuminant"]
     found = scores[[name for name in METRICS if name in scores]].assign(
         response=(("wavelength", "channel"), response.values),
         label=("channel", response.channel.values.astype(str)),
-        vora_value=vora_value(response) if spans_visible(response.wavelength.values) else np.nan,
+        vora_value=vora_value(response, illuminant=light) if spans_visible(response.wavelength.values) else np.nan,
         npe=float(model.camera.npe or 0),
     )
     if "transmittance" in response.coords:
         found["transmittance"] = ("wavelength", "channel"), response.transmittance.values
-    coords = {
-        "scene": scores.scene.values.astype(str),
-        "wavelength": response.wavelength.values,
-        "channel": range(1, count + 1),
-    }
-    return (
-        found.assign_coords(coords).expand_dims(channels=[count]).assign_attrs(failed=failed | model.training["failed"])
-    )
+    found = found.assign_coords(wavelength=response.wavelength.values, channel=range(1, count + 1))
+    return found.expand_dims(channels=[count]).assign_attrs(failed=failed | model.training["failed"])
 
 
 def channel_count(
@@ -161,7 +155,7 @@ def channel_count(
     sensors = {count: sensor | {"npe": npe * _SHARING / count if shared_light else npe} for count in counts}
     make: Any = functools.partial(_closed_form, statistics, **options)
     if method == "joint":
-        make = functools.partial(_jointly, train, folder, preset=preset, valid=watched, seed=seed, **options)
+        make = functools.partial(_jointly, train, folder, progress, preset=preset, valid=watched, seed=seed, **options)
     metrics = ["rmse", "mrae", "gfc", "sam", *["delta_e"] * spans_visible(grid)]
     parts = run_all(functools.partial(_one_count, make, sensors, test, metrics, seed), counts, progress)
     results = xr.concat(

@@ -14,16 +14,10 @@ from ..camera import Camera
 from ..evaluation.conditions import built_in_lens
 from .exporting import exported
 from .runs import Training, Trial, run_study
-from .settings import Settings, is_untrained
+from .settings import PAPER_NPE, Settings, is_untrained, lens_of
 from .surveys import require_apart, survey, surveyed
 
 AS_TRAINED = "as trained"
-USUAL_NPE = 1000
-
-
-def lens_of(camera: Camera, grid: np.ndarray) -> Any:
-    """Return a camera's own PSF, or else the built-in lens's."""
-    return built_in_lens(grid) if camera.psf is None else camera.psf
 
 
 def less_data(
@@ -55,12 +49,12 @@ def less_data(
     >>> spectra.studies.less_data(train, valid, camera, models="wiener").training.values.tolist()
     ['100 %', '50 %', '20 %']
     """
-    for fraction in np.ravel(fractions).tolist() or [None]:
+    for fraction in (shares := np.ravel(fractions).tolist()) or [None]:
         _checks.number(fraction, "a fraction", 1e-9, 1)
     settings = Settings(**options)
     dataset = surveyed(train, valid, settings.models, settings.progress).dataset
     camera, trial = settings.camera(camera, dataset), Trial(valid, {AS_TRAINED: settings.condition(dataset)})
-    ways = {f"{100 * fraction:g} %": Training(train, camera, fraction=fraction) for fraction in fractions}
+    ways = {f"{100 * fraction:g} %": Training(train, camera, fraction=fraction) for fraction in shares}
     return exported(run_study("less_data", settings, ways, [trial], watched=trial), settings.out)
 
 
@@ -86,7 +80,7 @@ def unseen_images(train: Scenes | None, valid: Scenes, camera: Camera | None = N
         "no noise, JPEG 65": {"npe": 0, "jpeg": 65},
         "no noise, lossless": {"npe": 0, "jpeg": None},
         "npe 100, lossless": {"npe": 100, "jpeg": None},
-        "npe 1000, lossless, lens": {"npe": USUAL_NPE, "jpeg": None, "psf": lens_of(camera, found.grid)},
+        "npe 1000, lossless, lens": {"npe": PAPER_NPE, "jpeg": None, "psf": lens_of(camera, found.grid)},
     }
     trial = Trial(valid, {name: settings.condition(found.dataset, camera=change) for name, change in changes.items()})
     return exported(run_study("unseen_images", settings, {"plain": Training(train, camera)}, [trial]), settings.out)
@@ -128,7 +122,7 @@ def across_datasets(datasets: Mapping[str, tuple[Scenes, Scenes]], camera: Camer
     for name, (train, valid) in datasets.items():
         for other, (seen, _) in surveys.items():
             _grids.require_same(surveys[name][1].grid, str(name), seen.grid, str(other))
-            require_apart(seen.digests, surveys[name][1], by_name=other == name)
+            require_apart(seen.digests.items(), surveys[name][1], by_name=other == name)
         dataset = surveys[name][0].dataset or surveys[name][1].dataset or name
         ways[str(name)] = Training(train, own := settings.camera(camera, dataset, npe=0))
         trials.append(Trial(valid, {str(name): settings.condition(dataset)}, own, f"{name}: "))

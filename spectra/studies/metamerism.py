@@ -10,9 +10,8 @@ from ..camera import Camera
 from ..metamers import clipping_error
 from ..scoring import METRICS
 from .exporting import exported
-from .generalisation import USUAL_NPE, lens_of
 from .runs import Training, Trial, run_study
-from .settings import Settings
+from .settings import PAPER_NPE, Settings, lens_of
 from .surveys import surveyed
 
 ORIGINAL, FUNDAMENTAL, RANDOM, POOLED = "original", "fundamental metamer", "random black", "original and fundamental"
@@ -43,8 +42,8 @@ def metamer_validation(train: Scenes | None, valid: Scenes, camera: Camera | Non
     settings = Settings(**options)
     found = surveyed(train, valid, settings.models, settings.progress)
     camera, condition = settings.camera(camera, found.dataset), functools.partial(settings.condition, found.dataset)
-    real = {"psf": lens_of(camera, found.grid), "npe": camera.npe or USUAL_NPE * camera.has_efficiencies, "jpeg": None}
-    real |= {"npe": USUAL_NPE} if settings.is_paper else {}
+    real = {"psf": lens_of(camera, found.grid), "npe": camera.npe or PAPER_NPE * camera.has_efficiencies, "jpeg": None}
+    real |= {"npe": PAPER_NPE} if settings.is_paper else {}
     conditions = {
         ORIGINAL: condition(),
         FUNDAMENTAL: condition(alpha=0.0),
@@ -67,7 +66,7 @@ def _on_metamers(
     study: str, train: Scenes, valid: Scenes, camera: Camera, settings: Settings, lens: bool
 ) -> xr.Dataset:
     found = surveyed(train, valid, settings.models, settings.progress)
-    camera = settings.camera(camera, found.dataset, npe=USUAL_NPE if lens else 0)
+    camera = settings.camera(camera, found.dataset, npe=PAPER_NPE if lens else 0)
     cameras = {"": camera}
     if lens:
         cameras = {", no lens": camera.replace(psf=None), ", lens": camera.replace(psf=lens_of(camera, found.grid))}

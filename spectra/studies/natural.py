@@ -81,7 +81,7 @@ def _of_scene(
         raise UnusableSceneError("it is black or masked throughout")
     places, share = _pairs(cube.values, weights, tolerance, count)
     where, pair = tuple(np.moveaxis(places, -1, 0)), ("pair", "member")
-    truth = _smoothed(np.nan_to_num(cube.values))[where]
+    truth = _smoothed(np.where(np.isfinite(cube.values), cube.values, 0))[where]
     estimates = [
         estimate_for(model, cube, camera, scene_seed(seed, name, "noise")) for (_, seed), model in models.items()
     ]

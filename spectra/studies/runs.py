@@ -20,7 +20,7 @@ from ..camera import Camera
 from ..evaluation.conditions import Condition
 from ..evaluation.results import FORMAT_VERSION
 from ..evaluation.run import audit
-from ..io.files import made_folder
+from ..io.files import blaming, made_folder
 from ..models.calling import Model, record_of
 from ..models.features import METHODS
 from ..models.fitting import fit
@@ -96,6 +96,7 @@ def trained(model: Any, way: Training, seed: int, settings: Settings, watched: T
         result: Any = fit(model, scenes, way.camera, seed=seed, progress=False)
     else:
         recipe |= {"valid": watched.scenes, "valid_conditions": watched.conditions} if watched else {}
+        recipe.setdefault("progress", settings.progress)
         result = nn.train(scenes, way.camera, network=model, metamers=way.metamers, seed=seed, out=folder, **recipe)
     if saved:
         result.save(saved)
@@ -127,16 +128,20 @@ def warn_of(failed: Mapping[str, str], used: int) -> None:
     announce({name: Failure(reason) for name, reason in failed.items()}, used + len(failed))
 
 
+def without_failures(scores: xr.Dataset, prefix: str = "") -> tuple[xr.Dataset, dict[str, str]]:
+    """Return the scores of the scenes that have any, and why each other failed. Names become texts after `prefix`."""
+    names, reasons = np.array([f"{prefix}{name}" for name in scores.scene.values]), scores.error.values
+    failed = {str(name): why for name, why in zip(names, reasons, strict=True) if why}
+    return scores.assign_coords(scene=names).isel(scene=reasons == "").reset_coords(drop=True), failed
+
+
 def _audited(model: Model, trial: Trial, camera: Camera, seed: int, settings: Settings, pictured: bool) -> xr.Dataset:
     options: dict[str, Any] = {"conditions": trial.conditions, "protocol": settings.protocol, "preview": pictured}
     options |= {"store": settings.folder("scores"), "allow_other_camera": True, "progress": False}
     found = audit({"": model}, trial.scenes, trial.camera or camera, seed=seed, **options).isel(model=0)
-    failed = {f"{trial.prefix}{s}": why for s, why in zip(found.scene.values, found.error.values, strict=True) if why}
-    found = found.isel(scene=found.error.values == "").reset_coords(drop=True)
+    found, failed = without_failures(found, trial.prefix)
     found = found[[name for name in _KEPT if name in found]].assign(scored=xr.ones_like(found.sam, bool))
-    return found.assign_coords(scene=[f"{trial.prefix}{name}" for name in found.scene.values]).assign_attrs(
-        failed=failed
-    )
+    return found.assign_attrs(failed=failed)
 
 
 def _run(
@@ -184,6 +189,10 @@ def run_study(
         raise ValueError(
             f"this study trains in several ways, and {ready[0]} is ready; pass its method's name or a module"
         )
+    for way, trial in itertools.product(ways.values(), trials):  # so that an impossible camera costs no training
+        for label, condition in trial.conditions.items():
+            with blaming(f"the condition {label!r}"):
+                (trial.camera or way.camera).replace(**condition.camera)
     shown = list(settings.models)[-1], pictured, settings.seeds[0]
     jobs = [(*job, job == shown) for job in itertools.product(settings.models, ways, settings.seeds)]
     runs = run_all(functools.partial(_run, settings, ways, trials, watched), jobs, settings.progress)

@@ -6,17 +6,20 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from .. import _checks, _grids
 from .._responses import checked_response
 from ..camera import Camera, require_camera
-from ..evaluation.conditions import Condition
+from ..evaluation.conditions import Condition, built_in_lens
 from ..io.files import PathLike, made_folder
 from ..models.calling import camera_for, model_name
 from ..models.features import METHODS
 from ..nn.recipes import METAMERS, Metamers
 
+PAPER_NPE = 1000
+"""The noise that Fu et al. put with their lens."""
 _EXPOSURES = {"ARAD-1K": 0.18, "CAVE": 0.10, "ICVL": 0.15, "KAUST": 0.25}
 _ICVL_SIDE = 512
 
@@ -24,6 +27,11 @@ _ICVL_SIDE = 512
 def is_untrained(model: Any) -> bool:
     """Tell a method's name, or a torch module, from a model that is ready."""
     return isinstance(model, str) or hasattr(model, "state_dict")
+
+
+def lens_of(camera: Camera, grid: np.ndarray) -> Any:
+    """Return a camera's own PSF, or else the built-in lens's."""
+    return built_in_lens(grid) if camera.psf is None else camera.psf
 
 
 def _central(cube: xr.DataArray) -> xr.DataArray:

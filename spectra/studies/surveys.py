@@ -1,13 +1,14 @@
 """Looking through a study's scenes before any training."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from .. import _grids
 from .._dispatch.arrays import to_host
 from .._scenes import Failure, Scenes, announce, content_digest, for_each_scene, scene_names
 from ..light import is_radiance
@@ -40,9 +41,9 @@ def survey(scenes: Scenes, progress: bool | None) -> Survey:
     return Survey(digests, parts[0].grid, dataset, any(part.radiance for part in parts))
 
 
-def require_apart(trained_on: Mapping[Any, str], valid: Survey, *, by_name: bool = True) -> None:
-    """Refuse a validation scene with the name, or the content, of one in training."""
-    names, twins = set(map(str, trained_on)), {digest: name for name, digest in trained_on.items()}
+def require_apart(trained_on: Collection[tuple[Any, str]], valid: Survey, *, by_name: bool = True) -> None:
+    """Refuse a validation scene with the name, or the content, of one in training, given as (name, digest)."""
+    names, twins = {str(name) for name, _ in trained_on}, {digest: name for name, digest in trained_on}
     for name, digest in valid.digests.items():
         if digest in twins or (by_name and str(name) in names):
             alias = f", there as {twins[digest]!r}" if twins.get(digest, name) != name else ""
@@ -56,10 +57,11 @@ def surveyed(train: Scenes | None, valid: Scenes, models: Mapping[str, Any], pro
     for model in models.values():
         record = record_of(model)
         require_apart(
-            dict(itertools.zip_longest(record.get("scenes", ()), record.get("digests", ()), fillvalue="")), found
+            list(itertools.zip_longest(record.get("scenes", ()), record.get("digests", ()), fillvalue="")), found
         )
     if train is None:
         return found
     other = survey(train, progress)
-    require_apart(other.digests, found)
+    _grids.require_same(found.grid, "valid", other.grid, "train")
+    require_apart(other.digests.items(), found)
     return Survey(found.digests, found.grid, found.dataset or other.dataset, found.radiance)

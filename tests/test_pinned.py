@@ -1,0 +1,89 @@
+"""Files of format version 1, which every later release must open. Never write them again: add those of a new version.
+
+All in the folder `pinned` were made from the values below.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import spectra
+from spectra.evaluation.previews import unpack
+
+PINNED = Path(__file__).with_name("pinned")
+GRID = [450.0, 500.0, 550.0, 600.0, 650.0]
+CUBE = spectra.as_cube((np.arange(60, dtype=np.float32).reshape(3, 4, 5) * 7 % 61 + 1) / 64, GRID)
+CUBE.attrs["quantity"] = "reflectance"
+RESPONSE = xr.DataArray(np.eye(5, 3) + 0.25, {"wavelength": GRID, "channel": list("RGB")})
+KERNELS = np.arange(1.0, 91).reshape(2, 1, 5, 3, 3)
+KERNELS /= KERNELS.sum(axis=(-2, -1), keepdims=True)
+LAMP = [0.20283695, 0.36463398, 0.56421101, 0.78246366, 1]
+RMSE_OF_GREY = float(np.sqrt(((CUBE - 0.5) ** 2).mean()))
+
+
+@pytest.mark.parametrize("chunks", [None, "auto"])
+@pytest.mark.parametrize("name", ["cube.nc", "cube.zarr", "cube.tif"])
+def test_a_lit_cube(name, chunks):
+    cube = spectra.open_cube(PINNED / name, chunks=chunks)
+    xr.testing.assert_allclose(cube, CUBE * LAMP)
+    assert (cube.dtype, cube.quantity, cube.divisor) == (np.float32, "radiance", 1)
+    np.testing.assert_allclose(cube.illuminant_power, LAMP)
+    np.testing.assert_array_equal(cube.illuminant_wavelengths, GRID)
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("image.tif", 1e-7), ("image.png", 1e-5), ("image.jpg", 0.1)])
+def test_a_tagged_image(name, tolerance):
+    image, expected = spectra.open_image(PINNED / name), CUBE @ RESPONSE
+    xr.testing.assert_allclose(image, expected * 0.18 / expected.mean(), atol=tolerance)
+    assert float(image.mean()) == pytest.approx(0.18, abs=0.005)
+    assert (image.attrs["encoding"], image.exposure) == ("linear", 0.18)
+    np.testing.assert_allclose(image.response, RESPONSE.values.ravel() / 2.25)
+    assert image.response_wavelengths == GRID
+
+
+def test_a_psf_over_the_field():
+    psf = spectra.open_psf(PINNED / "psf.npz")
+    coords = {"field_y": [-1.0, 1.0], "field_x": [0.0], "wavelength": GRID}
+    xr.testing.assert_allclose(psf, xr.DataArray(KERNELS, coords, (*coords, "y", "x")))
+    assert psf.attrs == {"pixel_pitch": 3.45}
+
+
+@pytest.mark.parametrize(
+    ("name", "spectrum"),
+    [
+        ("model.npz", [-0.37988624, -0.27808565, 0.6341434, 0.56350446, 0.06593937]),
+        ("network.safetensors", [0.15863645, 0.102305, 0, 0.03619462, 0.05733133]),
+    ],
+)
+def test_a_model_with_its_camera(name, spectrum):
+    model = spectra.open_model(PINNED / name)
+    np.testing.assert_allclose(model(CUBE.values[..., :3], allow_other_camera=True)[1, 2], spectrum, atol=1e-4)
+    np.testing.assert_array_equal(model.wavelengths, GRID)
+    assert (model.camera.illuminant, model.camera.npe, model.camera.bits) == ("A", 1000, 8)
+    xr.testing.assert_equal(model.camera.response, RESPONSE)
+    np.testing.assert_allclose(model.camera.psf / model.camera.psf.sum(("y", "x")), KERNELS[0, 0])
+
+
+def test_an_audits_results(tmp_path):
+    results = xr.load_dataset(PINNED / "results.nc")
+    assert results.rmse.sel(condition="baseline").item() == pytest.approx(RMSE_OF_GREY)
+    previews = unpack(results)
+    assert {float(cube.mean().round(2)) for cube in previews.values()} >= {0.5, float(CUBE.mean().round(2))}
+    page = spectra.write_report(results, tmp_path / "audit.html").read_text(encoding="utf-8")
+    assert f"{RMSE_OF_GREY:.3f}" in page
+
+
+def test_a_stores_record(tmp_path):
+    """A record's folder is named after the release and the model, so this one is put in the place of a new one."""
+
+    def rmse():
+        model, camera = lambda _: np.zeros(CUBE.shape, np.float32), spectra.Camera(RESPONSE)
+        return spectra.evaluate(model, {"scene": CUBE}, camera, store=tmp_path).rmse.item()
+
+    assert rmse() > 2 * RMSE_OF_GREY
+    (record,) = tmp_path.glob("*/*.json")
+    shutil.copy(PINNED / "store_record.json", record)
+    assert rmse() == pytest.approx(RMSE_OF_GREY)

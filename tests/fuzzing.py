@@ -127,6 +127,10 @@ def write_packed_tiff(path):
     tifffile.imwrite(path, bands, photometric="minisblack", compression="zlib", metadata={"wavelengths": GRID})
 
 
+def write_packed_matlab(path):
+    scipy.io.savemat(path, {"notes": {"a": [1]}, "cube": CUBE.values, "bands": GRID}, do_compression=True)
+
+
 def write_bands(path):
     path.mkdir()
     encode = imagecodecs.png_encode if path.name == "png_bands" else imagecodecs.tiff_encode
@@ -174,6 +178,7 @@ def text(content, encoding="utf-8"):
 KINDS = {
     **{f"cube.{suffix}": Kind(write_cube, cube_at) for suffix in ("mat", "tif", "nc", "zarr")},
     "five.mat": Kind(lambda path: write_cube(path, matlab="5"), cube_at),
+    "packed.mat": Kind(write_packed_matlab, cube_at),
     "cube.hdr": Kind(write_envi, cube_at),
     "cube.exr": Kind(write_exr, cube_at),
     "packed.tif": Kind(write_packed_tiff, cube_at),

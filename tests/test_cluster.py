@@ -102,6 +102,12 @@ def test_lazy_cubes_on_a_cluster(client, valid, wiener, tmp_path, monkeypatch):
         xr.testing.assert_allclose(camera.capture(lazy, seed=0), camera.capture(spectra.metamer(cube, camera), seed=0))
 
 
+def test_workers_write_one_netcdf_file(client, valid, tmp_path):
+    cube = valid["generated_valid_0"].assign_coords(depth=(("y", "x"), np.ones((36, 44))))
+    spectra.save_cube(cube.chunk(y=10, x=(5, 30, 9)).persist(), tmp_path / "a.nc")
+    xr.testing.assert_equal(spectra.open_cube(tmp_path / "a.nc"), cube)
+
+
 @pytest.mark.parametrize("way", ["--scheduler", "--workers"])
 def test_command_line(cluster, serial, folder, wiener, tmp_path, way):
     wiener.save(tmp_path / "wiener.npz")

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
+import h5netcdf
 import numpy as np
 import openpyxl
 import pytest
@@ -57,6 +58,53 @@ def test_a_matlab_element_of_an_unknown_type_crashes_nothing(sound):
     path = sound("five.mat")
     path.write_bytes(path.read_bytes().replace(b"cube\x07", b"cube\x16"))
     assert_refused(path, "unknown type 22")
+
+
+def compress_matlab(path, old, new):
+    """Change the first variable, and pack it as MATLAB does."""
+    content = path.read_bytes()
+    end = 136 + struct.unpack_from("<I", content, 132)[0]
+    packed = zlib.compress(content[128:end].replace(old, new, 1))
+    path.write_bytes(content[:128] + struct.pack("<II", 15, len(packed)) + packed + content[end:])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        (b"cube\x07", b"cube\x16", "unknown type 22"),
+        (struct.pack("<3I", 6, 7, 5), struct.pack("<3I", 60_000, 7000, 5), "claims to hold 8400000"),
+        (b"cube" + struct.pack("<II", 7, 840), b"cube" + struct.pack("<II", 7, 4 * 10**9), "lacks a part"),
+    ],
+    ids=range(3),
+)
+def test_a_compressed_matlab_array_with_a_false_header(sound, old, new, reason):
+    compress_matlab(path := sound("five.mat"), old, new)
+    assert_refused(path, reason)
+
+
+def test_a_matlab_cell_array_of_an_absurd_size_is_not_read(tmp_path):
+    variables = {"notes": np.full((3, 2), "a", object), "cube": fuzzing.CUBE.values, "bands": fuzzing.GRID}
+    scipy.io.savemat(path := tmp_path / "five.mat", variables)
+    compress_matlab(path, struct.pack("<II", 3, 2), struct.pack("<II", 10**9, 10**9))
+    xr.testing.assert_equal(spectra.open_cube(path), fuzzing.CUBE)
+
+
+@pytest.mark.parametrize("name", ["x", "times"])
+def test_a_netcdf_list_that_claims_to_be_huge(tmp_path, name):
+    with h5netcdf.File(path := tmp_path / "cube.nc", "w") as file:
+        file.dimensions["x"] = 10**8
+        file.create_variable(name, ("x",), float, chunks=(1000,))
+    assert_refused(path, "claims to hold 800000000 bytes")
+
+
+@pytest.mark.parametrize(("names", "axis"), [(["cube", "wavelength"], -1), (["cube"], 0)])
+def test_a_zarr_store_that_claims_to_be_huge(sound, names, axis):
+    path = sound("cube.zarr")
+    for header in (path / name / "zarr.json" for name in names):
+        fields = json.loads(header.read_text())
+        fields["shape"][axis] = 10**12
+        header.write_text(json.dumps(fields))
+    assert_refused(path, "claims to hold")
 
 
 def test_a_checkpoint_whose_member_has_a_damaged_name(sound):

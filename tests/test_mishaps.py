@@ -65,6 +65,29 @@ def test_a_full_disk_keeps_the_old_cube(tmp_path, name, lazy):
     assert_a_full_disk_changes_nothing(lambda path: save_cube(cube, path), tmp_path / name)
 
 
+FILLING = """
+import resource, sys, numpy, spectra
+def fill_the_disk(block):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+    return block
+cube = spectra.as_cube(numpy.random.default_rng(0).random((30, 20, 31)), "400:10:700").chunk(y=10)
+try:
+    spectra.save_cube(cube.copy(data=cube.data.map_blocks(fill_the_disk, meta=cube.values[:0])), sys.argv[1])
+except OSError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("name", ["a.nc", "a.mat"])
+def test_a_disk_that_fills_during_an_hdf5_write_crashes_nothing(tmp_path, name):
+    save_cube(random_cube(0), tmp_path / name)
+    before = contents(tmp_path)
+    run = subprocess.run([sys.executable, "-c", FILLING, tmp_path / name], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
+    assert f"{name} cannot be written (File too large)" in run.stdout
+    assert contents(tmp_path) == before
+
+
 def test_a_full_disk_is_noticed_in_a_tiff_that_ends_with_its_pixels(tmp_path):
     assert_a_full_disk_changes_nothing(lambda path: save_cube(random_cube(0)[..., :1], path), tmp_path / "a.tif")
 

@@ -13,10 +13,9 @@ import tifffile
 
 from .. import _grids
 from .._dispatch.threads import in_spans
-from .files import band_axis, reading, require_plausible, take_wavelengths
+from .bands import VISIBLE, band_axis, take_wavelengths
+from .files import reading, require_plausible
 from .stored import Request, Stored
-
-CAVE_WAVELENGTHS = _grids.as_grid("400:10:700")
 
 _NAMED_BAND = re.compile(r"(?!\.).*?(?P<number>\d+(?:\.\d+)?)(?P<unit>[ _]?nm).*\.(?:png|tiff?)", re.IGNORECASE)
 _NUMBERED_BAND = re.compile(r"(?!\.)(?P<stem>.*?)(?P<number>\d+)(?P<unit>)\.(?:png|tiff?)", re.IGNORECASE)
@@ -75,11 +74,11 @@ def read_band_images(folder: Path, request: Request) -> Stored:
         )
     numbers, is_cave = np.array([float(file["number"]) for file in files]), is_cave_band(files[0].string)
     if is_cave or (numbers[0] < 100 and not files[0]["unit"]):
-        first, last = (1, CAVE_WAVELENGTHS.size) if is_cave else (min(int(numbers[0]), 1), int(numbers[-1]))
+        first, last = (1, VISIBLE.size) if is_cave else (min(int(numbers[0]), 1), int(numbers[-1]))
         if missing := np.setdiff1d(np.arange(first, min(last, _grids.MOST_BANDS) + 1), numbers).astype(int).tolist():
-            names = (f"{n:02}" + (f" ({CAVE_WAVELENGTHS[n - 1]:g} nm)" if is_cave else "") for n in missing[:5])
+            names = (f"{n:02}" + (f" ({VISIBLE[n - 1]:g} nm)" if is_cave else "") for n in missing[:5])
             raise ValueError(f"{folder} lacks band {', '.join(names)}; fetch or save the scene again")
-    listed = {"nm": CAVE_WAVELENGTHS} if is_cave else {"nm": numbers} if files[0]["unit"] else {}
+    listed = {"nm": VISIBLE} if is_cave else {"nm": numbers} if files[0]["unit"] else {}
     grid = take_wavelengths(listed, folder, request.wavelengths)
     bands = in_spans(lambda index, _: _read_band(folder / files[index].string, len(files)), len(files), 1)
     for file, band in zip(files, bands, strict=True):

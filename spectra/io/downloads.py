@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _checks
-from .files import MOST_BYTES, PathLike, draft_of, reading
+from .files import PathLike, draft_of, reading, require_small_archive
 
 _FU_ET_AL = (
     "https://raw.githubusercontent.com/vccimaging/OpticsAwareHSI-Analysis/e6fd100689e1bd406b7466ef4f45a488ec4bb19b"
@@ -76,8 +76,7 @@ class _Bar:
 def _unpack(archive: Path, target: Path) -> None:
     try:
         with draft_of(target) as draft, reading(archive, "a zip archive"), zipfile.ZipFile(archive) as content:
-            if sum(member.file_size for member in content.infolist()) > MOST_BYTES:
-                raise ValueError(f"it unpacks to more than {MOST_BYTES} bytes")
+            require_small_archive(archive)
             content.extractall(draft)  # which keeps every name inside the folder, and makes no links
     finally:
         archive.unlink()  # a bad one must not be found again, and a good one is needed no more

@@ -1,5 +1,7 @@
 """ENVI: a text header beside raw numbers."""
 
+import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -7,7 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .files import band_axis, reading, reserve, take_wavelengths
+from .bands import band_axis, take_wavelengths
+from .files import reading
 from .stored import Mapped, Request, Stored, light_attrs, light_fields
 
 DATA_SUFFIXES = (".img", ".raw", ".dat", ".bil", ".bip", ".bsq", ".bin", ".cube", ".sli", "")
@@ -83,8 +86,9 @@ def write_envi(cube: xr.DataArray, header: Path) -> None:
     fields |= light_fields(cube)
     image = envi.create_image(str(header), fields, shape=cube.shape, dtype=cube.dtype, interleave="bsq", ext=".img")
     with image.fid:
-        # A full disk kills a process that writes to a mapped file with holes.
-        reserve(header.with_suffix(".img"), cube.nbytes)
+        if sys.platform == "linux":  # a full disk kills a process that writes to a mapped file with holes
+            with header.with_suffix(".img").open("ab") as file:
+                os.posix_fallocate(file.fileno(), 0, cube.nbytes)
         target = image.open_memmap(writable=True, interleave="bip")
         if cube.chunks:
             cube.data.store(target, lock=False, scheduler="threads")

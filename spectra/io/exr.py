@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from .._checks import MissingOptionError
-from .files import band_axis, reading, require_plausible, take_wavelengths
+from .bands import band_axis, take_wavelengths
+from .files import reading, require_plausible
 from .stored import Request, Stored
 
 _BAND = re.compile(r"(?P<layer>.*?)\.?(?P<number>\d+(?:[.,]\d+)?)(?P<unit>[nu]m)")

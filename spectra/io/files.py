@@ -1,9 +1,8 @@
-"""What all readers and writers share."""
+"""Handling files safely: errors that name them, limits on what they unpack to, and writes that are all or nothing."""
 
 import contextlib
 import io
 import os
-import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -12,15 +11,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .. import _checks, _grids
-from .._checks import MissingOptionError
-
 PathLike = str | os.PathLike[str]
 
-MOST_BYTES = 1 << 32
-"""The most that the arrays in an .npz file may unpack to."""
+_MOST_BYTES = 1 << 32  # that a small file may unpack to
 _MOST_EXPANSION = 100  # of a file's size, once that is more
-_HDF5_OVERHEAD = 1 << 20
 
 
 def existing(path: PathLike) -> Path:
@@ -77,15 +71,17 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         ) from error
 
 
-def require_plausible(claimed: int, stored: int) -> None:
-    """Refuse, while `reading`, what would unpack to very much and to far more than the file holds."""
-    if claimed > (limit := max(MOST_BYTES, _MOST_EXPANSION * stored)):
+def require_plausible(claimed: int, stored: int, *, allowed: int = _MOST_BYTES) -> None:
+    """Refuse, while `reading`, what would unpack to more than is `allowed` and to far more than the file holds."""
+    if claimed > (limit := max(allowed, _MOST_EXPANSION * stored)):
         raise ValueError(f"it claims to hold {claimed} bytes, and the limit for a file of its size is {limit}")
 
 
-def require_small_archive(file: BinaryIO, limit: int = MOST_BYTES) -> None:
+def require_small_archive(file: Path | BinaryIO, limit: int = _MOST_BYTES) -> None:
     """Refuse, while `reading`, a zip archive that unpacks to too much."""
-    if (size := sum(member.file_size for member in zipfile.ZipFile(file).infolist())) > limit:
+    with zipfile.ZipFile(file) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    if size > limit:
         raise ValueError(f"it unpacks to {size} bytes, and the limit is {limit}")
 
 
@@ -149,23 +145,10 @@ def atomic_from_memory(path: PathLike) -> Iterator[BinaryIO]:
         file.write(content.getbuffer())
 
 
-def reserve(path: Path, size: int) -> None:
-    """Take room on the disk for a file, where the system can."""
-    if sys.platform == "linux":
-        with path.open("ab") as file:
-            os.posix_fallocate(file.fileno(), 0, size)
-
-
-def require_room_for_hdf5(path: Path, size: int) -> None:
-    """Fail before the HDF5 library does, since it may crash the process after a write that failed."""
-    reserve(path, size + size // 100 + _HDF5_OVERHEAD)
-    path.unlink(missing_ok=True)
-
-
 def require_version(path: Path, header: Any, newest: int) -> None:
     """Refuse one of our files that a later release wrote."""
     version = header.get("version") if isinstance(header, dict) else None
-    if not isinstance(version, int):
+    if not isinstance(version, int | np.integer):
         raise ValueError(f"{path} has no format version; check that it is whole")
     if version > newest:
         raise ValueError(f"{path} has format version {version}, and this spectra reads {newest}; upgrade spectra")
@@ -189,74 +172,3 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
     with reading(path, "an .npz archive"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         require_small_archive(file)
         return {name: np.asarray(archive[name]) for name in archive.files}
-
-
-WAVELENGTH_NAMES = {
-    "wavelength",
-    "wavelengths",
-    "wavelengths_nm",
-    "wavelength_nm",
-    "bands",
-    "lambda",
-    "wl",
-    "nm",
-}
-
-
-def take_wavelengths(arrays: dict[str, Any], path: Path, given: object) -> np.ndarray | None:
-    """Remove a file's wavelengths from its arrays and return them in nm. Given ones must agree, or stand in."""
-    wanted = None if given is None else _grids.as_grid(given)
-    for name, values in arrays.items():
-        if (
-            name.casefold() in WAVELENGTH_NAMES
-            and isinstance(values, np.ndarray)
-            and 0 < values.size == max(values.shape, default=0)
-        ):
-            values = arrays.pop(name).ravel()
-            if np.array_equal(np.diff(values), np.ones(values.size - 1)) and values[0] in (0, 1):
-                break  # band numbers
-            factor = 1000.0 if values.max() < _grids.LONGEST_IN_MICROMETRES else 1.0
-            own = _grids.as_grid(np.round(factor * values.astype(float), 4), f"the wavelengths in {path}")
-            if wanted is not None and not _grids.same(own, wanted):
-                raise ValueError(
-                    f"{path} is on {_grids.describe(own)}, but the wavelengths given are {_grids.describe(wanted)}; "
-                    "leave them out, and resample afterwards"
-                )
-            return own
-    return wanted
-
-
-def choose_array(arrays: dict[str, Any], path: Path, variable: str | None, bands: int | None) -> str:
-    """Return `variable`, or else the name of the only array, a three-dimensional one, that can hold the bands."""
-    listing = ", ".join(f"{name} {values.shape}" for name, values in arrays.items()) or "no arrays"
-    solid = {name: values for name, values in arrays.items() if len(values.shape) == 3}
-    if variable is not None:
-        if variable not in solid:
-            raise ValueError(f"{path} has no three-dimensional variable {variable!r}; it holds {listing}")
-        return variable
-    if len(solid) > 1:  # a colour preview often lies beside the cube
-        fitting = {name: v for name, v in solid.items() if (bands in v.shape if bands else min(v.shape[::2]) > 4)}
-        solid = fitting or solid
-    if len(solid) != 1:
-        remedy = "name one with variable=" if solid else "a three-dimensional array is needed"
-        raise (MissingOptionError if solid else ValueError)(f"{path} holds {listing}; {remedy}")
-    return next(iter(solid))
-
-
-def band_axis(shape: tuple[int, ...], path: Path, grid: np.ndarray | None, axis: int | None) -> tuple[int, np.ndarray]:
-    """Return the axis of a three-dimensional array that fits the wavelengths, and those."""
-    if grid is None:
-        raise MissingOptionError(
-            f"{path} holds a {shape} array but no wavelengths; pass, say, wavelengths='400:10:700'"
-        )
-    if axis is not None:
-        _checks.number(axis, "axis", -3, 2, whole=True)
-    fitting = [index for index, size in enumerate(shape) if size == grid.size and (axis is None or index == axis % 3)]
-    if len(fitting) > 1:
-        raise MissingOptionError(
-            f"{path} holds a {shape} array, and several axes could be the bands; name one, as with axis={fitting[-1]}"
-        )
-    if not fitting:
-        where = "no axis fits" if axis is None else f"axis {axis} does not fit"
-        raise ValueError(f"{path} holds a {shape} array, and {where} {_grids.describe(grid)}; give its own wavelengths")
-    return fitting[0], grid

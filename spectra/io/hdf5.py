@@ -1,6 +1,9 @@
 """HDF5, which is also what a MATLAB v7.3 file is."""
 
+import io
 import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +13,8 @@ import imagecodecs
 import numpy as np
 
 from .._dispatch.threads import in_spans
-from .files import WAVELENGTH_NAMES, reading
+from .bands import WAVELENGTH_NAMES
+from .files import reading
 
 _DEFLATE, _SHUFFLE, _CHECKSUM = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32
 _MOST_EXPANSION = 10_000  # of a file's size; deflate itself manages about 1,000
@@ -99,3 +103,36 @@ def read_hdf5(path: Path) -> dict[str, Any]:
     with reading(path, "an HDF5 or MATLAB v7.3 file"), h5py.File(path, "r", locking=False) as file:
         file.visititems(note)
         return wavelengths_in(file) | arrays
+
+
+class _Unfailing(io.FileIO):
+    """A file that keeps its first failure to itself, and from then on only pretends to write."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        rest = whole = memoryview(content).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return 0 if self.failure else super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+
+def write_hdf5(path: Path, write: Callable[[Any], None]) -> None:
+    """Call `write` with a file for the HDF5 library, which may crash the process once it has seen a write fail.
+
+    So a full disk is reported only after the library is done, and it works in a thread, where Ctrl-C does not strike.
+    """
+    with _Unfailing(path, "r+" if path.exists() else "x+") as file, ThreadPoolExecutor(1) as thread:
+        error = thread.submit(write, file).exception()
+    if error := file.failure or error:
+        raise error

@@ -1,37 +1,52 @@
 """netCDF and Zarr, which keep a cube's labels and can be read and written a chunk at a time."""
 
-import math
+import contextlib
 import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import h5netcdf
+import h5py
 import numpy as np
 import xarray as xr
+from xarray.backends.common import ArrayWriter
 
 from .._dispatch.tasks import sharing_one_file
 from ..light import LIGHT_ATTRS
-from .files import WAVELENGTH_NAMES, band_axis, choose_array, reading, require_room_for_hdf5, take_wavelengths
+from .bands import WAVELENGTH_NAMES, band_axis, choose_array, take_wavelengths
+from .files import reading, require_plausible, require_version, signature
+from .hdf5 import write_hdf5
 from .stored import Request, Stored, default_divisor, upright
 
-FORMAT_VERSION = 1
-
+_FORMAT_VERSION = 1
 _VERSION_KEY = "spectra_format_version"
 _APPLIED_BY_READERS = ("scale_factor", "add_offset", "_FillValue", "missing_value")
+_MOST_LABEL_BYTES = 1 << 28
 _CHUNK_BYTES = 29_000_000  # below 32 MiB, from which the C library asks the system for each array anew
 
 
-def open_labelled(path: Path) -> xr.Dataset:
-    """Open a file without reading its cubes. Close it after use."""
+def _require_plausible(claimed: int, path: Path) -> None:
+    if claimed > _MOST_LABEL_BYTES:  # a store may have very many files to measure
+        require_plausible(claimed, sum(size for _, size, *_ in signature(path)), allowed=_MOST_LABEL_BYTES)
+
+
+@contextlib.contextmanager
+def open_labelled(path: Path) -> Iterator[xr.Dataset]:
+    """Open a file without reading its cubes."""
     is_zarr = path.suffix.casefold() == ".zarr"
-    with reading(path, "a Zarr store" if is_zarr else "a netCDF file"):
-        options: dict[str, Any] = {"engine": "zarr", "consolidated": False} if is_zarr else {}
-        dataset = xr.open_dataset(path, cache=False, **options)
-    if (version := dataset.attrs.get(_VERSION_KEY, 0)) > FORMAT_VERSION:
-        dataset.close()
-        raise ValueError(
-            f"{path} has format version {version}, and this spectra reads {FORMAT_VERSION}; upgrade spectra"
-        )
-    return dataset
+    kind = "a Zarr store" if is_zarr else "a netCDF file"
+    options: dict[str, Any] = {"engine": "zarr", "consolidated": False} if is_zarr else {}
+    with reading(path, kind):
+        raw = xr.open_dataset(path, cache=False, decode_cf=False, create_default_indexes=False, **options)
+    with raw:
+        require_version(path, {"version": raw.attrs.get(_VERSION_KEY, 0)}, _FORMAT_VERSION)
+        with reading(path, kind):
+            labels = [v for v in raw.variables.values() if v.ndim < 2 or v.dtype.kind not in "fiub"]
+            _require_plausible(sum(v.nbytes for v in labels), path)  # these are read whole
+            dataset = xr.decode_cf(raw)
+        yield dataset
 
 
 def is_our_store(path: Path) -> bool:
@@ -45,6 +60,7 @@ def _require_all_chunks(store: Path) -> None:
 
     with reading(store, "a Zarr store"):
         array = zarr.open_array(store / "cube", mode="r")
+        _require_plausible(array.nbytes, store)  # or counting the chunks might never end
         if (found := array.nchunks_initialized) < array.nchunks:
             raise ValueError(f"it has {found} of its {array.nchunks} chunks")
 
@@ -91,17 +107,38 @@ def _as_dataset(cube: xr.DataArray) -> xr.Dataset:
     attrs = {key: int(value) if isinstance(value, bool) else value for key, value in cube.attrs.items()}
     attrs = {key: value for key, value in attrs.items() if value is not None and key not in _APPLIED_BY_READERS}
     named = cube.drop_encoding().drop_attrs(deep=False).assign_attrs(attrs)
-    return named.to_dataset(name="cube").assign_attrs({_VERSION_KEY: FORMAT_VERSION})
+    return named.to_dataset(name="cube").assign_attrs({_VERSION_KEY: _FORMAT_VERSION})
+
+
+@dataclass(frozen=True)
+class _Target:
+    """The cube in a netCDF file that is open only while a chunk is written, by whichever process has that."""
+
+    path: Path
+
+    def __setitem__(self, key: tuple[slice, ...], values: np.ndarray) -> None:
+        def write(file: BinaryIO) -> None:
+            with h5py.File(file, "r+") as root:
+                root["cube"][key] = values
+
+        write_hdf5(self.path, write)
 
 
 def write_netcdf(cube: xr.DataArray, path: Path) -> None:
     """Write netCDF-4, in the chunks of a lazy cube."""
+    lazy_coords = {name: labels.compute() for name, labels in cube.coords.variables.items() if labels.chunks}
+    dataset = _as_dataset(cube.assign_coords(lazy_coords))
     encoding = {"cube": {"chunksizes": cube.data.chunksize}} if cube.chunks else {}
-    chunk = cube.data.chunksize if cube.chunks and cube.size else [1] * cube.ndim
-    padded = math.prod(size + -size % side for size, side in zip(cube.shape, chunk, strict=True))
-    require_room_for_hdf5(path, padded * cube.dtype.itemsize + cube.coords.to_dataset().nbytes)
-    with sharing_one_file():
-        _as_dataset(cube).to_netcdf(path, engine="h5netcdf", encoding=encoding)
+
+    def write_all_but_chunks(file: BinaryIO) -> None:
+        with h5netcdf.File(file, "w") as root:
+            store = xr.backends.H5NetCDFStore(root, mode="w")
+            dataset.dump_to_store(store, encoding=encoding, writer=ArrayWriter())  # which leaves Dask arrays for later
+
+    write_hdf5(path, write_all_but_chunks)
+    if cube.chunks:
+        with sharing_one_file():
+            cube.data.store(_Target(path), lock=True)
 
 
 def write_zarr(cube: xr.DataArray, path: Path) -> None:

@@ -1,7 +1,10 @@
 """MATLAB files, of version 5 to 7.2 or 7.3."""
 
+import math
 import os
 import struct
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,31 +13,61 @@ import numpy as np
 import scipy.io
 import xarray as xr
 
-from .files import reading, require_room_for_hdf5
-from .hdf5 import read_hdf5
+from .files import reading, require_plausible
+from .hdf5 import read_hdf5, write_hdf5
 from .stored import light_fields
 
-_MATRIX, _COMPRESSED = 14, 15
-_NUMERIC_CLASSES, _COMPLEX = range(6, 16), 0x800
-_ELEMENT_TYPES = {*range(1, 8), 9, *range(12, 19)}
+_HEADER_73 = b"MATLAB 7.3 MAT-file, Platform: spectra HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\0\2IM"
+_MATRIX, _COMPRESSED, _COMPLEX = 14, 15, 0x800
+_BYTES_OF_CLASS = dict(enumerate((8, 4, 1, 1, 2, 2, 4, 4, 8, 8), 6))  # double, single and the integers
+_NUMERIC_TYPES = {*range(1, 8), 9, 12, 13}
+_HEAD_BYTES = 4096  # hold all of a variable that comes before its numbers
 
 
-def _require_known_elements(file: BinaryIO) -> None:
-    """SciPy looks up the type of a v5 element unchecked, so a damaged one would crash the process."""
-    order = {b"IM": "<", b"MI": ">"}.get(file.read(128)[126:])
-    owed = 0  # the parts of a numeric array that are still to come
-    while order and len(tag := file.read(8)) == 8:
-        word, size = struct.unpack(f"{order}II", tag)
-        bytes_in_tag, kind = divmod(word, 1 << 16)
-        if kind not in _ELEMENT_TYPES or (owed and kind in (_MATRIX, _COMPRESSED)):
+def _heads(file: BinaryIO, order: str) -> Iterator[bytes]:
+    """Yield the beginning of each variable in a v5 file, unpacked."""
+    while len(tag := file.read(8)) == 8:
+        kind, size = struct.unpack(f"{order}II", tag)
+        head = file.read(min(size, _HEAD_BYTES))
+        file.seek(size - len(head), os.SEEK_CUR)
+        yield zlib.decompressobj().decompress(head, _HEAD_BYTES) if kind == _COMPRESSED else tag + head
+
+
+def _element(head: bytes, at: int, order: str) -> tuple[int, bytes, int]:
+    """Return an element's type, as much of its content as is at hand, and where the next one begins."""
+    word, size = struct.unpack_from(f"{order}II", head, at)
+    bytes_in_tag, kind = divmod(word, 1 << 16)
+    if bytes_in_tag:
+        return kind, head[at + 4 :][:bytes_in_tag], at + 8
+    return kind, head[at + 8 :][:size], at + 8 + size + -size % 8
+
+
+def _real_variables(file: BinaryIO) -> list[str] | None:
+    """Return the names of a v5 file's arrays of real numbers, or None for v4.
+
+    SciPy allocates whatever a variable claims, and an element of an unknown type crashes it, so it gets only these.
+    """
+    if (order := {b"IM": "<", b"MI": ">"}.get(file.read(128)[126:])) is None:
+        return None
+    names, claimed = [], 0
+    for head in _heads(file, order):
+        kind, size, _, _, flags = struct.unpack_from(f"{order}5I", head)
+        if kind != _MATRIX:
             raise ValueError(f"it has an element of the unknown type {kind}")
-        owed = max(owed - 1, 0)
-        if kind == _MATRIX and size and len(head := file.read(16)) == 16:
-            flags = struct.unpack(f"{order}4I", head)[2]
-            owed = (flags & 0xFF in _NUMERIC_CLASSES) * (3 + bool(flags & _COMPLEX))
-        elif kind != _MATRIX and not bytes_in_tag:
-            file.seek(size if kind == _COMPRESSED else size + -size % 8, os.SEEK_CUR)
-    file.seek(0)
+        if flags & 0xFF not in _BYTES_OF_CLASS:
+            continue
+        _, shape, at = _element(head, 24, order)
+        _, name, at = _element(head, at, order)
+        kind, _, end = _element(head, at, order)
+        if kind not in _NUMERIC_TYPES:
+            raise ValueError(f"it has an element of the unknown type {kind}")
+        if end > size + 8 * (not flags & _COMPLEX) + -size % 8:
+            raise ValueError(f"its {name.decode('latin1')} lacks a part that it announces")
+        if not flags & _COMPLEX:
+            names.append(name.decode("latin1"))
+            claimed += max(size, math.prod(np.frombuffer(shape, f"{order}u4").tolist()) * _BYTES_OF_CLASS[flags & 0xFF])
+    require_plausible(claimed, os.fstat(file.fileno()).st_size)
+    return names
 
 
 def read_matlab(path: Path) -> dict[str, Any]:
@@ -42,8 +75,7 @@ def read_matlab(path: Path) -> dict[str, Any]:
     if h5py.is_hdf5(path):
         return read_hdf5(path)
     with reading(path, "a MATLAB file"), path.open("rb") as file:
-        _require_known_elements(file)
-        content = scipy.io.loadmat(file, spmatrix=False)
+        content = scipy.io.loadmat(file, variable_names=_real_variables(file), spmatrix=False)
     return {
         name: value for name, value in content.items() if isinstance(value, np.ndarray) and value.dtype.kind in "fiu"
     }
@@ -63,8 +95,17 @@ def write_matlab_73(cube: xr.DataArray, path: Path) -> None:
     """Write a (y, x, wavelength) cube in the layout of ARAD-1K."""
     import hdf5storage
 
-    require_room_for_hdf5(path, cube.nbytes)
-    hdf5storage.savemat(str(path), _variables(cube), appendmat=False, format="7.3", store_python_metadata=False)
+    def write(file: BinaryIO) -> None:
+        with h5py.File(file, "w", userblock_size=512) as root:
+            # What hdf5storage.savemat does, which takes only the name of a file.
+            writer = hdf5storage.utilities.LowLevelFile(root, hdf5storage.Options(store_python_metadata=False))
+            for name, values in variables.items():
+                writer.write_data(root, name, values, None)
+        file.seek(0)
+        file.write(_HEADER_73)
+
+    variables = _variables(cube)
+    write_hdf5(path, write)
 
 
 def write_matlab_5(cube: xr.DataArray, path: Path) -> None:

@@ -10,20 +10,8 @@ import xarray as xr
 from .. import _checks, _grids
 from .._dispatch.arrays import to_host
 from .._psfs import FIELD, checked_psf
-from .band_images import CAVE_WAVELENGTHS
-from .files import (
-    PathLike,
-    atomic,
-    band_axis,
-    blaming,
-    choose_array,
-    existing,
-    read_npz,
-    reading,
-    require_version,
-    take_wavelengths,
-    writable,
-)
+from .bands import VISIBLE, band_axis, choose_array, take_wavelengths
+from .files import PathLike, atomic, blaming, existing, read_npz, reading, require_version, writable
 from .zemax import read_zemax
 
 _FORMAT_VERSION = 1
@@ -48,8 +36,8 @@ def _from_npz(path: Path, wavelengths: Any, variable: str | None, axis: int | No
     grid = take_wavelengths(arrays, path, wavelengths)
     name = choose_array(arrays, path, variable, None if grid is None else grid.size)
     values = arrays[name]
-    if name == "PSFs" and values.shape[2] == CAVE_WAVELENGTHS.size:
-        grid, axis = CAVE_WAVELENGTHS if grid is None else grid, 2 if axis is None else axis
+    if name == "PSFs" and values.shape[2] == VISIBLE.size:
+        grid, axis = VISIBLE if grid is None else grid, 2 if axis is None else axis
     axis, grid = band_axis(values.shape, path, grid, axis)
     stack = np.moveaxis(values, axis, 0).astype(float)
     return xr.DataArray(stack, {"wavelength": grid}, ("wavelength", "y", "x"))

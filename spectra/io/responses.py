@@ -10,7 +10,8 @@ import xarray as xr
 
 from .. import _checks, _grids, _tables
 from .._responses import channel_labels, checked_response
-from .files import PathLike, blaming, existing, read_npz, reading, take_wavelengths
+from .bands import take_wavelengths
+from .files import PathLike, blaming, existing, read_npz, reading
 from .matlab import read_matlab
 from .text_tables import number, read_table, read_text, write_csv
 
@@ -72,19 +73,12 @@ def _open_curves(path: Path, wavelengths: Any, camera: str | None) -> xr.DataArr
     if suffix in (".npz", ".mat"):
         grid, table, names = _from_arrays((read_npz if suffix == ".npz" else read_matlab)(path), path, wavelengths)
     else:
-        found = (
-            _from_rawtoaces(path)
-            if suffix == ".json"
-            else None
-            if suffix == ".xlsx"
-            else _from_collection(path, camera)
-        )
-        grid, table, names = found or read_table(path)
+        collection = None if suffix in (".json", ".xlsx") else _from_collection(path, camera)
+        grid, table, names = collection or (_from_rawtoaces if suffix == ".json" else read_table)(path)
         grid = take_wavelengths({"nm": grid}, path, wavelengths)
     coords = {"wavelength": grid} | ({} if names is None else {"channel": names})
-    curves = xr.DataArray(table.astype(float), coords, ("wavelength", "channel"), name=camera or path.stem).sortby(
-        "wavelength"
-    )
+    curves = xr.DataArray(table.astype(float), coords, ("wavelength", "channel"), name=camera or path.stem)
+    curves = curves.sortby("wavelength")
     if names and all(name.casefold() in _COLOUR_ORDER for name in names):
         curves = curves.isel(channel=np.argsort([_COLOUR_ORDER[name.casefold()] for name in names], kind="stable"))
     with blaming(path):

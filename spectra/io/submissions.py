@@ -8,7 +8,7 @@ from .. import _checks, _grids
 from .._progress import progress_bar
 from .._protocols import PROTOCOLS
 from .._scenes import Scenes, checked_scene, naming, scene_names
-from .band_images import CAVE_WAVELENGTHS
+from .bands import VISIBLE
 from .cubes import save_cube
 from .files import PathLike, atomic
 
@@ -47,7 +47,7 @@ def write_submission(cubes: Scenes, path: PathLike, *, crop: bool = True) -> Non
         for name in names:
             with naming(name):
                 cube = checked_scene(cubes[name]).astype("float32")
-                _grids.require_same(cube.wavelength.values, "it", CAVE_WAVELENGTHS, "the challenge")
+                _grids.require_same(cube.wavelength.values, "it", VISIBLE, "the challenge")
                 if crop and min(cube.shape[:2]) <= 2 * border:
                     raise ValueError(
                         f"it has {cube.shape[:2]} pixels, too few to crop; pass whole cubes, or crop=False"

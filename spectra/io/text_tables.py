@@ -28,7 +28,7 @@ def read_text(path: Path, encodings: list[str] | None = None) -> str:
     """Return a file's text, in whatever encoding it has, or in one of some."""
     if path.stat().st_size > _MOST_BYTES:
         raise ValueError(
-            f"{path} has {path.stat().st_size} bytes, and the limit for a table is {_MOST_BYTES}; pass a smaller one"
+            f"{path} has {path.stat().st_size} bytes, and the limit for text is {_MOST_BYTES}; pass a smaller one"
         )
     match = charset_normalizer.from_path(path, cp_isolation=encodings).best()
     if match is None:
@@ -74,8 +74,7 @@ def _text_rows(path: Path) -> list[list[str]]:
             separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t"))
             for separator in "\t;|,"
         }
-    choices = [splits["\t"], splits[";"], splits["|"], _split_at_spaces(lines), splits[","]]
-    with reading(path, "a table"):
+        choices = [splits["\t"], splits[";"], splits["|"], _split_at_spaces(lines), splits[","]]
         choices = [_turned_if_wide(_limited(rows)) for rows in choices]
     return max(choices, key=lambda rows: sum(_is_data(row) and "," not in row[0][-1:] for row in rows if row))
 

@@ -9,7 +9,8 @@ import numpy as np
 import tifffile
 import xarray as xr
 
-from .files import band_axis, reading, require_plausible, take_wavelengths
+from .bands import band_axis, take_wavelengths
+from .files import reading, require_plausible
 from .stored import Mapped, Request, Stored, light_attrs, light_fields, upright
 
 

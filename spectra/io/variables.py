@@ -9,11 +9,12 @@ import numpy as np
 
 from .. import _grids
 from .._checks import MissingOptionError
-from .files import band_axis, choose_array, read_npz, reading, take_wavelengths
+from .bands import VISIBLE, band_axis, choose_array, take_wavelengths
+from .files import read_npz, reading
 from .hdf5 import Hdf5Array
 from .stored import Mapped, Request, Stored, light_attrs, upright
 
-_VISIBLE, _KAUST, _HARVARD = (_grids.as_grid(text) for text in ("400:10:700", "400:10:730", "420:10:720"))
+_KAUST, _HARVARD = _grids.as_grid("400:10:730"), _grids.as_grid("420:10:720")
 _TWELVE_BITS = 4095
 _REVERSED = (2, 1, 0)
 
@@ -53,12 +54,12 @@ def _dataset_of(name: str, arrays: dict[str, Any], path: Path, request: Request)
     in_hdf5, radiance = isinstance(arrays[name], Hdf5Array), {"quantity": "radiance"}
     if name == "cube" and stem.startswith("ARAD_"):
         return (
-            {"grid": _VISIBLE, "attrs": {"dataset": "NTIRE 2020" if "_HS_" in stem else "ARAD-1K"}}
+            {"grid": VISIBLE, "attrs": {"dataset": "NTIRE 2020" if "_HS_" in stem else "ARAD-1K"}}
             if 31 in shape
             else {}
         )
     if name == "rad" and in_hdf5 and shape[0] == 31:
-        known = {"grid": _VISIBLE, "axes": _REVERSED, "divisor": _TWELVE_BITS}
+        known = {"grid": VISIBLE, "axes": _REVERSED, "divisor": _TWELVE_BITS}
         if stem.startswith("BGU_HS") or "NTIRE2018" in path.absolute().parent.name.upper():
             return known | {"attrs": radiance | {"dataset": "NTIRE 2018"}}
         return known | {"attrs": radiance | {"dataset": "ICVL"}, "finish": np.rot90}
@@ -70,7 +71,7 @@ def _dataset_of(name: str, arrays: dict[str, Any], path: Path, request: Request)
         attrs = radiance | {"dataset": "Harvard"}
         return {"grid": _HARVARD, "axes": (0, 1, 2), "attrs": attrs, "finish": _harvard_finish(arrays, path)}
     if name == "tensor" and "illumination" in arrays and 31 in shape:
-        return {"grid": _VISIBLE, "attrs": radiance | {"dataset": "NUS"}}
+        return {"grid": VISIBLE, "attrs": radiance | {"dataset": "NUS"}}
     return {}
 
 

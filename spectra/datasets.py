@@ -76,6 +76,10 @@ def generated_scenes(
     """
     _checks.number(count, "count", 1, whole=True)
     _checks.number(seed, "seed", 0, whole=True)
+    if np.shape(shape) != (2,):
+        raise ValueError(f"shape is {shape!r}; pass (rows, columns)")
+    for side in shape:
+        _checks.number(side, "a side of shape", 1, whole=True)
     _checks.one_of(split, ("train", "valid"), "split")
     grid, (source, samples) = _grids.as_grid(wavelengths), _tables.reflectances()
     _grids.require_cover(source, "the table of reflectances", grid)

@@ -228,3 +228,33 @@ def test_a_list_file_keeps_accents_and_spaces(tmp_path, names, encoding):
         (tmp_path / f"{scene}.mat").touch()
     (tmp_path / "valid_list.txt").write_text("\n".join([*names, ""]), encoding)
     assert list(spectra.open_scenes(tmp_path, split="valid")) == names
+
+
+@pytest.mark.parametrize(("listed", "other"), [("valid", "train"), ("train", "valid")])
+def test_one_list_file_leaves_the_rest_to_the_other_split(tmp_path, listed, other):
+    for name in "abcd":
+        (tmp_path / f"{name}.mat").touch()
+    (tmp_path / f"{listed}_list.txt").write_text("a\nd\n")
+    assert list(spectra.open_scenes(tmp_path, split=other)) == ["b", "c"]
+
+
+def test_a_listed_scene_leaves_its_published_split(tmp_path):
+    for number in (1, 2, 901):
+        (tmp_path / f"ARAD_1K_{number:04}.mat").touch()
+    (tmp_path / "test_list.txt").write_text("ARAD_1K_0002\n")
+    assert list(spectra.open_scenes(tmp_path, split="train")) == ["ARAD_1K_0001"]
+
+
+def test_harvards_calibration_in_the_folder_above_is_part_of_a_scenes_state(tmp_path):
+    write_matlab(tmp_path / "CZ_hsdb/img1.mat", ref=UPRIGHT, lbl=np.ones(UPRIGHT.shape[:2], bool))
+    (tmp_path / "calib.txt").write_text("1 " * 31)
+    before = (scenes := spectra.open_scenes(tmp_path)).fingerprint
+    (tmp_path / "calib.txt").write_text("0.5 " * 31)
+    np.testing.assert_allclose(scenes["img1"], 2 * UPRIGHT)
+    assert scenes.fingerprint != before
+
+
+@pytest.mark.parametrize("shape", [5, (0, 3), (2.5, 3), (2, 3, 4)], ids=str)
+def test_generated_scenes_of_no_shape(shape):
+    with pytest.raises(ValueError, match="shape is"):
+        spectra.datasets.generated_scenes(1, shape=shape)

@@ -119,3 +119,8 @@ def test_bands_beyond_the_built_in_lens_get_an_idealised_one(rng):
     assert np.isfinite(spectra.audit(model, scenes).rmse.sel(condition="chromatic lens"))
     with pytest.raises(ValueError, match="known from 380 to 1050"):
         optics.double_gauss("1000:200:1800")
+
+
+def test_a_disc_that_is_too_wide():
+    with pytest.raises(ValueError, match=r"limit is 512.*smaller blur"):
+        optics.chromatic_psf([250], blur=200)

@@ -10,6 +10,7 @@ import pytest
 import scipy.io
 import spectral.io.envi
 import tifffile
+import xarray as xr
 from PIL import Image
 
 import spectra
@@ -212,3 +213,18 @@ def test_a_matlab_array_that_falsely_says_it_is_complex(tmp_path):
     path.write_bytes(content)
     with pytest.raises(ValueError, match=r"scene\.mat cannot be read"):
         spectra.open_cube(path)
+
+
+@pytest.mark.parametrize("bands", [np.arange(1, 32), [31]], ids=["numbers", "count"])
+def test_bands_that_are_no_wavelengths_do_not_hide_those(tmp_path, bands):
+    np.savez(path := tmp_path / "a.npz", cube=COUNTS, bands=bands, wavelengths=GRID)
+    assert_is(path)
+    with pytest.raises(ValueError, match="the wavelengths given"):
+        spectra.open_cube(path, wavelengths=GRID + 20)
+
+
+def test_a_variable_that_was_added_to_our_netcdf(tmp_path):
+    spectra.save_cube(2 * CUBE, tmp_path / "a.nc")
+    xr.load_dataset(tmp_path / "a.nc").assign(estimate=CUBE).to_netcdf(tmp_path / "b.nc")
+    assert_is(tmp_path / "b.nc", variable="estimate")
+    assert_is(tmp_path / "b.nc", 2 * CUBE)

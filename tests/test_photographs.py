@@ -104,3 +104,9 @@ def test_fitting_to_a_measured_chart(tmp_path, rng):
         model(xr.DataArray(colours, dims=("x", "channel"), attrs={"colour_space": "srgb"}))
     with pytest.raises(ValueError, match=r"\(24, 31\).*\(23, 3\)"):
         spectra.fit("wiener", patches, images=colours[1:])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_counts_are_not_saved_as_a_white_picture(tmp_path, name):
+    with pytest.raises(ValueError, match=f"uint8 values up to 128.*{name}.*divide"):
+        spectra.save_image(np.full((2, 4, 3), 128, np.uint8), tmp_path / name, encoding="srgb")

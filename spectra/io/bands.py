@@ -16,23 +16,25 @@ VISIBLE = _grids.as_grid("400:10:700")
 def take_wavelengths(arrays: dict[str, Any], path: Path, given: object) -> np.ndarray | None:
     """Remove a file's wavelengths from its arrays and return them in nm. Given ones must agree, or stand in."""
     wanted = None if given is None else _grids.as_grid(given)
-    for name, values in arrays.items():
-        if (
-            name.casefold() in WAVELENGTH_NAMES
-            and isinstance(values, np.ndarray)
-            and 0 < values.size == max(values.shape, default=0)
-        ):
-            values = arrays.pop(name).ravel()
-            if np.array_equal(np.diff(values), np.ones(values.size - 1)) and values[0] in (0, 1):
-                break  # band numbers
-            factor = 1000.0 if values.max() < _grids.LONGEST_IN_MICROMETRES else 1.0
-            own = _grids.as_grid(np.round(factor * values.astype(float), 4), f"the wavelengths in {path}")
-            if wanted is not None and not _grids.same(own, wanted):
-                raise ValueError(
-                    f"{path} is on {_grids.describe(own)}, but the wavelengths given are {_grids.describe(wanted)}; "
-                    "leave them out, and resample afterwards"
-                )
-            return own
+    lists = {
+        name: values.ravel()
+        for name, values in arrays.items()
+        if name.casefold() in WAVELENGTH_NAMES
+        and isinstance(values, np.ndarray)
+        and 0 < values.size == max(values.shape, default=0)
+    }
+    for name, values in sorted(lists.items(), key=lambda item: item[1].size == 1):  # one number may be the bands' count
+        del arrays[name]
+        if np.array_equal(np.diff(values), np.ones(values.size - 1)) and values[0] in (0, 1):
+            continue  # band numbers
+        factor = 1000.0 if values.max() < _grids.LONGEST_IN_MICROMETRES else 1.0
+        own = _grids.as_grid(np.round(factor * values.astype(float), 4), f"the wavelengths in {path}")
+        if wanted is not None and not _grids.same(own, wanted):
+            raise ValueError(
+                f"{path} is on {_grids.describe(own)}, but the wavelengths given are {_grids.describe(wanted)}; "
+                "leave them out, and resample afterwards"
+            )
+        return own
     return wanted
 
 

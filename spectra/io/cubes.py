@@ -17,7 +17,7 @@ from .files import PathLike, draft_of, existing, reading, signature
 from .hdf5 import read_hdf5
 from .matlab import read_matlab, write_matlab_5, write_matlab_73
 from .stored import Request, Stored, as_labelled
-from .variables import find_cube, read_numpy
+from .variables import find_cube, harvard_calibration, read_numpy
 
 _VARIABLES = {".mat": read_matlab, ".npy": read_numpy, ".npz": read_numpy} | dict.fromkeys(
     (".h5", ".hdf5", ".he5"), read_hdf5
@@ -44,11 +44,12 @@ def scene_name(path: Path) -> str:
 
 def files_of(path: Path) -> list[Path]:
     """Return all that a cube is read from."""
-    header = (
-        envi.header_of(path) if path.suffix.casefold() in (".hdr", *envi.DATA_SUFFIXES) and not path.is_dir() else None
-    )
-    others = [header, *envi.data_files(header)] if header else []
-    return [path, *others, *(file for file in [path.with_name("calib.txt")] if path.suffix == ".mat" and file.exists())]
+    suffix = path.suffix.casefold()
+    if suffix == ".mat" and (table := harvard_calibration(path)):
+        return [path, table]
+    if suffix in (".hdr", *envi.DATA_SUFFIXES) and not path.is_dir() and (header := envi.header_of(path)):
+        return [path, header, *envi.data_files(header)]
+    return [path]
 
 
 def _read(path: Path, request: Request, files: contextlib.ExitStack) -> Stored | xr.DataArray:

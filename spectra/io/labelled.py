@@ -67,7 +67,8 @@ def _require_all_chunks(store: Path) -> None:
 
 def read_labelled(dataset: xr.Dataset, path: Path, request: Request) -> xr.DataArray | Stored:
     """Return the cube just as it is if `save_cube` wrote the file, and else what it takes to make one."""
-    if _VERSION_KEY in dataset.attrs:
+    wants_another = request.variable != "cube" and request.variable in dataset.data_vars
+    if _VERSION_KEY in dataset.attrs and not wants_another:
         if path.is_dir():
             _require_all_chunks(path)
         with reading(path, "a cube saved by spectra"):

@@ -17,6 +17,7 @@ _IMAGES = {
     "clean": re.compile(r".*_(rgb|clean)", re.IGNORECASE),
     "realworld": re.compile(r".*_realworld", re.IGNORECASE),
 }
+_SPLITS = ("train", "valid", "test")
 _ALIASES = {"val": "valid", "validation": "valid", "validate": "valid", "training": "train"}
 _CAVE_VALID = ("stuffed_toys_ms", "fake_and_real_food_ms", "pompoms_ms", "clay_ms")
 _LIST_ENCODINGS = ["utf_8", "utf_16"]  # a few names are too little to tell any others by
@@ -117,31 +118,46 @@ def _published_split(name: str, path: Path, is_cave: bool) -> str | None:
     return None
 
 
-def split_names(folder: Path, paths: dict[str, Path], split: str) -> list[str]:
-    """Return the names in a split: from a list file, else as published, else nine tenths and one by name."""
-    split = _standard(split)
+def _list_files(folder: Path) -> dict[str, Path]:
+    """Return files such as ``valid_list.txt``, under the names of their splits."""
     root = _root(folder)
     places = [root, *(Path(e) for e in _entries(root) if e.name.casefold() == "split_txt")] if root.is_dir() else []
-    lists = [Path(e) for place in places for e in _entries(place) if e.name.casefold().endswith("_list.txt")]
-    if chosen := [file for file in lists if _standard(file.stem[: -len("_list")]) == split]:
-        names = [
-            re.sub(r"\.(mat|jpg|png|h5)$", "", line.strip())
-            for line in read_text(chosen[0], _LIST_ENCODINGS).splitlines()
-            if line.strip()
-        ]
+    files = [Path(e) for place in places for e in _entries(place) if e.name.casefold().endswith("_list.txt")]
+    return {_standard(file.stem[: -len("_list")]): file for file in reversed(files)}  # so that the first wins
+
+
+def _names_in(file: Path) -> list[str]:
+    lines = filter(None, map(str.strip, read_text(file, _LIST_ENCODINGS).splitlines()))
+    return list(dict.fromkeys(re.sub(r"\.(mat|jpg|png|h5)$", "", line) for line in lines))
+
+
+def split_names(folder: Path, paths: dict[str, Path], split: str) -> list[str]:
+    """Return the names in a split: from a list file, else as published, else nine tenths and one by name.
+
+    A split without a list never has a scene that another's list names.
+    """
+    split, lists = _standard(split), _list_files(folder)
+    if split in lists:
+        names = _names_in(lists[split])
         if missing := [name for name in names if name not in paths]:
             raise ValueError(
-                f"{chosen[0]} lists {len(missing)} absent scenes, such as {missing[0]}; fetch them, or edit it"
+                f"{lists[split]} lists {len(missing)} absent scenes, such as {missing[0]}; fetch them, or edit it"
             )
-        return list(dict.fromkeys(names))
-    _checks.one_of(split, ("train", "valid", "test"), "split")
+        return names
+    _checks.one_of(split, _SPLITS, "split")
+    taken = {name for other in _SPLITS if other in lists for name in _names_in(lists[other])}
+    names = [name for name in paths if name not in taken]
     is_cave = any(name in _CAVE_VALID or (name.endswith("_ms") and path.is_dir()) for name, path in paths.items())
-    published = {name: _published_split(name, path, is_cave) for name, path in paths.items()}
+    published = {name: _published_split(name, paths[name], is_cave) for name in names}
     if any(published.values()):
         if strays := [name for name, found in published.items() if found is None]:
             raise ValueError(
                 f"{paths[strays[0]]} is in no published split, unlike its neighbours; move it, or add list files"
             )
-        return [name for name in paths if published[name] == split]
-    cut = len(paths) - max(1, round(len(paths) / 10))
-    return {"train": list(paths)[:cut], "valid": list(paths)[cut:]}.get(split, [])
+        return [name for name in names if published[name] == split]
+    if split == "test":
+        return []
+    if lists.keys() & {"train", "valid"}:
+        return names
+    cut = len(names) - max(1, round(len(names) / 10))
+    return names[:cut] if split == "train" else names[cut:]

@@ -11,7 +11,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 import xarray as xr
-from PIL import Image
+from PIL import ExifTags, Image
 
 from .. import _checks
 from .._checks import MissingOptionError
@@ -45,12 +45,10 @@ def _decode(path: Path) -> tuple[np.ndarray, int, Any]:
         if image.format == "PNG":  # Pillow would cut colour to 8 bits
             pixels, tag = imagecodecs.png_decode(path.read_bytes()), image.info.get(_TAG)
         else:
-            pixels, tag = (
-                np.asarray(image if image.mode == "L" else image.convert("RGB")),
-                image.info.get("comment", b""),
-            )
-            tag = tag if tag.startswith(b'{"format_version"') else None
-        orientation = image.getexif().get(274, 1)
+            pixels = np.asarray(image if image.mode == "L" else image.convert("RGB"))
+            comment = image.info.get("comment", b"")
+            tag = comment if comment.startswith(b'{"format_version"') else None
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         has_alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
         return pixels[..., :-1] if has_alpha else pixels, orientation, tag and json.loads(tag)
 
@@ -166,6 +164,12 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
         raise ValueError(
             f"image is {tuple(image.shape)}; save one (y, x, channel) image; only TIFF takes any channel count"
         )
+    values = to_host(bare.data)
+    if not is_tiff and "int" in str(image.dtype) and values.max(initial=0) > 1:
+        raise ValueError(
+            f"image has {image.dtype} values up to {values.max():g}, which {path} would clip to 1; "
+            "divide it by its full scale, such as 255"
+        )
     tag = {"format_version": _FORMAT_VERSION} | {
         key: np.asarray(bare.attrs[key]).tolist() for key in _RECORDED if key in bare.attrs
     }
@@ -173,7 +177,6 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
         "encoding": encoding,
         "channels": image.channel.values.tolist() if "channel" in getattr(image, "coords", ()) else None,
     }
-    values = to_host(bare.data)
     with atomic_from_memory(path) as file:
         if is_tiff:
             colours = {

@@ -1,5 +1,6 @@
 """A cube as a file holds it, and the way from there to a labelled cube."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -73,11 +74,8 @@ class Mapped:
     order: Any = "C"
 
     def __post_init__(self) -> None:
-        claimed, size = (
-            self.offset + int(np.prod(self.shape, dtype=object)) * self.dtype.itemsize,
-            self.path.stat().st_size,
-        )
-        if claimed > size:
+        claimed = self.offset + math.prod(self.shape) * self.dtype.itemsize
+        if claimed > (size := self.path.stat().st_size):
             raise ValueError(
                 f"{self.path} has {size} bytes, but its header describes {claimed}; it is cut short, or that is wrong"
             )

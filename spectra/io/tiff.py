@@ -24,8 +24,8 @@ def read_pixels(path: Path) -> tuple[np.ndarray | Mapped, str, dict[str, Any]]:
     with reading(path, "a TIFF file"), tifffile.TiffFile(path) as file:
         series = file.series[0]
         notes = {**(file.imagej_metadata or {}), **(file.shaped_metadata or [{}])[0]}
-        notes["orientation"] = int(series.keyframe.tags.valueof(274, 1))
         page = series.keyframe
+        notes["orientation"] = int(page.tags.valueof("Orientation", 1))
         as_rgb = page.photometric.name == "YCBCR" and page.compression.name == "JPEG"
         notes |= {"colours": "RGB" if as_rgb else page.photometric.name, "bits": page.bitspersample}
         if series.dataoffset is not None:

@@ -34,9 +34,13 @@ def _calibrated(cube: np.ndarray, mask: np.ndarray, sensitivities: np.ndarray) -
     return np.where(mask[..., None] == 0, np.nan, cube / sensitivities.astype(cube.dtype))
 
 
+def harvard_calibration(path: Path) -> Path | None:
+    """Return the table of sensitivities that a Harvard scene at this path would be divided by."""
+    return next((file for folder in path.absolute().parents[:2] if (file := folder / "calib.txt").exists()), None)
+
+
 def _harvard_finish(arrays: dict[str, Any], path: Path) -> Any:
-    table = next((file for folder in path.absolute().parents[:2] if (file := folder / "calib.txt").exists()), None)
-    if table is None:
+    if (table := harvard_calibration(path)) is None:
         raise MissingOptionError(
             f"{path} is a Harvard scene, but calib.txt is not beside it; put it there, or pass variable='ref' "
             "and wavelengths='420:10:720' for the raw values"

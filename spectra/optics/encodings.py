@@ -312,6 +312,12 @@ def chromatic_psf(wavelengths: Any, *, focus: float = 550.0, blur: float = 12.0)
     defocus = np.abs(np.maximum(grid, 200) ** -2.0 - focus**-2.0) / (400.0**-2 - 550.0**-2)
     radii = 0.5 + blur * defocus
     reach = int(np.ceil(radii.max() - 0.5 - 1e-9))
+    if reach > stacks.FARTHEST:
+        raise ValueError(
+            f"the disc's radius is up to {reach} pixels, and the limit is {stacks.FARTHEST}; "
+            "choose a smaller blur, or a focus nearer to the wavelengths"
+        )
+    stacks.require_room(grid.size, reach)
     distance = np.hypot(*np.ogrid[-reach : reach + 1, -reach : reach + 1])
     discs = np.clip(radii[:, None, None] + 0.5 - distance, 0, 1)  # an edge one pixel wide
     discs /= discs.sum(axis=(1, 2), keepdims=True)

@@ -129,10 +129,12 @@ def _lens(header: _Records, rows: list[_Records], name: str, replacements: Mappi
                 raise ValueError("the object and the image must be flat, in air, and at the two ends of a whole file")
     with blaming("surface 0"):
         distance = _number(rows[0], "DISZ") * unit
+    distance = distance if distance < _FAR else math.inf
     if not header.keys() & {"FNUM", "ENPD", "OBNA"}:
-        return Lens(surfaces, name, distance if distance < _FAR else math.inf)
+        return Lens(surfaces, name, distance)
+    # The header sets the stop's size, so any will do until then.
     surfaces = [dataclasses.replace(surface, semi_diameter=1.0) if surface.stop else surface for surface in surfaces]
-    lens = Lens(surfaces, name, distance if distance < _FAR else math.inf)
+    lens = Lens(surfaces, name, distance)
     lens = lens.stopped_to(_stated_f_number(header, lens, unit))
     for number, (surface, height) in enumerate(zip(lens.surfaces, lens.marginal_heights, strict=True), 1):
         if (rim := surface.semi_diameter or math.inf) < _NARROWEST_RIM * abs(height):

@@ -66,7 +66,8 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
         return [*parts, function.__module__, version]
     codes = _all_code(function.__code__)
     names = list(dict.fromkeys(name for code in codes for name in code.co_names))
-    parts += [function.__code__, *(function.__globals__[name] for name in names if name in function.__globals__)]
+    parts += [function.__code__, vars(function)]
+    parts += [function.__globals__[name] for name in names if name in function.__globals__]
     modules = [part for part in parts if inspect.ismodule(part)]
     for module in modules:  # which grows, as in package.module.weights
         if _library_version(module.__name__) is None:
@@ -87,7 +88,8 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
 
 def _parts(value: Any) -> Any:
     """Return what makes a value what it is."""
-    if isinstance(getattr(value, "fingerprint", None), str):
+    # A wrapper that forwards unknown attributes must not pass for what it wraps.
+    if isinstance(getattr(value, "fingerprint", None), str) and inspect.getattr_static(value, "fingerprint", None):
         return [value.fingerprint]
     if isinstance(value, xr.DataArray):
         coords = {name: variable.values for name, variable in value.coords.variables.items()}
@@ -139,16 +141,22 @@ def _parts(value: Any) -> Any:
     return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in recipe)]
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: Any, *, with_files: bool = False) -> str:
     """Return a digest of data, and of the code and state of functions and objects. TypeError if some is hidden.
 
     Pickle's own bytes would not do: they hold only the name of a function, and the addresses of tensors.
+    `with_files` adds the size and times of each file that a text or path in the value names, which it may read later.
     """
     seen: dict[int, tuple[Any, bytes]] = {}
 
     def digest(item: Any) -> bytes:
         if isinstance(item, bytes | memoryview):
             return hashlib.sha256(item).digest()
+        if with_files and isinstance(item, str | Path) and os.path.isfile(item):  # noqa: PTH113 - takes any text
+            status = Path(item).stat()
+            return hashlib.sha256(
+                repr((item, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
+            ).digest()
         if item is None or item is ... or type(item) in (str, int, float, complex, bool):
             return hashlib.sha256(repr(item).encode()).digest()
         if id(item) not in seen:

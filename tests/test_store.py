@@ -125,6 +125,44 @@ def test_fingerprints_follow_a_users_modules_and_settings(tmp_path, source):
     assert found("1") == found("1") != found("2")
 
 
+class Forwarding:
+    def __init__(self, model, gain):
+        self.model, self.gain = model, gain
+
+    def __getattr__(self, name):
+        return getattr(vars(self)["model"], name)
+
+    def __call__(self, image):
+        return self.model(image) * self.gain
+
+
+@pytest.mark.parametrize("change", ["named file", "path", "attribute", "wrapper", "scene's step"])
+def test_a_changed_model_never_gets_the_old_scores(wiener, folder, tmp_path, monkeypatch, change):
+    monkeypatch.chdir(tmp_path)
+    path, scenes = tmp_path / "gain.npy", spectra.open_scenes(folder / "generated_valid_0.nc")
+
+    def with_attribute(image):
+        return wiener(image) * with_attribute.gain
+
+    def named(image):
+        return wiener(image)
+
+    named.fingerprint = "one"
+    if change == "scene's step":
+        scenes = scenes.map(lambda cube: cube * np.load(path))
+    for gain in (1.0, 0.5):
+        np.save(path, gain)
+        with_attribute.gain = gain
+        model = {
+            "named file": lambda image: wiener(image) * np.load("gain.npy"),
+            "path": lambda image: wiener(image) * np.load(path),
+            "attribute": with_attribute,
+            "wrapper": Forwarding(named, gain),
+        }.get(change, wiener)
+        kept, fresh = (spectra.evaluate(model, scenes, wiener.camera, store=store) for store in ("store", None))
+        xr.testing.assert_equal(kept, fresh)
+
+
 def test_a_model_with_hidden_state_must_name_itself(wiener, valid, tmp_path):
     model = Watched(wiener, tmp_path)
     model.lock = threading.Lock()

@@ -27,7 +27,7 @@ class _Order:
     """For each model with a stored outcome, the digest that the scene had then."""
 
 
-def _fill(plan: Plan, name: Any, cube: xr.DataArray, order: _Order) -> tuple[str, Outcomes]:
+def _try_missing(plan: Plan, name: Any, cube: xr.DataArray, order: _Order) -> tuple[str, Outcomes]:
     digest = fingerprint(cube) if order.digest is None else order.digest
     missing = [model for model in plan.models if order.stored.get(model) != digest]
     return digest, try_scene(plan, name, cube, missing, preview=order.preview) if missing else {}
@@ -35,7 +35,7 @@ def _fill(plan: Plan, name: Any, cube: xr.DataArray, order: _Order) -> tuple[str
 
 def _digest_of_files(scenes: Scenes, name: Any) -> str | None:
     with contextlib.suppress(OSError):  # the worker will say what is wrong with it
-        return fingerprint(scenes.state_of(name)) if isinstance(scenes, SceneFiles) else None
+        return fingerprint(scenes.state_of(name), with_files=True) if isinstance(scenes, SceneFiles) else None
     return None
 
 
@@ -43,15 +43,16 @@ def run_plan(
     plan: Plan, scenes: Scenes, names: list[Any], pictured: list[Any], store: Store | None, progress: bool | None
 ) -> dict[Any, Outcomes | Failure]:
     """Return each named scene's outcomes by model, in the order of the names."""
-    outcomes: dict[Any, Any] = {}
+    outcomes: dict[Any, Any] = {name: {} for name in names}
     orders = {}
     for name in names:
-        found = {model: store and store.read(model, name, preview=name in pictured) for model in plan.models}
-        stored = {model: record for model, record in found.items() if record}
-        outcomes[name] = {model: outcome for model, (_, outcome) in stored.items()}
-        digest = _digest_of_files(scenes, name) if store else ""
-        if [then for then, _ in stored.values()] != [digest] * len(plan.models):
-            orders[name] = _Order(name in pictured, digest, {model: then for model, (then, _) in stored.items()})
+        stored = {}
+        for model in plan.models:
+            if store and (record := store.read(model, name, preview=name in pictured)):
+                stored[model], outcomes[name][model] = record
+        digest = _digest_of_files(scenes, name) if store else ""  # with no store, no scene is worth hashing
+        if stored != dict.fromkeys(plan.models, digest):
+            orders[name] = _Order(name in pictured, digest, stored)
 
     def receive(name: Any, result: tuple[str, Outcomes] | Failure) -> None:
         if isinstance(result, Failure):
@@ -59,9 +60,9 @@ def run_plan(
             return
         digest, fresh = result
         outcomes[name] |= fresh
-        for model, outcome in fresh.items() if store else ():
-            assert store is not None
-            store.write(model, name, digest, outcome, preview=name in pictured)
+        if store:
+            for model, outcome in fresh.items():
+                store.write(model, name, digest, outcome, preview=name in pictured)
 
-    for_each_scene(functools.partial(_fill, plan), scenes, orders, receive, "Scoring", progress)
+    for_each_scene(functools.partial(_try_missing, plan), scenes, orders, receive, "Scoring", progress)
     return outcomes

@@ -31,8 +31,9 @@ class Store:
     def __init__(self, folder: PathLike, plan: Plan) -> None:
         self._folders = {}
         for name, model in plan.models.items():
+            alone = dataclasses.replace(plan, models={"": model})
             try:
-                digest = fingerprint([__version__, _FORMAT_VERSION, dataclasses.replace(plan, models={"": model})])
+                digest = fingerprint([__version__, _FORMAT_VERSION, alone], with_files=True)
             except (TypeError, RuntimeError) as error:
                 raise TypeError(
                     f"store= must know whether the model {name!r} or a condition has changed, but part of it is hidden "
@@ -47,7 +48,7 @@ class Store:
         """Return the digest of the scene as it was, and the outcome; None if that is missing, partial or damaged."""
         try:
             record = json.loads(self._path(model, scene).read_bytes())
-            if record.pop("checksum") != _checksum(record):
+            if record.pop("checksum") != _checksum(record) or (preview and record["preview"] is None):
                 return None
             packed = np.frombuffer(base64.b64decode(record["preview"]), np.int8) if preview else np.empty(0)
             outcome = Outcome(record["light"], record["generated"], record["rows"], packed if packed.size else None)

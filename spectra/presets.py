@@ -31,7 +31,7 @@ def ntire2022(response: Any = None, **changes: Any) -> Camera:
     Camera('Nikon 5100 (NPL)', npe=0.0, exposure=0.18, bits=8, jpeg=70)
     """
     response = open_response(str(fetched("Basler"))) if response is None else response
-    return Camera(response, npe=750, exposure=0.18, bits=8, jpeg=70).replace(**changes)
+    return Camera(response, exposure=0.18, bits=8, jpeg=70).replace(**{"npe": 750} | changes)
 
 
 def srgb(**changes: Any) -> Camera:

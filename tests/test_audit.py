@@ -179,3 +179,27 @@ def test_a_model_that_fails_on_one_scene_does_not_gain_unseen(wiener, valid):
     with pytest.warns(RuntimeWarning, match="'fragile' scores NaN on 1 of 2 scenes, such as 'hard'"):
         found = spectra.evaluate({"sound": wiener, "fragile": fragile}, scenes, wiener.camera)
     assert found.rmse.isnull().values.tolist() == [[False, False], [False, True]]
+
+
+def test_a_model_that_overflows_on_one_scene_does_not_gain_unseen(wiener, valid):
+    def overflowing(image):
+        return wiener(image) + (np.inf if image.sizes["y"] == 9 else 0)
+
+    scenes = {"easy": valid["generated_valid_0"], "hard": valid["generated_valid_1"][:9]}
+    with pytest.warns(RuntimeWarning, match="'overflowing' scores NaN on 1 of 2 scenes"):
+        found = spectra.evaluate(overflowing, scenes, wiener.camera).sel(scene="hard")
+    assert (np.isnan(found.sam), np.isinf(found.rmse)) == (True, True)
+
+
+def test_a_model_cannot_change_the_images_that_it_is_given(wiener, valid):
+    def vandal(image):
+        image[:] = 0
+        return wiener(image)
+
+    images = {name: wiener.camera.capture(cube, seed=0) for name, cube in valid.items()}
+    spectra.evaluate(vandal, valid, images=images)
+    assert all(image.any() for image in images.values())
+
+
+def test_a_noiseless_preset_takes_a_response_in_percent(nikon):
+    assert spectra.presets.ntire2022(100 * nikon, npe=0).npe == 0

@@ -37,6 +37,12 @@ def test_verdict_follows_the_numbers(results):
     assert "lowers SAM from 0.100 to 0.0800 (0.80×, in 4 of 5 scenes, which could be chance)" in text
 
 
+def test_the_verdict_names_a_condition_under_which_the_model_fails(results):
+    table = results.copy(deep=True)
+    table.sam.loc["npe 100", "generated_valid_0"] = np.nan
+    assert "Noise: the model has no finite mean SAM under “npe 100”." in verdict.verdict(table)
+
+
 def test_few_scenes_show_their_points(results):
     two = results.isel(scene=[0, 1])
     cell = tables.score_rows(two)[3].cells[0]

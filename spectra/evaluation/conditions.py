@@ -97,11 +97,7 @@ class Condition:
             name = getattr(value, "__name__", None) or getattr(value, "name", None)
             return str(name or (f"a {'×'.join(map(str, value.shape))} array" if np.ndim(value) else value))
 
-        own = {
-            field.name: getattr(self, field.name)
-            for field in fields(self)[1:]
-            if getattr(self, field.name) != field.default
-        }
+        own = {f.name: value for f in fields(self)[1:] if (value := getattr(self, f.name)) != f.default}
         return ", ".join(f"{name}={shown(value)}" for name, value in {**self.camera, **own}.items())
 
     def metamer_of(self, cube: xr.DataArray, camera: Camera, seed: int) -> xr.DataArray:

@@ -17,11 +17,17 @@ from .trial import Plan, light_in_words
 FORMAT_VERSION = 1
 
 
+def require_known_format(results: xr.Dataset) -> None:
+    """Refuse results from a later version."""
+    if (version := results.attrs["format_version"]) > FORMAT_VERSION:
+        raise ValueError(f"results have format version {version}, too new for this spectra; upgrade it")
+
+
 def _training_notes(plan: Plan, model: Model, scenes: Mapping[Any, Any], light: str) -> dict[str, Any]:
     """Return what a fitted model's record says that bears on these results."""
     training, lit = record_of(model), getattr(model, "light", None)
     trained_on = set(training.get("scenes", ()))
-    own_light = light_in_words(lit, plan.camera) if isinstance(lit, dict) and not plan.images else light
+    own_light = light_in_words(lit, plan.camera) if isinstance(lit, dict) and plan.camera is not None else light
     return {
         "also_tested": sum(str(name) in trained_on for name in scenes),
         "failed": training.get("failed", {}),
@@ -44,7 +50,7 @@ def tabulate(plan: Plan, outcomes: Mapping[Any, Outcomes | Failure]) -> xr.Datas
             for model in plan.models
         ]
 
-    conditions, camera = plan.conditions.values(), None if plan.images else plan.camera
+    conditions, camera = plan.conditions.values(), plan.camera
     coords = {
         "model": list(plan.models),
         "condition": list(plan.conditions),

@@ -43,8 +43,8 @@ def _shared_camera(models: Mapping[str, Model], camera: Camera | None) -> Camera
 
 def _warn_of_lost_scores(scores: xr.Dataset) -> None:
     """Means in xarray skip NaN, so a model would gain, unseen, by failing on the scenes that it finds hard."""
-    is_nan = scores.isel(scene=scores.error.values == "").to_dataarray().isnull().all("variable")
-    lost = (is_nan & ~is_nan.all("scene")).any("condition")
+    is_nan = scores.isel(scene=scores.error.values == "").to_dataarray().isnull()
+    lost = (is_nan & ~is_nan.all("scene")).any(("variable", "condition"))
     for model in lost.model.values[lost.any("scene")].tolist():
         names = lost.scene.values[lost.sel(model=model)].tolist()
         warnings.warn(
@@ -142,9 +142,9 @@ def audit(
         nearest = _checks.similar(str(preview), map(str, names))
         raise ValueError(f"preview is {preview!r}, which is no scene; the nearest names are {nearest}")
     pictured = names[:preview] if isinstance(preview, bool) else [preview]
-    metrics = metric_names(
-        [*metric_names(metrics), *(["si_rmse"] if camera is None or camera.exposure is not None else [])]
-    )
+    metrics = metric_names(metrics)
+    if (camera is None or camera.exposure is not None) and "si_rmse" not in metrics:
+        metrics = [*metrics, "si_rmse"]  # the images do not tell the scene's brightness
     plan = Plan(
         models, camera, dict(conditions), tuple(metrics), protocol, int(seed), allow_other_camera, device, images
     )

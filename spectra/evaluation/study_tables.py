@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from ..scoring import LABELS, METRICS
-from .results import FORMAT_VERSION
+from .results import require_known_format
 from .summary import margin_of
 
 
@@ -13,8 +13,7 @@ def study_of(results: xr.Dataset) -> str:
     """Return the name of the study that gave some results."""
     if not isinstance(results, xr.Dataset) or "study" not in results.attrs:
         raise TypeError(f"results is a {type(results).__name__} or a part of one; pass what a study returned")
-    if (version := results.attrs["format_version"]) > FORMAT_VERSION:
-        raise ValueError(f"results have format version {version}, too new for this spectra; upgrade it")
+    require_known_format(results)
     return results.attrs["study"]
 
 
@@ -54,7 +53,7 @@ def _frame(values: xr.Dataset, rows: list[str]) -> pd.DataFrame:
 def _pairs(results: xr.Dataset) -> pd.DataFrame:
     columns = {f"{axis} {member + 1}": results[axis].isel(member=member) for member in (0, 1) for axis in "yx"}
     columns |= {"Colours differ (%)": 100 * results.colour_difference, "True angle (rad)": results.angle}
-    angles = results.estimated_angle.mean("seed")
+    angles = results.estimated_angle.mean("seed", skipna=False)
     columns |= {f"Angle by {name}": angles.sel(model=name, drop=True) for name in results.model.values}
     frame = _frame(xr.Dataset(columns).assign_coords(pair=results.pair + 1), ["scene", "pair"]).dropna(subset="y 1")
     return frame.astype(dict.fromkeys(list(columns)[:4], int))

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ..scoring import METRICS
 from .conditions import BASELINE
-from .results import FORMAT_VERSION
+from .results import require_known_format
 
 FEWEST_FOR_INTERVAL = 5
 
@@ -18,8 +18,7 @@ def as_tables(results: xr.Dataset) -> dict[str, xr.Dataset]:
     needed = {"scene", "model", "error", "saturated", "black", "electrons_at_white"}
     if not isinstance(results, xr.Dataset) or "camera_settings" not in results.attrs or needed - set(results.variables):
         raise TypeError(f"results is a {type(results).__name__} or a part of one; pass what audit or evaluate returned")
-    if (version := results.attrs["format_version"]) > FORMAT_VERSION:
-        raise ValueError(f"results have format version {version}, too new for this spectra; upgrade it")
+    require_known_format(results)
     if "condition" not in results.coords:
         results = results.assign_coords(condition=BASELINE, kind=BASELINE, settings="", lens=False)
     for dim, labels in {"model": (), "condition": ("kind", "settings", "lens"), "scene": ("error",)}.items():

@@ -1,9 +1,8 @@
 """Trying models on one scene under every condition."""
 
-import dataclasses
 import functools
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,8 @@ from . import previews
 from .conditions import BASELINE, Condition
 
 Row = dict[str, float]
+_Scored = tuple[dict[str, Row], np.ndarray | None]
+"""One model's rows by condition, and any packed preview."""
 
 _ROWS_FOR_DIAGNOSIS = 120
 
@@ -45,14 +46,14 @@ class Plan:
     """Real images to use in place of captures; then alone can there be no camera."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Outcome:
     """What comes back for one model on one scene."""
 
     light: str
     generated: bool
-    rows: dict[str, Row] = field(default_factory=dict)
-    preview: np.ndarray | None = None
+    rows: dict[str, Row]
+    preview: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class _Shot:
     truth: xr.DataArray
     image: xr.DataArray
     light: float
+    """What the estimate is divided by before scoring."""
     facts: Row
 
 
@@ -135,7 +137,7 @@ def _near_zero(truth: Any, estimate: Any) -> Row:
 
 
 def _estimate(plan: Plan, model: Model, shot: _Shot) -> xr.DataArray:
-    image = shot.image.copy() if len(plan.models) > 1 else shot.image  # one model may write to what the next is given
+    image = shot.image.copy()  # a model may write to it
     if plan.allow_other_camera:
         image = without_record(image)
     elif isinstance(own := getattr(model, "camera", None), Camera):
@@ -166,12 +168,10 @@ def _setting_of(condition: Condition) -> Any:
     )
 
 
-def _is_plain(condition: Condition) -> bool:
-    return not condition.is_metamer and condition.light == 1 and set(condition.camera) <= {"psf"}
-
-
-def _can_separate(camera: Camera) -> bool:
-    return camera.psf is not None and bool(camera.npe or camera.bits)
+def _has_separability(condition: Condition, camera: Camera) -> bool:
+    """Return whether the camera has a lens and noise, and the condition changes no other part of the capture."""
+    is_plain = not condition.is_metamer and condition.light == 1 and set(condition.camera) <= {"psf"}
+    return is_plain and camera.psf is not None and bool(camera.npe or camera.bits)
 
 
 def _row(plan: Plan, shot: _Shot, estimate: xr.DataArray) -> Row:
@@ -179,64 +179,66 @@ def _row(plan: Plan, shot: _Shot, estimate: xr.DataArray) -> Row:
     return row | shot.facts | (_near_zero(shot.truth.data, estimate.data) if "mrae" in row else {})
 
 
-def _on_given_image(plan: Plan, model: str, shot: _Shot, outcome: Outcome, preview: bool) -> Outcome:
+def _on_given_image(plan: Plan, model: str, shot: _Shot, preview: bool) -> _Scored:
     estimate, cubes = _estimate(plan, plan.models[model], shot), dict[str, xr.DataArray]()
     if preview:
         previews.collect(cubes, BASELINE, Condition(), shot.truth, estimate)
-    return dataclasses.replace(outcome, rows={BASELINE: _row(plan, shot, estimate)}, preview=previews.pack(cubes))
+    return {BASELINE: _row(plan, shot, estimate)}, previews.pack(cubes)
+
+
+def _under_conditions(
+    plan: Plan, name: Any, cube: xr.DataArray, models: Collection[str], preview: bool
+) -> dict[str, _Scored]:
+    base = require_camera(plan.camera)
+    noise_seed, black_seed = (scene_seed(plan.seed, name, purpose) for purpose in ("noise", "black"))
+    usual_exposure = functools.cache(lambda: _expose(cube, base, 1, noise_seed))
+
+    def photograph(truth: xr.DataArray, camera: Camera, condition: Condition) -> _Shot:
+        is_usual = truth is cube and condition.light == 1 and set(condition.camera) <= {"bits", "jpeg"}
+        exposed = usual_exposure() if is_usual else _expose(truth, camera, condition.light, noise_seed)
+        return _shoot(truth, exposed, camera, condition.light)
+
+    rows: dict[str, dict[str, Row]] = {model: {} for model in models}
+    pictures: dict[str, dict[str, xr.DataArray]] = {model: {} for model in models}
+    sam_on_scene: dict[tuple[str, Any], float] = {}  # the scene's half of `sam_pair`, by model and setting
+    separability_map = None
+    for label, condition in plan.conditions.items():
+        scene = cube if condition.transform is None else checked_scene(condition.transform(cube))
+        camera = condition.camera_from(base, scene)
+        truth = condition.metamer_of(scene, camera, black_seed) if condition.is_metamer else scene
+        shot = photograph(truth, camera, condition)
+        if bounded := condition.is_exact_metamer and "sam" in plan.metrics:
+            shot.facts["sam_bound"] = _exact_angle(plan, shot.truth, scene) / 2
+        if len(plan.conditions) > 1 and _has_separability(condition, camera):
+            found = separability(scene, camera, twin=Condition(alpha=0.0).metamer_of(scene, camera, black_seed))
+            shot.facts["separability"] = float(found.rms)
+            separability_map = found["map"] if separability_map is None else separability_map
+        for model in models:
+            estimate, key = _estimate(plan, plan.models[model], shot), (model, _setting_of(condition))
+            row = rows[model][label] = _row(plan, shot, estimate)
+            if "sam" in row and not condition.is_metamer:
+                sam_on_scene[key] = _exact_angle(plan, shot.truth, estimate, row["sam"])
+            elif bounded:
+                if key not in sam_on_scene:
+                    plain = photograph(scene, camera, condition)
+                    sam_on_scene[key] = _exact_angle(plan, plain.truth, _estimate(plan, plan.models[model], plain))
+                row["sam_pair"] = (sam_on_scene[key] + _exact_angle(plan, shot.truth, estimate, row["sam"])) / 2
+            if preview and truth.shape == cube.shape:
+                previews.collect(pictures[model], label, condition, shot.truth, estimate)
+    return {model: (rows[model], previews.pack(pictures[model], separability_map)) for model in models}
 
 
 def try_scene(
     plan: Plan, name: Any, cube: xr.DataArray, models: Collection[str], *, preview: bool
 ) -> dict[str, Outcome]:
     """Return the rows of some of the plan's models. All get the same noise, so that their differences are paired."""
-    if not (cube.data[::8, ::8] > 0).any() and not (cube.data > 0).any():
+    if not (cube.data[::8, ::8] > 0).any() and not (cube.data > 0).any():  # a sample settles nearly every scene
         raise UnusableSceneError("it is black or masked throughout")
     cube = cube if plan.device is None else cube.copy(deep=False, data=mover_to(plan.device)(cube.data))
-    outcomes = {
-        model: Outcome(
-            light_in_words(cube.attrs, None if plan.images else plan.camera), cube.attrs.get("origin") == "generated"
-        )
-        for model in models
-    }
-    if plan.images is not None:
-        return {
-            model: _on_given_image(plan, model, _given_shot(plan.images, name, cube), outcomes[model], preview)
-            for model in models
-        }
-    base = require_camera(plan.camera)
-    noise_seed, black_seed = (scene_seed(plan.seed, name, purpose) for purpose in ("noise", "black"))
-    usual_exposure = functools.cache(lambda: _expose(cube, base, 1, noise_seed))
-    on_scene: dict[tuple[str, Any], float] = {}
-    pictures: dict[str, dict[str, xr.DataArray]] = {model: {} for model in models}
-    told_apart = None
-    for label, condition in plan.conditions.items():
-        scene = cube if condition.transform is None else checked_scene(condition.transform(cube))
-        camera, setting = condition.camera_from(base, scene), _setting_of(condition)
-        truth = condition.metamer_of(scene, camera, black_seed) if condition.is_metamer else scene
-        if truth is cube and condition.light == 1 and set(condition.camera) <= {"bits", "jpeg"}:
-            exposed = usual_exposure()
-        else:
-            exposed = _expose(truth, camera, condition.light, noise_seed)
-        shot = _shoot(truth, exposed, camera, condition.light)
-        bounded = condition.is_exact_metamer and "sam" in plan.metrics
-        bound = {"sam_bound": _exact_angle(plan, shot.truth, scene) / 2} if bounded else {}
-        if len(plan.conditions) > 1 and _is_plain(condition) and _can_separate(camera):
-            found = separability(scene, camera, twin=Condition(alpha=0.0).metamer_of(scene, camera, black_seed))
-            bound, told_apart = {"separability": float(found.rms)}, found["map"] if told_apart is None else told_apart
-        for model in models:
-            estimate = _estimate(plan, plan.models[model], shot)
-            row = _row(plan, shot, estimate) | bound
-            if "sam" in row and not condition.is_metamer:
-                on_scene[model, setting] = _exact_angle(plan, shot.truth, estimate, row["sam"])
-            elif bounded:
-                if (model, setting) not in on_scene:
-                    plain = _shoot(scene, _expose(scene, camera, condition.light, noise_seed), camera, condition.light)
-                    on_scene[model, setting] = _exact_angle(
-                        plan, plain.truth, _estimate(plan, plan.models[model], plain)
-                    )
-                row["sam_pair"] = (on_scene[model, setting] + _exact_angle(plan, shot.truth, estimate, row["sam"])) / 2
-            outcomes[model].rows[label] = row
-            if preview and truth.shape == cube.shape:
-                previews.collect(pictures[model], label, condition, shot.truth, estimate)
-    return {m: dataclasses.replace(outcomes[m], preview=previews.pack(pictures[m], told_apart)) for m in models}
+    if plan.images is None:
+        scored = _under_conditions(plan, name, cube, models, preview)
+    else:
+        shot = _given_shot(plan.images, name, cube)
+        scored = {model: _on_given_image(plan, model, shot, preview) for model in models}
+    light, generated = light_in_words(cube.attrs, plan.camera), cube.attrs.get("origin") == "generated"
+    return {model: Outcome(light, generated, *scored[model]) for model in models}

@@ -155,7 +155,7 @@ def _twins(results: xr.Dataset, scene: xr.DataArray) -> Figure:
 
 
 def _curves(results: xr.Dataset) -> Figure:
-    curves = results[[name for name in results if str(name).startswith("curve_")]].mean("seed")
+    curves = results[[name for name in results if str(name).startswith("curve_")]].mean("seed", skipna=False)
     curves = curves.rename({name: str(name).removeprefix("curve_").removeprefix("mean_") for name in curves})
     models = [model for model in curves.model.values.tolist() if curves.loss.sel(model=model).notnull().any()]
     runs = {

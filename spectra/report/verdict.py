@@ -139,8 +139,11 @@ def verdict(table: xr.Dataset) -> list[str]:
         # An angle is blind to brightness, which is what a change of light tests.
         judge = "rmse" if kind == "light" and "rmse" in table else metric
         names = [name for name in table.condition[table.kind == kind].values.tolist() if name != reference]
-        names = [name for name in names if math.isfinite(mean(table, judge, name) + mean(table, judge, reference))]
-        if names:
+        if not names or not math.isfinite(mean(table, judge, reference)):
+            continue
+        if lost := [name for name in names if not math.isfinite(mean(table, judge, name))]:
+            sentences.append(f"{topic}: the model has no finite mean {short_label(judge)} under {listed(lost)}.")
+        else:
             sentences.append(f"{topic}: {_comparison(table, summary, names, judge)}")
     return [*sentences, *_separation(table), *_bound(table)]
 

@@ -169,3 +169,10 @@ def test_scene_names_stay_text_on_the_terminal(run, valid, tmp_path):
     code, out, _ = run("score", folder, folder)
     assert code == 0
     assert name in out
+
+
+def test_a_random_metamer_takes_no_alpha(run, valid, tmp_path):
+    spectra.save_cube(valid["generated_valid_0"], tmp_path / "scene.nc")
+    code, _, error = run("metamer", "scene.nc", "--random", 0.5, "--alpha", -1, "--out", "twin.nc")
+    assert (code, (tmp_path / "twin.nc").exists()) == (1, False)
+    assert "no --alpha" in error

@@ -1,6 +1,7 @@
 """``spectra audit``."""
 
 import dataclasses
+import sys
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -46,8 +47,6 @@ def audit(
 
     The exit status is 3 if the report was written but some scenes could not be read.
     """
-    from rich.console import Console
-
     from .. import _checks
     from .._dispatch.drivers import DEVICES, mover_to
     from .._scenes import FailedScenesWarning
@@ -56,7 +55,6 @@ def audit(
     from ..report.terminal import print_results
     from ..report.verdict import failures
 
-    console = Console(highlight=False, markup=False, emoji=False)
     out = report_path(out)
     if scenes and not (fit or model):
         raise ValueError(
@@ -70,34 +68,30 @@ def audit(
         )
     _checks.one_of(device or "cpu", DEVICES, "--device")
     if device and not cluster.scheduler:
-        mover_to(device)
+        mover_to(device)  # a missing GPU is reported now, and not after the fit
 
-    paths = list(dict.fromkeys(model or []))
-    saved = [spectra.open_model(path, channel_order=channel_order) for path in paths]
-    base = saved[0].camera if saved else None
-    if saved and not (base or flags.response):
-        raise ValueError(f"{paths[0]} records no camera to simulate; add --response")
-    camera = dataclasses.replace(flags, psf=None).build(base=base, usual_npe=o.USUAL_NPE)
+    saved = {str(path): spectra.open_model(path, channel_order=channel_order) for path in model or ()}
+    camera = dataclasses.replace(flags, psf=None).build_for(saved, files.wavelengths)
     conditions = spectra.default_conditions(camera, psf=flags.lens(files.wavelengths))
 
     def open_set(folder: Path | None, part: str) -> Any:
         if folder:
             return files.open_part(folder, part)
-        grid = files.wavelengths or (saved[0].wavelengths if saved else "400:10:700")
+        grid = files.wavelengths or (next(iter(saved.values())).wavelengths if saved else "400:10:700")
         return spectra.datasets.generated_scenes(split=part, wavelengths=grid, seed=seed)
 
     valid = open_set(scenes, "valid")
     if not scenes:
-        console.print("No scenes were given, so this audit uses generated ones.")
+        print("No scenes were given, so this audit uses generated ones.")
     methods = dict.fromkeys(method or (["wiener"] if fit or not saved else []))
     train = open_set(fit, "train") if methods else {}
     with cluster.started(), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):
         fitted = [spectra.fit(name, train, camera, seed=seed) for name in methods]
-        models = dict(zip(map(str, paths), saved, strict=True)) | {each.name: each for each in fitted}
+        models = saved | {each.name: each for each in fitted}
         options = {"protocol": protocol, "allow_other_camera": allow_other_camera, "store": store, "device": device}
         results = spectra.audit(models, valid, camera, seed=seed, conditions=conditions, **options)  # type: ignore[arg-type]
-    print_results(results, console)
-    console.print(f"\nReport: {spectra.write_report(results, out)}", soft_wrap=True)
+    print_results(results)
+    print(f"\nReport: {spectra.write_report(results, out)}")
     if missing := failures(as_tables(results)):
-        Console(stderr=True, highlight=False, markup=False, emoji=False).print("\n".join(missing), soft_wrap=True)
+        print("\n".join(missing), file=sys.stderr)
         raise Exit(o.SOME_SCENES_FAILED)

@@ -67,9 +67,8 @@ def reconstruct(
     Example: spectra reconstruct photo.jpg --encoding srgb --model photographs.npz --out photo.nc
     """
     found, fitted = o.open_images(images, encoding), spectra.open_model(model, channel_order=channel_order)
-    if given := {
-        name: value for name, value in {"device": device, "precision": precision, "tile": tile}.items() if value
-    }:
+    settings = {"device": device, "precision": precision, "tile": tile}
+    if given := {name: value for name, value in settings.items() if value is not None}:
         if not hasattr(fitted, "module"):
             raise ValueError(f"--{next(iter(given))} is for networks, and {model} is none; leave it out")
         fitted = fitted.replace(**given)
@@ -93,18 +92,13 @@ def score(
 
     Example: spectra score ARAD/Valid_Spec predictions --protocol mst++
     """
-    import numpy as np
-    from rich.console import Console
-
     from .._progress import progress_bar
     from .._scenes import naming
     from ..report.terminal import print_scores
 
     truths = files.open(truth, chunks="auto")
     estimates = files.open(estimate, variable=None, divisor=None, split=None, chunks="auto")
-    is_one_pair = list(truths.paths.values()) == [truth.absolute()] and list(estimates.paths.values()) == [
-        estimate.absolute()
-    ]
+    is_one_pair = [*truths.paths.values(), *estimates.paths.values()] == [truth.absolute(), estimate.absolute()]
     pairs = dict(zip(truths, estimates if is_one_pair else truths, strict=True))
     if missing := [name for name in pairs.values() if name not in estimates]:
         raise ValueError(
@@ -117,4 +111,4 @@ def score(
                 found = spectra.score(truths[name], estimates[other], metrics=names, protocol=protocol).compute()
             rows[name] = [float(found[metric].mean(skipna=False)) for metric in names]
             advance()
-    print_scores(names, rows, np.mean(list(rows.values()), axis=0).tolist(), Console(highlight=False))
+    print_scores(names, rows)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -171,6 +171,14 @@ class NoisyCameraFlags(CameraFlags):
 
     npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None
 
+    def build_for(self, saved: Mapping[str, Any], wavelengths: str | None) -> Any:
+        """Return the camera of the first saved model, if there are any, changed by the flags."""
+        first = next(iter(saved), None)
+        base = None if first is None else saved[first].camera
+        if saved and not (base or self.response):
+            raise ValueError(f"{first} records no camera to simulate; add --response")
+        return self.build(wavelengths, base=base, usual_npe=USUAL_NPE)
+
 
 @dataclasses.dataclass(frozen=True)
 class ClusterFlags:
@@ -190,6 +198,11 @@ class ClusterFlags:
         from .._dispatch.tasks import cluster
 
         return cluster(self.scheduler, self.workers)
+
+
+def names_a_file(model: str) -> bool:
+    """Return whether a text is the path of a saved model, and not the name of a method or network."""
+    return "." in model or "/" in model
 
 
 def light_from(text: str | None) -> Any:

@@ -56,6 +56,8 @@ def metamer(
     """
     from .._scenes import scene_seed
 
+    if random is not None and (alpha, negatives) != (0, "project"):
+        raise ValueError(f"--random is {random:g}, and a random metamer has no --alpha or --negatives; drop one")
     found = files.open(scenes, chunks="auto")
     camera = flags.build()
 

@@ -24,13 +24,10 @@ STUDIES = (
 
 
 def _finish(results: Any, out: Path) -> None:
-    from rich.console import Console
-
     from ..report.terminal import print_study
 
-    console = Console(highlight=False, markup=False, emoji=False)
-    print_study(results, console)
-    console.print(f"\nReport: {out / results.attrs['study']}.html, beside its tables and results", soft_wrap=True)
+    print_study(results)
+    print(f"\nReport: {out / results.attrs['study']}.html, beside its tables and results")
     if results.attrs["failed"] != "{}":
         raise Exit(o.SOME_SCENES_FAILED)
 
@@ -89,22 +86,14 @@ def study(
     if sets[1] is None:
         raise ValueError("there are no scenes to validate on; add --valid, or --split for a whole dataset")
     saved = {
-        text: spectra.open_model(text, channel_order=channel_order) for text in model or () if {".", "/"} & set(text)
+        path: spectra.open_model(path, channel_order=channel_order) for path in filter(o.names_a_file, model or ())
     }
-    base = next(iter(saved.values())).camera if saved else None
-    if saved and not (base or flags.response):
-        raise ValueError(f"{next(iter(saved))} records no camera to simulate; add --response")
-    camera = flags.build(files.wavelengths, base=base, usual_npe=o.USUAL_NPE)
+    camera = flags.build_for(saved, files.wavelengths)
     if name == "across-datasets":
         if not train and (valid or not dataset):
             raise ValueError("across-datasets needs real scenes beside the generated ones; add --train and --valid")
-        sets = [
-            _datasets(
-                {train.resolve().parent.name if train and valid else str(train or "generated"): sets},
-                dataset or [],
-                files,
-            )
-        ]
+        first = train.resolve().parent.name if train and valid else str(train or "generated")
+        sets = [_datasets({first: sets}, dataset or [], files)]
     models = {text: saved.get(text, text) for text in model} if model else None
     with cluster.started():
         run = getattr(spectra.studies, name.replace("-", "_"))
@@ -127,7 +116,9 @@ def design(
     train: Annotated[Path | None, Argument(help="The scenes to design for.", show_default="generated scenes")] = None,
     valid: Annotated[Path | None, flag("Scenes", "The scenes to score on.", default="a third of the others")] = None,
     out: Annotated[Path, Option(help="The folder for the report, the tables and the filters.")] = Path("design"),
-    channels: Annotated[str, Option(help="The counts to try: 5, or 3,5,7, or 2-9.")] = "2-9",
+    channels: Annotated[
+        str | None, flag(None, "The counts to try: 5, or 3,5,7, or 2-9.", default="2-9, or up to six more than --keep")
+    ] = None,
     method: Annotated[str | None, flag(None, "closed-form, or joint with a network.", default="closed-form")] = None,
     preset: Annotated[str | None, flag(None, "paper: the joint recipe of Stiebel and Merhof.")] = None,
     network: Annotated[str | None, flag("Training", "For --method joint.", default="wiener_plus")] = None,
@@ -150,12 +141,11 @@ def design(
     closed |= {} if colour_weight is None else {"colour_weight": colour_weight}
     joint: dict[str, Any] = training.settings | ({"network": network} if network else {})
     is_joint = method == "joint" or (bool(preset) and not method)
-    for key in closed if is_joint else joint:
-        raise ValueError(
-            f"--{key.replace('_', '-')} is for --method {'closed-form' if is_joint else 'joint'}; drop one"
-        )
-    counts = _counts(channels)
-    if keep and channels == "2-9":
+    other_method, misplaced = ("closed-form", closed) if is_joint else ("joint", joint)
+    if misplaced:
+        raise ValueError(f"--{next(iter(misplaced)).replace('_', '-')} is for --method {other_method}; drop one")
+    counts = _counts("2-9" if channels is None else channels)
+    if keep and channels is None:
         counts = [closed["keep"].sizes["channel"] + added for added in range(1, 7)]
     sets = _sets(files, train, valid)
     with cluster.started():

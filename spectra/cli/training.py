@@ -1,6 +1,7 @@
 """``spectra train``."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -66,13 +67,11 @@ def train(
 
     Example: spectra train cave/train --valid cave/valid --wavelengths 400:10:700 --metamers range --out run
     """
-    import os
-
     simulated = flags.given or not images
     model = spectra.nn.train(
         files.open_part(scenes, "train"),
         flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
-        network=spectra.open_model(network) if {".", "/"} & set(network) else network,
+        network=spectra.open_model(network) if o.names_a_file(network) else network,
         images=o.open_images(images, encoding) if images else None,
         valid=files.open_part(valid, "valid") if valid else None,
         valid_images=o.open_images(valid_images, encoding) if valid_images else None,

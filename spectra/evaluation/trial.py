@@ -207,15 +207,15 @@ def _under_conditions(
         camera = condition.camera_from(base, scene)
         truth = condition.metamer_of(scene, camera, black_seed) if condition.is_metamer else scene
         shot = photograph(truth, camera, condition)
-        if bounded := condition.is_exact_metamer and "sam" in plan.metrics:
-            shot.facts["sam_bound"] = _exact_angle(plan, shot.truth, scene) / 2
+        bounded = condition.is_exact_metamer and "sam" in plan.metrics
+        shared = {"sam_bound": _exact_angle(plan, shot.truth, scene) / 2} if bounded else {}
         if len(plan.conditions) > 1 and _has_separability(condition, camera):
             found = separability(scene, camera, twin=Condition(alpha=0.0).metamer_of(scene, camera, black_seed))
-            shot.facts["separability"] = float(found.rms)
+            shared["separability"] = float(found.rms)
             separability_map = found["map"] if separability_map is None else separability_map
         for model in models:
             estimate, key = _estimate(plan, plan.models[model], shot), (model, _setting_of(condition))
-            row = rows[model][label] = _row(plan, shot, estimate)
+            row = rows[model][label] = _row(plan, shot, estimate) | shared
             if "sam" in row and not condition.is_metamer:
                 sam_on_scene[key] = _exact_angle(plan, shot.truth, estimate, row["sam"])
             elif bounded:

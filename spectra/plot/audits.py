@@ -9,7 +9,7 @@ from ..evaluation import previews
 from ..evaluation.summary import as_table, metrics_of, reference_of, summarise
 from ..scoring import LABELS
 from .cubes import bands, error_maps, metamer_pair, spectra, telling_points
-from .drawing import AS_TEXT, COLOURS, grid_of_axes
+from .drawing import AS_TEXT, COLOURS, grid_of_axes, tidy
 from .optics import separability
 
 
@@ -43,9 +43,8 @@ def changes(results: xr.Dataset, metric: str | None = None, *, figure: Figure | 
     axes.plot(summary.change.values, rows, "D", color=COLOURS[0], ms=4, zorder=3)
     axes.set_yticks(rows, summary.condition.values.tolist(), **AS_TEXT)
     axes.set_xlabel(f"change in {LABELS[metric]} from {reference}", **AS_TEXT)
-    axes.set_ylim(max(rows.size, 1) - 0.4, -0.6)
     axes.grid(axis="y", color="0.93")
-    axes.spines[["top", "right"]].set_visible(False)
+    tidy(axes, ylim=(max(rows.size, 1) - 0.4, -0.6))
     return figure
 
 

@@ -12,9 +12,8 @@ from .. import _grids
 from .._dispatch.arrays import to_host
 from .._scenes import checked_scene
 from ..colorimetry import to_srgb
-from ..evaluation.summary import metrics_of
-from ..scoring import LABELS, score
-from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, show, white
+from ..scoring import LABELS, metric_names, score
+from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, legend, show, tidy, white
 
 Points = Sequence[tuple[int, int]]
 
@@ -128,7 +127,7 @@ def spectra(cubes: Mapping[str, xr.DataArray], points: Points | None = None, *, 
         ]
         panel.set_title(f"point {number}", fontsize="medium")
         panel.update_datalim([(lines[0].get_xdata()[0], 0)])
-        panel.spines[["top", "right"]].set_visible(False)
+        tidy(panel)
     for unused in axes.flat[len(points) :]:
         unused.set_visible(False)
     figure.supxlabel("wavelength (nm)", fontsize="medium")
@@ -169,9 +168,8 @@ def overview(
         curves.plot(
             small.wavelength, to_host(cube.isel(y=row, x=column).data), label=f"{number}: row {row}, column {column}"
         )
-    curves.set(xlabel="wavelength (nm)", ylabel=cube.attrs.get("quantity", "value"))
-    curves.legend(frameon=False, fontsize="small")
-    curves.spines[["top", "right"]].set_visible(False)
+    tidy(curves, xlabel="wavelength (nm)", ylabel=cube.attrs.get("quantity", "value"))
+    legend(curves)
     for panel, wavelength in zip(below.subplots(1, len(planes), squeeze=False)[0], planes, strict=True):
         plane = small.sortby("wavelength").sel(wavelength=wavelength, method="nearest")
         show(panel, plane.values, f"{plane.wavelength.item():g} nm", top=white(plane.values))
@@ -203,7 +201,7 @@ def error_maps(
     # Under other names, y and x are dimensions that scores keep.
     cubes = [_in_memory(cube).rename(y="row", x="column") for cube in (truth, estimate)]
     scores = score(*cubes, metrics=metrics)
-    names = metrics_of(scores)
+    names = metric_names(metrics)
     figure, axes = grid_of_axes(figure, 1, len(names), WIDTH / len(names) * aspect(truth) + 0.8)
     for panel, name in zip(axes[0], names, strict=True):
         image = show(panel, scores[name].values, LABELS[name], "magma", white(scores[name].values))

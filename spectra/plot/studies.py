@@ -67,11 +67,10 @@ def _draw_response(axes: Axes, response: xr.DataArray) -> None:
     table, grid = checked_response(response)
     if grid is None:
         raise ValueError("response has no wavelengths; pass a DataArray over 'wavelength' and 'channel'")
-    labels = channel_labels(response)
-    for index, (curve, hue) in enumerate(
-        zip(table.T, hues(grid)[np.argsort(grid)[_middles(table[np.argsort(grid)])]], strict=True)
-    ):
-        axes.plot(grid, curve, color=0.8 * hue, label=str(index if labels is None else labels[index]))
+    labels, order = channel_labels(response), np.argsort(grid)
+    tints = hues(grid)[order[_middles(table[order])]]
+    for index, curve in enumerate(table.T):
+        axes.plot(grid, curve, color=0.8 * tints[index], label=str(index if labels is None else labels[index]))
     tidy(axes, ylim=(min(table.min(), 0), None))
 
 

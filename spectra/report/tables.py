@@ -1,4 +1,4 @@
-"""The audit's tables as text, for the page and the terminal alike."""
+"""The tables of audits and studies as text, for the page and the terminal alike."""
 
 import math
 from dataclasses import dataclass

@@ -1,5 +1,6 @@
-"""An audit's results on a terminal."""
+"""Audits, studies and scores on a terminal."""
 
+import numpy as np
 import xarray as xr
 from rich import box
 from rich.console import Console
@@ -16,6 +17,15 @@ from .tables import ScoreRow, as_text, figure
 from .verdict import setup
 
 _STYLES = {"worse": "red", "better": "green", "": ""}
+
+
+def _console() -> Console:
+    return Console(highlight=False, markup=False, emoji=False)  # names are the user's, and may hold brackets
+
+
+def _print_setup(facts: dict[str, str], console: Console) -> None:
+    for label, text in facts.items():
+        console.print(Text.assemble((f"{label}: ", "bold"), text))
 
 
 def _table(first: str, *others: str) -> Table:
@@ -49,11 +59,10 @@ def _print_section(part: Section, console: Console) -> None:
         console.print(Text(note, "yellow"))
 
 
-def print_results(results: xr.Dataset, console: Console) -> None:
+def print_results(results: xr.Dataset) -> None:
     """Print the circumstances, each model's tables and verdict, and how the models compare."""
-    tables = as_tables(results)
-    for label, text in setup(next(iter(tables.values()))).items():
-        console.print(Text.assemble((f"{label}: ", "bold"), text))
+    tables, console = as_tables(results), _console()
+    _print_setup(setup(next(iter(tables.values()))), console)
     for table in tables.values():
         _print_section(section(table), console)
     if comparison := compare(tables):
@@ -62,18 +71,19 @@ def print_results(results: xr.Dataset, console: Console) -> None:
         console.print(Text("\n".join(comparison.verdict)))
 
 
-def print_scores(metrics: list[str], rows: dict[str, list[float]], means: list[float], console: Console) -> None:
+def print_scores(metrics: list[str], rows: dict[str, list[float]]) -> None:
     """Print each scene's scores, and their means if there are several."""
     table = _table("Scene", *(LABELS[metric] for metric in metrics))
-    for name, values in [*rows.items(), *[("mean", means)] * (len(rows) > 1)]:
+    means = [("mean", np.mean(list(rows.values()), axis=0))] if len(rows) > 1 else []
+    for name, values in [*rows.items(), *means]:
         table.add_row(Text(name), *(figure(value, digits=4) for value in values))
-    console.print(table)
+    _console().print(table)
 
 
-def print_study(results: xr.Dataset, console: Console) -> None:
+def print_study(results: xr.Dataset) -> None:
     """Print a study's circumstances, tables and cautions."""
-    for label, text in study_page.setup(results).items():
-        console.print(Text.assemble((f"{label}: ", "bold"), text))
+    console = _console()
+    _print_setup(study_page.setup(results), console)
     for headings, rows, labels in map(as_text, study_tables.tables(results).values()):
         table = _table(*headings)
         for column in table.columns[:labels]:

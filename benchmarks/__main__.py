@@ -3,7 +3,18 @@
 import argparse
 import importlib
 
-USUAL = ["core", "sweep", "starting", "reading", "optics", "networks", "large_jobs", "out_of_core", "cluster"]
+USUAL = [
+    "core",
+    "sweep",
+    "starting",
+    "files",
+    "workflows",
+    "optics",
+    "networks",
+    "large_jobs",
+    "out_of_core",
+    "cluster",
+]
 SUITES = [*USUAL, "gpu"]
 
 if __name__ == "__main__":

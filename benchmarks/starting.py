@@ -1,5 +1,6 @@
 """What small calls cost, and each command from a cold start."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -9,8 +10,9 @@ from pathlib import Path
 
 import spectra
 
-from .inputs import GRID, standard
-from .operations import contests
+from .inputs import standard
+from .operations import CONTESTS
+from .sweep import Case, interfaces
 from .timing import medians, show
 
 LENS = "FNUM 4;SURF 0;DISZ INFINITY;SURF 1;STOP;CURV 0.04;DISZ 3;GLAS N-BK7;SURF 2;CURV 0;DISZ 46;SURF 3"
@@ -33,10 +35,11 @@ COMMANDS = [
 
 
 def small_rows():
-    cubes = spectra.datasets.generated_scenes(2, shape=(32, 32)).values()
-    for name, (ours, _) in contests(GRID, 3, 7).items():
-        seconds = medians({name: lambda ours=ours: ours(*cubes)})[name]
-        yield name, f"{seconds / 0.5e-3:.2f}"
+    case = Case((32, 32))
+    for name, contest in CONTESTS.items():
+        arrays = interfaces(case.inputs()[contest.takes], None if contest.takes == "image" else case.setting.grid)
+        call = functools.partial(contest.calls(case.setting)[0], *arrays["labelled"])
+        yield name, f"{medians({name: call})[name] / 0.5e-3:.2f}"
 
 
 def seconds(*arguments, **options):
@@ -46,19 +49,13 @@ def seconds(*arguments, **options):
 
 
 def start_rows():
-    yield (
-        "import spectra, with Python's own start",
-        "0.1 s",
-        f"{min(seconds('-c', 'import spectra') for _ in range(5)) / 0.1:.2f}",
-    )
+    importing = min(seconds("-c", "import spectra") for _ in range(5))
+    yield "import spectra, with Python's own start", "0.1 s", f"{importing / 0.1:.2f}"
     with tempfile.TemporaryDirectory() as folder:
         empty_caches = os.environ | {"NUMBA_CACHE_DIR": folder, "MPLCONFIGDIR": folder}
         for run in ("first run, which compiles", "later runs"):
-            yield (
-                f"spectra audit, {run}",
-                "15 s",
-                f"{seconds('-m', 'spectra', 'audit', cwd=folder, env=empty_caches) / 15:.2f}",
-            )
+            auditing = seconds("-m", "spectra", "audit", cwd=folder, env=empty_caches)
+            yield f"spectra audit, {run}", "15 s", f"{auditing / 15:.2f}"
 
 
 def command_rows():
@@ -68,12 +65,10 @@ def command_rows():
             Path(folder, name).parent.mkdir()
             spectra.save_cube(cube, Path(folder, name))
         Path(folder, "lens.zmx").write_text(LENS.replace(";", "\n"))
-        for command in COMMANDS:
-            best = min(
-                seconds("-m", "spectra", *command.split(), cwd=folder)
-                for _ in range(1 if "study" in command or "train " in command[:6] else 2)
-            )
-            yield command.split()[0], f"{best / floor:.1f}"
+        for command in map(str.split, COMMANDS):
+            runs = 1 if command[0] in ("study", "train") else 2  # a second run of these would resume the first
+            shortest = min(seconds("-m", "spectra", *command, cwd=folder) for _ in range(runs))
+            yield command[0], f"{shortest / floor:.1f}"
 
 
 def main():

@@ -1,6 +1,10 @@
-"""Every numerical function, through each interface, on inputs that nothing was tuned for."""
+"""Every numerical function, through each interface, on inputs that nothing was tuned for.
+
+``CASES="uint16;8 bands"`` and ``ONLY="project;blur"`` in the environment narrow it down.
+"""
 
 import dataclasses
+import functools
 import os
 import time
 import tracemalloc
@@ -13,14 +17,11 @@ import xarray as xr
 
 import spectra
 
-from .operations import contests
-from .timing import show
+from .operations import CONTESTS, Setting
+from .timing import BLAS_REST, best, show
 
 SLOW = 1e-3  # s
-BLURS, BY_CHANNELS = (
-    ("blur", "capture, lens"),
-    ("project", "capture", "decompose", "clipped metamer", "metamer", "Wiener model"),
-)
+COLUMNS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,17 +31,25 @@ class Case:
     channels: int = 3
     side: int = 7
     form: object = np.asarray
-    only: tuple = ()
+    only: str | None = None
+    """Leave out the contests that do not vary with this setting."""
 
-    def cubes(self):
-        grid = np.linspace(400, 700, self.bands)
-        size = self.shape[-2:] if len(self.shape) == 2 else (int(np.prod(self.shape[:-1])), *self.shape[-1:], 1)[:2]
+    @functools.cached_property
+    def setting(self):
+        return Setting(np.linspace(400, 700, self.bands), self.channels, self.side)
+
+    def inputs(self):
+        """Return the bare arrays for each kind of contest."""
+        size = (int(np.prod(self.shape[:-1])), int(np.prod(self.shape[-1:])))
         small = tuple(min(side, 500) for side in size)
-        for scene in spectra.datasets.generated_scenes(2, shape=small, wavelengths=grid).values():
-            values = np.pad(
-                scene.values + 1e-3, [*((0, a - b) for a, b in zip(size, small, strict=True)), (0, 0)], "wrap"
-            )
-            yield self.form(np.ascontiguousarray(values).reshape(*self.shape, self.bands))
+        padding = [*((0, wanted - made) for wanted, made in zip(size, small, strict=True)), (0, 0)]
+        scenes = spectra.datasets.generated_scenes(2, shape=small, wavelengths=self.setting.grid).values()
+        cubes = [np.pad(scene.values + 1e-3, padding, "wrap").reshape(*self.shape, -1) for scene in scenes]
+        image, *pair = (self.form(values.copy()) for values in (cubes[0][..., : self.channels], *cubes))
+        return {"image": [image], "cube": pair[:1], "pair": pair}
+
+    def suits(self, contest):
+        return self.only in (None, contest.varies_with) and bool(self.shape or contest.varies_with != "side")
 
 
 CASES = {
@@ -50,87 +59,102 @@ CASES = {
     "1392×1300": Case((1392, 1300)),
     "1,000 patches of 16×16": Case((1000, 16, 16)),
     **{f"{bands} bands": Case(bands=bands) for bands in (8, 16, 33, 204)},
-    **{f"{count} channel{'s' * (count > 1)}": Case(channels=count, only=BY_CHANNELS) for count in (1, 16)},
+    "1 channel": Case(channels=1, only="channels"),
+    "16 channels": Case(channels=16, only="channels"),
     "float64": Case(form=lambda cube: cube.astype(float)),
     "uint16": Case(form=lambda cube: (cube * 60000 + 1).astype(np.uint16)),
     "sliced": Case(form=lambda cube: np.repeat(cube, 2, axis=1)[::-1, ::2]),
     "transposed": Case(form=np.asfortranarray),
     "big-endian": Case(form=lambda cube: cube.astype(">f4")),
-    **{f"PSF {side}×{side}": Case(side=side, only=BLURS) for side in (3, 15, 61)},
-    "PSF 129×129 on 90×110": Case((90, 110), side=129, only=BLURS),
+    **{f"PSF {side}×{side}": Case(side=side, only="side") for side in (3, 15, 61)},
+    "PSF 129×129 on 90×110": Case((90, 110), side=129, only="side"),
 }
 
 
-def best(call):
-    """Return the shortest of a few warm runs."""
-    times, end = [], time.perf_counter() + 0.1
-    while len(times) < 2 or (time.perf_counter() < end and len(times) < 20) or (len(times) < 4 and min(times) < 0.1):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def chosen(variable, choices):
+    return {name: choices[name] for name in os.environ.get(variable, ";".join(choices)).split(";")}
 
 
-def timings(case):
-    """Yield a function's name and, for each interface, our time and the peer's."""
-    bare, grid = list(case.cubes()), np.linspace(400, 700, case.bands)
-    dims = ("patch", "y", "x", "wavelength")[-bare[0].ndim :]
-    labelled = [xr.DataArray(cube, {"wavelength": grid}, dims) for cube in bare]
-    tensors = [torch.from_numpy(cube) for cube in bare] if bare[0].dtype.isnative and min(bare[0].strides) > 0 else None
-    lazy = [cube.chunk({dims[0]: -(-len(cube) // 4)}) for cube in labelled] if case.shape else None
-    for name, (ours, peer) in contests(grid, case.channels, case.side).items():
-        wanted = os.environ.get("ONLY", name).split(";")
-        if name not in wanted or name not in (case.only or [name]) or (name in BLURS and not case.shape):
-            continue
-        theirs = best(lambda peer=peer: peer(*bare))
-        time.sleep(0.15)  # the peer's BLAS threads spin for a while
-        calls = {"labelled": labelled, "bare": bare, "torch": tensors}
-        found = {kind: (best(lambda o=ours, a=pair: o(*a)), theirs) for kind, pair in calls.items() if pair}
-        if lazy:
-
-            def chunkwise(peer=peer):
-                blocks = zip(*(cube.data.to_delayed().ravel() for cube in lazy), strict=True)
-                return dask.compute(*(dask.delayed(peer)(*pair) for pair in blocks))
-
-            found["Dask"] = best(lambda o=ours: dask.persist(o(*lazy))), best(chunkwise)
-        yield name, found
+def interfaces(bare, grid):
+    """Return the same arrays as each interface takes them. Those of an image come with no `grid`."""
+    dims = ("patch", "y", "x", "channel" if grid is None else "wavelength")[-bare[0].ndim :]
+    labelled = [xr.DataArray(array, {} if grid is None else {"wavelength": grid}, dims) for array in bare]
+    found = {"labelled": labelled, "bare": bare}
+    if bare[0].dtype.isnative and min(bare[0].strides) > 0:
+        found["torch"] = [torch.from_numpy(array) for array in bare]
+    if len(dims) > 1:
+        found["Dask"] = [array.chunk({dims[0]: -(-len(array) // 4)}) for array in labelled]
+    return found
 
 
-def ratio(times):
-    return "·" if times is None or (times[0] < SLOW and times[1] < times[0]) else f"{times[1] / times[0]:.1f}"
+def chunk_by_chunk(peer, lazy):
+    blocks = zip(*(array.data.to_delayed().ravel() for array in lazy), strict=True)
+    return dask.compute(*(dask.delayed(peer)(*together) for together in blocks))
+
+
+def race(contest, setting, arrays):
+    """Return, for each interface, our time and the peer's."""
+    ours, peer = contest.calls(setting)
+    if contest.agrees:
+        wanted = np.asarray(peer(*arrays["bare"]))
+        np.testing.assert_allclose(ours(*arrays["bare"]), wanted, rtol=0, atol=2e-3 * np.abs(wanted).max() + 1e-6)
+    lazy, theirs = arrays.get("Dask"), best(lambda: peer(*arrays["bare"]))
+    time.sleep(BLAS_REST)
+    found = {kind: (best(functools.partial(ours, *given)), theirs) for kind, given in arrays.items() if kind != "Dask"}
+    if lazy:
+        found["Dask"] = best(lambda: dask.persist(ours(*lazy))), best(lambda: chunk_by_chunk(peer, lazy))
+    return found
+
+
+def races(case):
+    arrays = {
+        kind: interfaces(bare, None if kind == "image" else case.setting.grid) for kind, bare in case.inputs().items()
+    }
+    contests = chosen("ONLY", CONTESTS).items()
+    return {name: race(each, case.setting, arrays[each.takes]) for name, each in contests if case.suits(each)}
+
+
+def ratio(ours, theirs):
+    return "·" if theirs < ours < SLOW else f"{theirs / ours:.1f}"
+
+
+def worst(table, name, kind):
+    times = {label: row[name][kind] for label, row in table.items() if kind in row.get(name, ())}
+    slow = [label for label, (ours, _) in times.items() if ours >= SLOW]
+    label = min(slow, key=lambda label: times[label][1] / times[label][0], default=None)
+    return f"{ratio(*times[label])} ({label})" if label else "·"
+
+
+def peak_memory(call):
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def growth_rows():
-    grid, cubes = np.linspace(400, 700, 31), [list(Case(shape).cubes()) for shape in ((482, 512), (1524, 1619))]
-    for name, (ours, _) in contests(grid, 3, 31).items():
-        times, peaks = [best(lambda o=ours, pair=pair: o(*pair)) for pair in cubes], []
-        for pair in cubes:
-            tracemalloc.start()
-            ours(*pair)
-            peaks.append(tracemalloc.get_traced_memory()[1] / pair[0].nbytes)
-            tracemalloc.stop()
-        yield name, f"{times[1] / times[0]:.1f}×", *(f"{peak:.2f}" for peak in peaks)
+    cases = Case((482, 512), side=31), Case((1524, 1619), side=31)
+    inputs = [case.inputs() for case in cases]
+    for name, contest in CONTESTS.items():
+        ours, _ = contest.calls(cases[0].setting)
+        calls = [functools.partial(ours, *arrays[contest.takes]) for arrays in inputs]
+        peaks = (peak_memory(call) / arrays["cube"][0].nbytes for call, arrays in zip(calls, inputs, strict=True))
+        yield name, f"{best(calls[1]) / best(calls[0]):.1f}×", *(f"{peak:.2f}" for peak in peaks)
 
 
 def main():
     warnings.filterwarnings("ignore", ".*pixels were left unchanged")
-    chosen = os.environ.get("CASES", ";".join(CASES)).split(";")
-    table = {label: dict(timings(CASES[label])) for label in chosen}
-    names = list(dict.fromkeys(name for row in table.values() for name in row))
-    for half in filter(None, (names[:8], names[8:])):
-        rows = ([label, *(ratio(row[n]["labelled"]) if n in row else "" for n in half)] for label, row in table.items())
-        show("Speed over the peer's, labelled", ["Input", *half], rows)
-
-    def worst(name, kind):
-        slow = {label: row[name][kind] for label, row in table.items() if row.get(name, {}).get(kind, (0,))[0] >= SLOW}
-        label = min(slow, key=lambda label: slow[label][1] / slow[label][0], default=None)
-        return f"{ratio(slow[label])} ({label})" if label else "·"
-
+    table = {label: races(case) for label, case in chosen("CASES", CASES).items()}
+    names = list(chosen("ONLY", CONTESTS))
+    for first in range(0, len(names), COLUMNS):
+        some = names[first : first + COLUMNS]
+        rows = (
+            [label, *(ratio(*row[n]["labelled"]) if n in row else "" for n in some)] for label, row in table.items()
+        )
+        show("Speed over the peer's, labelled", ["Input", *some], (row for row in rows if any(row[1:])))
     kinds = ["bare", "torch", "Dask"]
-    show(
-        "The lowest ratio of each other interface",
-        ["Function", *kinds],
-        ([n, *(worst(n, k) for k in kinds)] for n in names),
-    )
-    if "ONLY" not in os.environ and "CASES" not in os.environ:
+    rows = ([name, *(worst(table, name, kind) for kind in kinds)] for name in names)
+    show("The lowest ratio of each other interface", ["Function", *kinds], rows)
+    if not {"ONLY", "CASES"} & set(os.environ):
         show("At ten times 482×512", ["Function", "Time", "Memory in cubes, before", "and after"], growth_rows())

@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 ROUNDS, SECONDS_PER_TURN = 3, 0.25
+BLAS_REST = 0.15
+"""Seconds for which the BLAS or OpenMP threads of a rival may go on spinning."""
 
 
 def medians(rivals):
@@ -15,13 +17,29 @@ def medians(rivals):
     times = {name: [] for name in rivals}
     for _ in range(ROUNDS):
         for name, function in rivals.items():
-            time.sleep(0.15)  # the last rival's BLAS or OpenMP threads spin for a while
+            time.sleep(BLAS_REST)
             function()
             end = time.perf_counter() + SECONDS_PER_TURN
             while (start := time.perf_counter()) < end:
                 function()
                 times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def speed_over(ours, peer):
+    """Return how many times faster our call is, as text."""
+    times = medians({"ours": ours, "peer": peer})
+    return f"{times['peer'] / times['ours']:.1f}×"
+
+
+def best(call):
+    """Return the shortest of a few warm runs, in seconds."""
+    times, end = [], time.perf_counter() + 0.1
+    while len(times) < 2 or (time.perf_counter() < end and len(times) < 20) or (len(times) < 4 and min(times) < 0.1):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def show(title, headings, rows):

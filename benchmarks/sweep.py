@@ -92,6 +92,11 @@ def chunk_by_chunk(peer, lazy):
     return dask.compute(*(dask.delayed(peer)(*together) for together in blocks))
 
 
+def persisted(result):
+    """Compute the blocks of one or two labelled arrays, and like the peer leave them apart."""
+    return dask.persist(*(array.data for array in (result if isinstance(result, tuple) else [result])))
+
+
 def race(contest, setting, arrays):
     """Return, for each interface, our time and the peer's."""
     ours, peer = contest.calls(setting)
@@ -102,7 +107,7 @@ def race(contest, setting, arrays):
     time.sleep(BLAS_REST)
     found = {kind: (best(functools.partial(ours, *given)), theirs) for kind, given in arrays.items() if kind != "Dask"}
     if lazy:
-        found["Dask"] = best(lambda: dask.persist(ours(*lazy))), best(lambda: chunk_by_chunk(peer, lazy))
+        found["Dask"] = best(lambda: persisted(ours(*lazy))), best(lambda: chunk_by_chunk(peer, lazy))
     return found
 
 

@@ -116,6 +116,11 @@ def plain_rotating(side, focal_length=50_000, diameter=1000, count=256, factor=3
     return np.array(kernels)
 
 
+def behind_lens(line, psf):
+    kernels = scipy.signal.fftconvolve(line, psf, axes=(1, 2)).clip(0)
+    return kernels / kernels.sum(axis=(1, 2), keepdims=True)
+
+
 def plain_separability(cube, psf, weights, electrons):
     twin = plain_audit.exact_metamer(cube, np.linalg.qr(weights.astype(float))[0], 0, None)
     first, second = (peers.opencv_capture(scene, psf, weights, -1) for scene in (cube, twin))
@@ -136,9 +141,9 @@ def optics_contests(cube, response, psf):
         ours = getattr(optics, name)
         line = ours(GRID).values
         yield (
-            *(f"{name}, behind the double Gauss", "SciPy's convolution alone"),
+            *(f"{name}, behind the double Gauss", "SciPy, given the points"),
             lambda ours=ours: ours(GRID, psf=psf),
-            lambda line=line: scipy.signal.fftconvolve(line, psf.values, axes=(1, 2)).clip(0),
+            lambda line=line: behind_lens(line, psf.values),
         )
     camera = spectra.Camera(response, psf=psf, npe=1000)
     tables = psf.values.astype(np.float32), camera.weights().astype(np.float32), camera.electrons_at_white()

@@ -167,6 +167,7 @@ def interpolated(values: np.ndarray, source: np.ndarray, target: np.ndarray, out
     return np.stack([np.interp(target, source[order], column[order], end, end) for column in values.T], axis=1)
 
 
+@by_content
 def resampling_matrix(source: np.ndarray, target: np.ndarray, method: str) -> np.ndarray:
     """Return the (source, target) matrix that resamples spectra."""
     if method == "spline":

@@ -3,11 +3,11 @@
 from typing import Any
 
 import xarray as xr
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, is_dask_array
 
 from . import _grids
 from ._dispatch.arrays import Array, beside, to_host
-from ._dispatch.blocks import map_pixels
+from ._dispatch.blocks import constant_for, map_pixels
 from ._dispatch.labels import Bare, unlabel
 from ._kernels.linear import relative
 from .light import LIGHT_ATTRS
@@ -26,7 +26,6 @@ def _require_one_scale(cube: Bare, values: Any, name: str) -> None:
 
 def _reference(cube: Bare, values: Any, name: str, axis: int) -> Array:
     """Return a reference that broadcasts to the cube. A side of another length is averaged over."""
-    xp = array_namespace(cube.data)
     _require_one_scale(cube, values, name)
     if getattr(values, "ndim", 0) == 0 and not isinstance(values, list | tuple):
         return cube.per_pixel(float(values), name)
@@ -38,9 +37,15 @@ def _reference(cube: Bare, values: Any, name: str, axis: int) -> Array:
         )
     if reference.data.ndim > 3:
         raise ValueError(f"{name} has shape {tuple(values.shape)}; pass one frame or spectrum, such as their mean")
-    data = beside(reference.data, cube.data)
+    data = (
+        beside(reference.data, cube.data) if is_dask_array(reference.data) else constant_for(reference.data, cube.data)
+    )
     for side in (-3, -2):
-        data = data if data.shape[side] == cube.data.shape[side] else xp.mean(data, axis=side, keepdims=True)
+        data = (
+            data
+            if data.shape[side] == cube.data.shape[side]
+            else array_namespace(data).mean(data, axis=side, keepdims=True)
+        )
     return data[(*[None] * (cube.data.ndim - 3), ...)]
 
 

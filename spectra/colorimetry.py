@@ -7,12 +7,24 @@ from typing import Any
 import numpy as np
 
 from . import _grids, _tables
-from ._dispatch.arrays import Array
 from ._dispatch.blocks import map_pixels
 from ._dispatch.labels import unlabel
-from ._kernels.encoding import srgb_encoded
-from ._kernels.linear import mix
+from ._dispatch.memo import by_content
+from ._kernels.encoding import srgb
 from .light import is_radiance, recorded_power
+
+
+@by_content
+def _xyz_weights(grid: np.ndarray, is_lit: bool, power: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    source, functions = _tables.observer()
+    weights = _grids.interpolated(functions, source, grid, outside=0) * _grids.relative_widths(grid)[:, None]
+    if not is_lit:
+        source, daylight = _tables.illuminant("D65")
+        weights *= _grids.interpolated(daylight[:, None], source, grid, outside=0)
+    white = weights.sum(axis=0) if power is None else power @ weights
+    if white.min() <= 0:
+        raise ValueError(f"a cube on {_grids.describe(grid)} has no colour; it needs bands between 380 and 640 nm")
+    return weights / white[1], white / white[1]
 
 
 def xyz_weights(grid: np.ndarray, attrs: Mapping[Any, Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -21,27 +33,15 @@ def xyz_weights(grid: np.ndarray, attrs: Mapping[Any, Any]) -> tuple[np.ndarray,
     Reflectances are seen under D65. A lit cube is taken as it is, with its own illuminant for white, or a flat
     spectrum if it names none.
     """
-    source, functions = _tables.observer()
-    weights = _grids.interpolated(functions, source, grid, outside=0) * _grids.relative_widths(grid)[:, None]
-    if not is_radiance(attrs):
-        source, daylight = _tables.illuminant("D65")
-        weights *= _grids.interpolated(daylight[:, None], source, grid, outside=0)
-    power = recorded_power(attrs, grid)
-    white = weights.sum(axis=0) if power is None else power @ weights
-    if white.min() <= 0:
-        raise ValueError(f"a cube on {_grids.describe(grid)} has no colour; it needs bands between 380 and 640 nm")
-    return weights / white[1], white / white[1]
+    return _xyz_weights(grid, is_radiance(attrs), recorded_power(attrs, grid))
 
 
+@by_content
 def srgb_weights(weights: np.ndarray, white: np.ndarray) -> np.ndarray:
     """Return weights for linear sRGB from those for XYZ, adapted by Bradford's method so that white is (1, 1, 1)."""
     to_rgb, to_cones = _tables.srgb_matrices()
     gains = to_cones @ np.linalg.solve(to_rgb, np.ones(3)) / (to_cones @ white)
     return weights @ (to_rgb @ np.linalg.solve(to_cones, gains[:, None] * to_cones)).T
-
-
-def _srgb(spectra: Array, *, matrix: np.ndarray) -> Array:
-    return srgb_encoded(mix(spectra, matrix))
 
 
 def to_srgb(cube: Any, *, wavelengths: Any = None, axis: int = -1) -> Any:
@@ -73,5 +73,5 @@ def to_srgb(cube: Any, *, wavelengths: Any = None, axis: int = -1) -> Any:
     """
     bare = unlabel(cube, axis)
     matrix = srgb_weights(*xyz_weights(_grids.require_grid(_grids.grid_of(bare, wavelengths), "to_srgb"), bare.attrs))
-    data = map_pixels(functools.partial(_srgb, matrix=matrix), bare.data, bands=3)
+    data = map_pixels(functools.partial(srgb, matrix=matrix), bare.data, bands=3)
     return bare.restore(data, dim="channel", labels=["R", "G", "B"], attrs={"encoding": "srgb"})

@@ -10,17 +10,18 @@ from array_api_compat import array_namespace
 
 from . import _checks
 from ._dispatch.arrays import Array, host_constant
-from ._dispatch.blocks import map_pixels
+from ._dispatch.blocks import map_pixels, split_pixels, sum_images, unstacked
 from ._dispatch.labels import Bare, unlabel
-from ._kernels.linear import less, mix
+from ._kernels.corrections import split
+from ._kernels.linear import mix
 from ._kernels.metamers import metamers
+from ._kernels.misses import PARTS, misses
 from ._kernels.subspace import Subspace, subspace
 from ._responses import band_weights, shared_grid
 from .camera import Camera
 from .imaging import random_generator
 from .light import is_radiance
 
-_SAME_COLOUR = 1e-5  # of the pixel's largest channel
 _WAVES = 12
 
 
@@ -98,8 +99,9 @@ def decompose(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = 
     (array([2., 2.]), array([-1.,  1.]))
     """
     bare = unlabel(cube, axis)
-    fundamental, _ = _metamers(bare, subspace(_weights(bare, response, wavelengths)[0]), 0, None, negatives="keep")
-    return bare.restore(fundamental), bare.restore(map_pixels(less, bare.data, fundamental))
+    basis = subspace(_weights(bare, response, wavelengths)[0]).basis
+    fundamental, black = split_pixels(functools.partial(split, basis=basis), bare.data)
+    return bare.restore(fundamental), bare.restore(black)
 
 
 def metamer(
@@ -216,6 +218,18 @@ def random_metamer(
     return _labelled(bare, *_metamers(bare, space, 1, upper, negatives="project", black=black))
 
 
+def _over_pixels(parts: Array) -> Array:
+    xp = array_namespace(parts)
+    return xp.astype(xp.sum(parts, axis=(-3, -2)), xp.float64)
+
+
+def _mean_misses(sums: Array) -> Array:
+    xp = array_namespace(sums)
+    miss, squared, exact, _ = xp.unstack(sums / xp.where(sums[..., 3:] > 0, sums[..., 3:], xp.nan), axis=-1)
+    psnr = xp.where(squared == 0, xp.inf, -10 * xp.log10(xp.where(squared == 0, 1.0, squared)))
+    return xp.stack([miss, exact, psnr], axis=-1)
+
+
 def clipping_error(cube: Any, response: Any, alpha: Any = 0.0, *, wavelengths: Any = None, axis: int = -1) -> Any:
     """Measure how far clipped metamers miss the scene's camera values, as in Appendix B of Fu et al.
 
@@ -244,21 +258,8 @@ def clipping_error(cube: Any, response: Any, alpha: Any = 0.0, *, wavelengths: A
     clipped, _ = _metamers(bare, subspace(weights), alpha, None, negatives="clip")
     photograph = functools.partial(mix, matrix=weights / np.abs(weights).sum(axis=0).max())
     image, twin = (map_pixels(photograph, data, bands=weights.shape[1]) for data in (bare.data, clipped))
-    xp, pixels = array_namespace(image), (-2, -1)
-    largest = xp.max(xp.abs(image), axis=-1)
-    counted = largest > 0
-    count = xp.sum(xp.astype(counted, image.dtype), axis=pixels)
-
-    def mean(values: Array) -> Array:
-        return xp.sum(xp.where(counted, values, 0.0), axis=pixels) / xp.where(count > 0, count, xp.nan)
-
-    miss = xp.where(counted, xp.max(xp.abs(twin - image), axis=-1) / xp.where(counted, largest, 1.0), 0.0)
-    squared = mean(xp.mean((twin - image) ** 2, axis=-1))
-    return bare.restore_per_image(
-        {
-            "mean": mean(miss),
-            "worst": xp.max(miss, axis=pixels),
-            "exact": mean(xp.astype(miss <= _SAME_COLOUR, image.dtype)),
-            "psnr": xp.where(squared == 0, xp.inf, -10 * xp.log10(xp.where(squared == 0, 1.0, squared))),
-        }
-    )
+    parts = map_pixels(misses, image, twin, bands=PARTS)
+    means = map_pixels(_mean_misses, sum_images(_over_pixels, parts, totals=PARTS), bands=3)
+    mean, exact, psnr = unstacked(means)
+    worst = array_namespace(parts).max(parts[..., 0], axis=(-2, -1))
+    return bare.restore_per_image({"mean": mean, "worst": worst, "exact": exact, "psnr": psnr})

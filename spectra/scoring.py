@@ -11,7 +11,7 @@ from array_api_compat import array_namespace
 
 from . import _checks, _grids
 from ._dispatch.arrays import Array, cast
-from ._dispatch.blocks import in_one_library, map_pixels, sum_images
+from ._dispatch.blocks import in_one_library, map_pixels, sum_images, unstacked
 from ._dispatch.halos import without_halo
 from ._dispatch.labels import SPATIAL, Bare, require_same_labels, unlabel
 from ._kernels.colour_difference import difference_sums
@@ -92,9 +92,9 @@ def _sums(truth: Array, estimate: Array, *, passes: Sequence[Rules | None], colo
     return array_namespace(truth).concat(parts, axis=-1)
 
 
-def _results(sums: Array, *, parts: dict[str, slice], **settings: Any) -> Array:
+def _results(sums: Array, *, parts: dict[str, slice], real: Any, **settings: Any) -> Array:
     values = [from_sums(name, sums[..., part], **settings) for name, part in parts.items()]
-    return array_namespace(sums).stack(values, axis=-1)
+    return cast(array_namespace(sums).stack(values, axis=-1), real)
 
 
 def _scores(truth: Array, estimate: Array, names: list[str], protocol: Protocol, colour: Any) -> dict[str, Array]:
@@ -102,15 +102,19 @@ def _scores(truth: Array, estimate: Array, names: list[str], protocol: Protocol,
     height, width, bands = truth.shape[-3:]
     passes: dict[Rules | None, slice] = {}
     parts, end = {}, 0
+    needs = {
+        "angles": bool({"sam", "gfc"} & set(names)),
+        "by_pixel": bool({"sam", "gfc", "mrae", "si_rmse"} & set(names)),
+    }
     for name in names:
-        rules = None if name.startswith("delta_e") else protocol.rules_for(name)
+        rules = None if name.startswith("delta_e") else protocol.rules_for(name)._replace(**needs)
         if rules not in passes:
             passes[rules] = slice(end, end := end + (TOTALS + 2 * bands if rules else 2))
         parts[name] = passes[rules]
     sums = sum_images(functools.partial(_sums, passes=list(passes), colour=colour), truth, estimate, totals=end)
-    finish = functools.partial(_results, parts=parts, pixels=height * width, bands=bands, pooled=protocol.pooled)
-    results = map_pixels(finish, sums, bands=len(names))
-    return {name: results[..., index] for index, name in enumerate(names)}
+    sizes = {"pixels": height * width, "bands": bands}
+    finish = functools.partial(_results, parts=parts, real=truth.dtype, pooled=protocol.pooled, **sizes)
+    return dict(zip(names, unstacked(map_pixels(finish, sums, bands=len(names), dtype=truth.dtype)), strict=True))
 
 
 def score(

@@ -97,14 +97,17 @@ def test_a_netcdf_list_that_claims_to_be_huge(tmp_path, name):
     assert_refused(path, "claims to hold 800000000 bytes")
 
 
-@pytest.mark.parametrize(("names", "axis"), [(["cube", "wavelength"], -1), (["cube"], 0)])
-def test_a_zarr_store_that_claims_to_be_huge(sound, names, axis):
+@pytest.mark.parametrize(
+    ("names", "axis", "reason"),
+    [(["cube", "wavelength"], -1, "claims to hold"), (["cube"], 0, r"1 of its \d{12} chunks")],
+)
+def test_a_zarr_store_that_claims_to_be_huge(sound, names, axis, reason):
     path = sound("cube.zarr")
     for header in (path / name / "zarr.json" for name in names):
         fields = json.loads(header.read_text())
         fields["shape"][axis] = 10**12
         header.write_text(json.dumps(fields))
-    assert_refused(path, "claims to hold")
+    assert_refused(path, reason)
 
 
 def test_a_checkpoint_whose_member_has_a_damaged_name(sound):

@@ -15,6 +15,15 @@ Namespace: TypeAlias = Any
 """The module of array functions that a formula is written against."""
 
 
+def _float_type(xp: Namespace, dtype: Any, name: str) -> Any:
+    dtype = dtype if getattr(dtype, "isnative", True) else dtype.newbyteorder("=")
+    if xp.isdtype(dtype, "real floating"):
+        return dtype
+    if not xp.isdtype(dtype, ("integral", "bool")):
+        raise TypeError(f"{name} holds {dtype} values; pass an array of real numbers")
+    return xp.float32 if dtype == xp.bool or xp.iinfo(dtype).bits <= 16 else xp.float64
+
+
 def as_float(values: Any, name: str) -> Array:
     """Return `values` as a float array of its own library: float32 for small integers, else float64."""
     if type(values) is np.ndarray and values.dtype in (np.float32, np.float64):
@@ -23,16 +32,14 @@ def as_float(values: Any, name: str) -> Array:
         return as_float(values.data, name) + np.where(values.mask, np.float32("nan"), np.float32(0))
     if isinstance(values, np.generic) or not compat.is_array_api_obj(values):
         values = np.asarray(values)
-    if isinstance(values, np.ndarray) and not values.dtype.isnative and values.dtype.kind == "f":
-        return converted(values, values.dtype.newbyteorder("="))
     xp = array_namespace(values)
-    if xp.isdtype(values.dtype, "real floating"):
+    if (dtype := _float_type(xp, values.dtype, name)) == values.dtype:
         return values
-    if not xp.isdtype(values.dtype, ("integral", "bool")):
-        raise TypeError(f"{name} holds {values.dtype} values; pass an array of real numbers")
-    small = values.dtype == xp.bool or xp.iinfo(values.dtype).bits <= 16
-    dtype = xp.float32 if small else xp.float64
-    return converted(values, dtype) if isinstance(values, np.ndarray) else xp.astype(values, dtype)
+    if isinstance(values, np.ndarray):
+        return converted(values, dtype)
+    if is_torch_array(values) and values.is_cpu:  # torch's threads would go on spinning against ours
+        return xp.from_dlpack(as_float(values.numpy(), name))
+    return xp.astype(values, dtype)
 
 
 def as_fractions(image: Any) -> Any:

@@ -7,6 +7,8 @@ import contextlib
 import functools
 import itertools
 import math
+import operator
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,8 +22,8 @@ from .threads import single_threaded
 _LARGE_BYTES = 1 << 27
 
 
-def constant_for(values: np.ndarray, data: Array) -> Array:
-    """Return small host `values` in the library, device and type in which kernels will meet `data`."""
+def constant_for(values: Array, data: Array) -> Array:
+    """Return eager `values` in the library, device and type in which kernels will meet `data`."""
     return beside(values, data._meta if is_dask_array(data) else data)
 
 
@@ -43,39 +45,63 @@ def in_one_library(first: Array, second: Array) -> tuple[Array, Array]:
     return first, second
 
 
-def _run_block(kernel: Kernel, context: Callable[[Any], dict[str, Any]], *blocks: Array, block_id: Any = None) -> Array:
-    with single_threaded():
-        return run_kernel(kernel, *blocks, **context(block_id))
-
-
 def run_kernel(kernel: Kernel, data: Array, *others: Array, **options: Any) -> Array:
     """Call a kernel on an eager array."""
     with data.device if is_cupy_array(data) else contextlib.nullcontext(), explaining_exhaustion(data):
         return kernel(data, *others, **options)
 
 
-def _nothing(_block_id: tuple[int, ...]) -> dict[str, Any]:
-    return {}
+def lazy_array(
+    label: str, layer_named: Callable[[str], Any], inputs: Sequence[Array], chunks: Any, meta: Array
+) -> Array:
+    """Return the Dask array whose blocks are the tasks of a layer, given the name that their keys must have.
 
-
-def _origin(starts: list[list[int]], block_id: tuple[int, ...]) -> dict[str, Any]:
-    return {"origin": tuple(axis[index] for axis, index in zip(starts, block_id, strict=True))}
-
-
-def _map_blocks(kernel: Kernel, context: Any, arrays: Sequence[Array], chunks: Any, dtype: Any = None) -> Array:
+    The name is random. Dask's own functions would hash the kernel's tables, which takes longer than a small block.
+    """
     import dask.array as da
+    from dask.highlevelgraph import HighLevelGraph
 
-    meta = arrays[0]._meta if dtype is None else arrays[0]._meta.astype(dtype)
-    token = getattr(kernel, "func", kernel).__name__.strip("_")
-    return da.map_blocks(functools.partial(_run_block, kernel, context), *arrays, chunks=chunks, meta=meta, token=token)
+    name = f"{label}-{uuid.uuid4().hex}"
+    return da.Array(HighLevelGraph.from_collections(name, layer_named(name), inputs), name, chunks, meta=meta)
+
+
+def _run_block(kernel: Kernel, starts: list[list[int]] | None, *blocks: Any) -> Array:
+    """Run a kernel in a task. With `starts`, the last of `blocks` is the index of the others."""
+    with single_threaded():
+        if starts is None:
+            return run_kernel(kernel, *blocks)
+        origin = tuple(axis[index] for axis, index in zip(starts, blocks[-1], strict=True))
+        return run_kernel(kernel, *blocks[:-1], origin=origin)
+
+
+def _map_blocks(kernel: Kernel, arrays: Sequence[Array], chunks: Any, dtype: Any = None, placed: bool = False) -> Array:
+    from dask.blockwise import blockwise
+    from dask.layers import ArrayBlockIdDep
+
+    first, axes = arrays[0], tuple(range(arrays[0].ndim))
+    starts = [[0, *itertools.accumulate(sizes)] for sizes in first.chunks] if placed else None
+    lazy = list(filter(is_dask_array, arrays))
+    sources = [(array.name, axes) if is_dask_array(array) else (array, None) for array in arrays]
+    sources += [(ArrayBlockIdDep(first.chunks), axes)] * placed
+
+    def layer(name: str) -> Any:
+        run, counts = functools.partial(_run_block, kernel, starts), {array.name: array.numblocks for array in lazy}
+        return blockwise(run, name, axes, *itertools.chain(*sources), numblocks=counts)
+
+    label = getattr(kernel, "func", kernel).__name__.strip("_")
+    return lazy_array(label, layer, lazy, chunks, first._meta if dtype is None else first._meta.astype(dtype))
+
+
+def rechunked(data: Array, chunks: tuple[tuple[int, ...], ...]) -> Array:
+    """Be `rechunk`, which is slow to find that it has nothing to do."""
+    return data if data.chunks == chunks else data.rechunk(chunks)
 
 
 def with_whole_spectra(data: Array) -> Array:
     """Put all bands in one chunk, with fewer pixels if that would make it large, and drop empty chunks."""
-    chunks: list[Any] = [tuple(filter(None, sizes)) for sizes in data.chunks[:-1]]
     if len(data.chunks[-1]) > 1 and math.prod(data.chunksize[:-1]) * data.shape[-1] * data.itemsize > _LARGE_BYTES:
-        chunks = ["auto"] * len(chunks)
-    return data.rechunk((*chunks, -1), block_size_limit=_LARGE_BYTES // 4)
+        return data.rechunk((*["auto"] * (data.ndim - 1), -1), block_size_limit=_LARGE_BYTES // 4)
+    return rechunked(data, (*(tuple(filter(None, sizes)) for sizes in data.chunks[:-1]), data.shape[-1:]))
 
 
 def second_reading(data: Array) -> Array:
@@ -106,46 +132,90 @@ def second_reading(data: Array) -> Array:
 
 
 def _chunked_alike(data: Array, others: Sequence[Array]) -> list[Array]:
-    """Put all bands in one chunk, and give arrays that broadcast to `data` its chunks."""
+    """Put all bands in one chunk, and give `data`'s chunks to arrays that broadcast to it and vary over its pixels."""
     import dask.array as da
 
     data = with_whole_spectra(data)
 
     def alike(other: Array) -> Array:
-        chunks = [mine if size == sum(mine) else -1 for size, mine in zip(other.shape, data.chunks, strict=True)]
-        return (other if is_dask_array(other) else da.from_array(other)).rechunk(chunks)
+        chunks = tuple(
+            mine if size == sum(mine) else (size,) for size, mine in zip(other.shape, data.chunks, strict=True)
+        )
+        if is_dask_array(other):
+            return rechunked(other, chunks)
+        return other if math.prod(other.shape[:-1]) == 1 else da.from_array(other, chunks, name=False)
 
     return [data, *map(alike, others)]
 
 
-def map_pixels(kernel: Kernel, data: Array, *others: Array, bands: int | None = None, placed: bool = False) -> Array:
+def map_pixels(
+    kernel: Kernel, data: Array, *others: Array, bands: int | None = None, placed: bool = False, dtype: Any = None
+) -> Array:
     """Return ``kernel(data, *others)``, for a kernel that treats each pixel alone.
 
-    The result has `bands` bands, by default as many as `data`. A `placed` kernel is also told its block's `origin`.
+    The result has `bands` and `dtype`, by default those of `data`. A `placed` kernel is told its block's `origin`.
     """
     if not is_dask_array(data):
         return run_kernel(kernel, data, *others, **({"origin": (0,) * data.ndim} if placed else {}))
     arrays = _chunked_alike(data, others)
-    chunks = arrays[0].chunks
-    context = (
-        functools.partial(_origin, [[0, *itertools.accumulate(sizes)] for sizes in chunks]) if placed else _nothing
-    )
-    return _map_blocks(kernel, context, arrays, (*chunks[:-1], (bands or data.shape[-1],)))
+    return _map_blocks(kernel, arrays, (*arrays[0].chunks[:-1], (bands or data.shape[-1],)), dtype, placed)
 
 
-def _keeping_pixel_axes(kernel: Kernel, *blocks: Array) -> Array:
-    return kernel(*blocks)[..., None, None, :]
+def _part(parts: Any, *, index: Any) -> Array:
+    return parts[index]
+
+
+def split_pixels(kernel: Kernel, data: Array) -> tuple[Array, Array]:
+    """Do what `map_pixels` does, for a kernel that returns two arrays like `data`."""
+    both = map_pixels(kernel, data)
+    if not is_dask_array(data):
+        return both
+    first, second = (_map_blocks(functools.partial(_part, index=index), [both], both.chunks) for index in range(2))
+    return first, second
+
+
+def unstacked(data: Array) -> list[Array]:
+    """Return the parts along the last axis, which has one chunk."""
+    if not is_dask_array(data):
+        return [data[..., index] for index in range(data.shape[-1])]
+    from dask.task_spec import Task, TaskRef
+
+    def layer(name: str, index: int) -> dict[Any, Any]:
+        return {
+            (name, *block): Task((name, *block), _part, TaskRef((data.name, *block, 0)), index=(..., index))
+            for block in np.ndindex(data.numblocks[:-1])
+        }
+
+    layers = (functools.partial(layer, index=index) for index in range(data.shape[-1]))
+    return [lazy_array("part", each, [data], data.chunks[:-1], data._meta) for each in layers]
+
+
+def _total(*parts: Array) -> Array:
+    return functools.reduce(operator.add, parts)
 
 
 def sum_images(kernel: Kernel, data: Array, *others: Array, totals: int) -> Array:
     """Return ``kernel(data, *others)``, for a kernel that returns float64 sums (..., totals) over y and x."""
     if not is_dask_array(data):
         return run_kernel(kernel, data, *others)
+    from dask.task_spec import Task, TaskRef
+
     arrays = _chunked_alike(data, others)
-    *batch, rows, columns, _ = arrays[0].chunks
-    chunks = (*batch, (1,) * len(rows), (1,) * len(columns), (totals,))
-    parts = _map_blocks(functools.partial(_keeping_pixel_axes, kernel), _nothing, arrays, chunks, np.float64)
-    # Running sums make Dask sweep the image a line of chunks at a time, along its shorter side. After a blur, chunks
+    *batch, rows, columns = arrays[0].numblocks[:-1]
+    parts = _map_blocks(kernel, arrays, (*arrays[0].chunks[:-3], (1,) * rows, (1,) * columns, (totals,)), np.float64)
+    # A running sum makes Dask sweep the image a line of chunks at a time, along its shorter side. After a blur, chunks
     # wait for their neighbours, and with a tree of sums about twice as many would be waiting.
-    parts = parts.swapaxes(-3, -2) if len(columns) > len(rows) else parts
-    return parts.cumsum(axis=-2)[..., -1, :].cumsum(axis=-2)[..., -1, :]
+    places = list(np.ndindex(rows, columns))
+    places = sorted(places, key=operator.itemgetter(1)) if columns > rows else places
+
+    def layer(name: str) -> dict[Any, Any]:
+        tasks = {}
+        for image in np.ndindex(*batch):
+            so_far: list[Any] = []
+            for place in places:
+                key = (name, *image, 0) if place == places[-1] else (f"running-{name}", *image, *place)
+                tasks[key] = Task(key, _total, *so_far, TaskRef((parts.name, *image, *place, 0)))
+                so_far = [TaskRef(key)]
+        return tasks
+
+    return lazy_array("sum", layer, [parts], (*parts.chunks[:-3], (totals,)), parts._meta)

@@ -40,7 +40,9 @@ def _with_tensors_as(view: Callable[[Array], Array], loop: Kernel, arguments: An
     if result is NotImplemented or result is None or not is_torch_array(arguments[0]):
         return result
     wrap = array_namespace(arguments[0]).from_dlpack
-    return (wrap(result[0]), *result[1:]) if isinstance(result, tuple) else wrap(result)
+    if not isinstance(result, tuple):
+        return wrap(result)
+    return tuple(wrap(part) if hasattr(part, "__dlpack__") else part for part in result)
 
 
 def accelerated(on_cpu: Kernel, on_cuda: Kernel | None = None) -> Callable[[Kernel], Kernel]:

@@ -19,15 +19,15 @@ def _with_long_rows(other: np.ndarray, data: np.ndarray) -> np.ndarray:
 
 
 def in_slabs(
-    function: Callable[..., Any], dtype: Any, data: np.ndarray, *others: np.ndarray, effort: int = 1
+    function: Callable[..., Any], dtype: Any, data: np.ndarray, *others: np.ndarray, effort: int = 1, order: Any = "K"
 ) -> np.ndarray:
     """Return a new array like `data`, filled by ``function(data, *others, out=...)`` a slab at a time."""
-    out = np.empty_like(data, dtype)
+    out = np.empty_like(data, dtype, order)
     if data.size < _LONG_ROW:
         function(data, *others, out=out)
         return out
     arrays = [data, *(_with_long_rows(other, data) for other in others), out]
-    axis = max(range(data.ndim), key=lambda axis: abs(out.strides[axis]) * (data.shape[axis] > 1))
+    axis = max(range(data.ndim), key=lambda axis: abs(data.strides[axis]) * (data.shape[axis] > 1))
 
     def fill(first: int, last: int) -> None:
         *inputs, target = (array[(*[slice(None)] * axis, slice(first, last))] for array in arrays)
@@ -38,6 +38,13 @@ def in_slabs(
     return out
 
 
-def converted(data: np.ndarray, dtype: Any) -> np.ndarray:
-    """Return ``data.astype(dtype)``."""
-    return in_slabs(lambda part, out: np.copyto(out, part, "unsafe"), dtype, data)
+def converted(data: np.ndarray, dtype: Any = None, order: str = "K") -> np.ndarray:
+    """Return ``data.astype(dtype, order)``, always a copy."""
+    return in_slabs(
+        lambda part, out: np.copyto(out, part, "unsafe"), dtype, data, order=order, effort=1 + 3 * (order != "K")
+    )
+
+
+def packed(data: np.ndarray) -> np.ndarray:
+    """Return ``np.ascontiguousarray(data)``."""
+    return data if data.flags.c_contiguous else converted(data, order="C")

@@ -12,7 +12,7 @@ import numpy as np
 from array_api_compat import array_namespace, device, is_dask_array
 
 from .arrays import Array
-from .blocks import run_kernel, with_whole_spectra
+from .blocks import lazy_array, rechunked, run_kernel, with_whole_spectra
 from .drivers import Kernel
 from .scratch import Scratch, temporary
 from .threads import single_threaded
@@ -40,6 +40,12 @@ def _merged(chunks: Sequence[int], least: int, multiple: int) -> tuple[int, ...]
 def _facing(side: int, depth: int) -> slice:
     """Return the part that a block needs of its neighbour before (−1) or after (1) it, or of one in line (0)."""
     return slice(-depth, None) if side < 0 else slice(depth) if side else slice(None)
+
+
+def _sides(at: int, count: int, depth: int, periodic: bool) -> tuple[int, ...]:
+    """Return which of the blocks before, at and after one of `count` along an axis it draws on."""
+    looks_out = depth > 0 and count > 1
+    return tuple(side for side in (-1, 0, 1) if not side or (looks_out and (periodic or 0 <= at + side < count)))
 
 
 def _strip(block: Array, rows: slice, columns: slice) -> Array:
@@ -83,43 +89,32 @@ def map_neighbourhoods(
     """
     if not is_dask_array(data):
         return run_kernel(kernel, data, halo=((0, 0), (0, 0)), origin=(0, 0))
-    import dask.array as da
-    from dask.base import tokenize
-    from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import Task, TaskRef
 
     data = with_whole_spectra(data)
     chunks = [_merged(sizes, depth, multiple) for sizes, depth in zip(data.chunks[-3:-1], reach, strict=True)]
-    data, counts = data.rechunk((*data.chunks[:-3], *chunks, -1)), [len(sizes) for sizes in chunks]
+    data, counts = rechunked(data, (*data.chunks[:-3], *chunks, data.chunks[-1])), [len(sizes) for sizes in chunks]
     starts = [list(itertools.accumulate(sizes, initial=0)) for sizes in chunks]
-    token, graph = tokenize(kernel, data, reach, periodic), {}
-    name, run = f"neighbourhood-{token}", functools.partial(_run_with_halo, kernel, Scratch(), reach)
+    run, graph = functools.partial(_run_with_halo, kernel, Scratch(), reach), {}
 
-    def source(batch: list[int], row: int, column: int, down: int, across: int) -> TaskRef:
+    def source(name: str, batch: list[int], row: int, column: int, down: int, across: int) -> TaskRef:
         block = (data.name, *batch, (row + down) % counts[0], (column + across) % counts[1], 0)
         if not down and not across:
             return TaskRef(block)
         across *= not down
-        key = (f"strip-{token}", *block[1:], down, across)
+        key = (f"strip-{name}", *block[1:], down, across)
         graph[key] = Task(key, _strip, TaskRef(block), _facing(down, reach[0]), _facing(across, reach[1]))
         return TaskRef(key)
 
-    for *batch, row, column in np.ndindex(data.numblocks[:-1]):
-        sides = tuple(
-            tuple(
-                side
-                for side in (-1, 0, 1)
-                if not side or (depth and count > 1 and (periodic or 0 <= at + side < count))
-            )
-            for at, count, depth in zip((row, column), counts, reach, strict=True)
-        )
-        key = (name, *batch, row, column, 0)
-        origin = starts[0][row], starts[1][column]
-        graph[key] = Task(
-            key, run, sides, origin, *(source(batch, row, column, *offset) for offset in itertools.product(*sides))
-        )
-    layers = HighLevelGraph.from_collections(name, graph, dependencies=[data])
-    return da.Array(layers, name, (*data.chunks[:-1], (bands,)), meta=data._meta)
+    def layer(name: str) -> dict[Any, Any]:
+        for *batch, row, column in np.ndindex(data.numblocks[:-1]):
+            sides = tuple(_sides(*along, periodic) for along in zip((row, column), counts, reach, strict=True))
+            sources = (source(name, batch, row, column, *offset) for offset in itertools.product(*sides))
+            key = (name, *batch, row, column, 0)
+            graph[key] = Task(key, run, sides, (starts[0][row], starts[1][column]), *sources)
+        return graph
+
+    return lazy_array("neighbourhood", layer, [data], (*data.chunks[:-1], (bands,)), data._meta)
 
 
 def map_tiles(kernel: Kernel, data: Array, side: int, halo: int, *, bands: int, multiple: int) -> Array:

@@ -51,19 +51,21 @@ class Bare:
         attrs: Mapping[Any, Any] | None = None,
     ) -> Any:
         """Return `data` in the caller's form. With `dim`, that replaces the last dimension, with `labels`."""
-        xp = array_namespace(data)
         present = [axis for axis in self.axes if axis is not None]
         if len(present) < len(self.axes):
             data = data[tuple(0 if axis is None else slice(None) for axis in self.axes)]
-        data = cast(xp.permute_dims(data, tuple(map(present.index, self._given_axes))), self.dtype)
+        data = cast(_permuted(data, tuple(map(present.index, self._given_axes))), self.dtype)
         if self.source is None:
             return data
         if dim is None:
             result = self.source.copy(deep=False, data=data)
         else:
             dims = tuple(dim if name == self.axes[-1] else name for name in self.source.dims)
-            coords = self._coords_along(self.axes[:-1], {} if labels is None else {dim: labels})
-            result = xr.DataArray(data, dims=dims, coords=coords, name=self.source.name)
+            coords, indexes = self._coords_along(self.axes[:-1], {} if labels is None else {dim: labels})
+            # The fast path skips copies and checks of coordinates that are known to fit.
+            result = xr.DataArray(
+                xr.Variable(dims, data), coords, name=self.source.name, indexes=indexes, fastpath=True
+            )
         result.attrs, result.encoding = dict(self.attrs if attrs is None else attrs), {}
         return result
 
@@ -75,13 +77,14 @@ class Bare:
         dims = self.axes[:-3]
         variables = {name: xr.Variable(dims, value, fastpath=True) for name, value in values.items()}
         has_coords = len(self.source.coords.variables) > 1  # beside the wavelengths
-        result = xr.Dataset(variables, self._coords_along(dims, {}) if has_coords else None, attrs)
+        result = xr.Dataset(variables, xr.Coordinates(*self._coords_along(dims, {})) if has_coords else None, attrs)
         return result.transpose(*(dim for dim in self.source.dims if dim in dims)) if len(dims) > 1 else result
 
-    def _coords_along(self, dims: tuple[Hashable, ...], new: Mapping[Hashable, Any]) -> xr.Coordinates:
+    def _coords_along(self, dims: tuple[Hashable, ...], new: Mapping[Hashable, Any]) -> tuple[Any, Any]:
+        """Return the variables and indexes of the source's coordinates along some dimensions, and of new ones."""
         assert self.source is not None
         variables = {
-            name: variable
+            name: variable.copy(deep=False)
             for name, variable in self.source.coords.variables.items()
             if set(variable.dims) <= set(dims) and name not in new
         }
@@ -91,7 +94,7 @@ class Bare:
         for name, labels in new.items():
             indexes[name] = xr.indexes.PandasIndex(labels, name)
             variables |= indexes[name].create_variables()
-        return xr.Coordinates(variables, indexes)
+        return variables, indexes
 
     def per_pixel(self, value: Any, name: str) -> Array:
         """Return a number, or an array over some of the pixel axes, so that it broadcasts to (..., y, x, 1)."""
@@ -134,9 +137,13 @@ def require_same_labels(
             )
 
 
+def _permuted(data: Array, order: tuple[int, ...]) -> Array:
+    return data if order == tuple(range(data.ndim)) else array_namespace(data).permute_dims(data, order)
+
+
 def _arranged(data: Array, given: tuple[Hashable, ...], wanted: tuple[Hashable, ...]) -> Array:
     """Return `data` with its axes in the wanted order, and of length 1 where it has none."""
-    data = array_namespace(data).permute_dims(data, tuple(given.index(axis) for axis in wanted if axis in given))
+    data = _permuted(data, tuple(given.index(axis) for axis in wanted if axis in given))
     if len(given) == len(wanted):
         return data
     return data[tuple(slice(None) if axis in given else None for axis in wanted)]

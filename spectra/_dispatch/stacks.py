@@ -48,7 +48,8 @@ class Tiling:
 
         Spans are shorter for loops that spend more `effort` on a sample, so that threads pay sooner.
         """
-        samples = math.prod(self.stacks[0].shape[:3]) * max(self.stacks[0].shape[3], 4) * effort
+        *pixels, bands = self.stacks[0].shape
+        samples = math.prod(pixels) * max(bands, WIDTH if bands > 3 else 4) * effort  # a few bands move as 16
         # A power of two of equal spans, which the usual core counts share evenly.
         span = -(-self.count // (1 << (samples // _SAMPLES_PER_SPAN).bit_length()))
         return in_spans(lambda first, last: loop(first, last, *self.stacks, *arguments), self.count, span)

@@ -6,10 +6,11 @@ under Dask's threads or after a fork.
 
 import _thread
 import collections
+import itertools
 import os
 import queue
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -37,35 +38,41 @@ def thread_count() -> int:
     return max(1, min(cores, int(cap))) if cap.isdigit() else cores
 
 
-def _next_or_none(waiting: collections.deque[int]) -> int | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
+def _next_or_none(own: collections.deque[int], shares: list[collections.deque[int]]) -> int | None:
+    """Take a span from the front of a thread's own share, or else from the back of another's."""
+    for take in (own.popleft, *(share.pop for share in shares)):
+        with suppress(IndexError):
+            return take()
+    return None
 
 
 def in_spans(work: Callable[[int, int], T], count: int, span: int) -> list[T]:
     """Return ``work(first, last)`` for consecutive spans that cover ``range(count)``, using all cores."""
-    threads = min(thread_count(), count // span) if count >= 2 * span else 1
-    waiting = collections.deque(range(0, count, span))
+    firsts = range(0, count, span)
+    if count < 2 * span or (threads := min(thread_count(), count // span)) == 1:
+        return [work(first, min(first + span, count)) for first in firsts]
+    # Threads begin far apart. Side by side they would wait for the system to clear the same huge page.
+    cuts = [len(firsts) * thread // threads for thread in range(threads + 1)]
+    shares = [collections.deque(firsts[begin:end]) for begin, end in itertools.pairwise(cuts)]
     results: dict[int, T] = {}
     outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
 
-    def drain() -> None:
+    def drain(own: collections.deque[int]) -> None:
         try:
-            with single_threaded() if threads > 1 else nullcontext():
-                while (first := _next_or_none(waiting)) is not None:
+            with single_threaded():
+                while (first := _next_or_none(own, shares)) is not None:
                     results[first] = work(first, min(first + span, count))
         except BaseException as error:
-            waiting.clear()
+            for share in shares:
+                share.clear()
             outcomes.put(error)
         else:
             outcomes.put(None)
 
-    for _ in range(threads - 1):
-        _thread.start_new_thread(drain, ())  # threading.Thread would wait for the thread, a tenth of some whole calls
-    drain()
-    for error in [outcomes.get() for _ in range(threads)]:
+    for share in shares[1:]:
+        _thread.start_new_thread(drain, (share,))  # threading.Thread would wait for it, a tenth of some whole calls
+    drain(shares[0])
+    for error in [outcomes.get() for _ in shares]:
         if error is not None:
             raise error
-    return [results[first] for first in sorted(results)]
+    return [results[first] for first in firsts]

@@ -224,6 +224,22 @@ def _transpose(_typing: Any, array: Any, source: Any, source_step: Any, target: 
     return types.void(array, *[types.intp] * 4), emit
 
 
+def _shuffler(order: np.ndarray) -> Any:
+    """Return a function that copies numbers from one address to another, in a new order."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = ir.VectorType(context.get_value_type(signature.args[0].dtype), order.size).as_pointer()
+        numbers = builder.load(builder.inttoptr(values[1], pointer), align=1)
+        ordered = shuffled(builder, numbers, numbers, order.ravel().tolist())
+        builder.store(ordered, builder.inttoptr(values[2], pointer), align=1)
+
+    return intrinsic(lambda _typing, array, source, target: (types.void(array, types.intp, types.intp), emit))
+
+
+_planes_from_rgb = _shuffler(np.arange(3 * WIDTH).reshape(WIDTH, 3).T)
+_rgb_from_planes = _shuffler(np.arange(3 * WIDTH).reshape(3, WIDTH).T)
+
+
 @helper
 def locate(stack: np.ndarray, index: int) -> Place:
     """Return the image, row and first column of a run."""
@@ -269,6 +285,12 @@ def _move(stack: np.ndarray, place: Place, run: Any, loading: np.bool_) -> int:
                 write(stack, tile + band * line, read(stack, square + band * line))
             for pixel in range(WIDTH if is_narrow and not loading else 0):
                 write_some(stack, corner + pixel * pixel_step, read(stack, square + pixel * line), bands)
+    elif band_step == size and bands == 3 and pixel_step == 3 * size:
+        for index in range(whole):
+            if loading:
+                _planes_from_rgb(stack, start + index * WIDTH * pixel_step, _address(nth(run, index)))
+            else:
+                _rgb_from_planes(stack, _address(nth(run, index)), start + index * WIDTH * pixel_step)
     elif pixel_step == 0 and loading:
         for index in range(whole):
             for band in range(bands):

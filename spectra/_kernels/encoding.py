@@ -1,15 +1,23 @@
 """From exposed light to stored numbers: exposure, clipping, quantisation, JPEG and sRGB's curve."""
 
 import io
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 from PIL import Image
 
-from .._dispatch.arrays import Array, beside, detached, needs_gradient, to_host, with_gradient_of
+from .._dispatch import lanes
+from .._dispatch.arrays import Array, Namespace, beside, detached, needs_gradient, to_host, with_gradient_of
+from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
-from .._dispatch.elementwise import in_slabs
 from .._dispatch.halos import Halo, without_halo
+from .._dispatch.threads import in_spans
+from .._dispatch.tiles import read_some, write_some
+from .linear import mix
+
+_SAMPLES_PER_SPAN = 1 << 16
 
 JPEG_BLOCK = 16
 """The side of the squares that JPEG codes together, when chroma is at half resolution."""
@@ -46,10 +54,14 @@ def _levels(image: Array, bits: int) -> Array:
     return xp.floor(image * ((2**bits - 1) * (1 + 4 * float(xp.finfo(image.dtype).eps))))
 
 
+def _within(image: Array, low: float, high: float) -> Array:
+    # The portable `clip` is many times slower than a library's own.
+    return image.clip(low, high) if hasattr(image, "clip") else array_namespace(image).clip(image, low, high)
+
+
 def digitised(image: Array, *, bits: int | None) -> Array:
     """Clip to [0, 1] and round down to `bits` bits. Gradients pass the rounding unchanged."""
-    xp = array_namespace(image)
-    image = image.clip(0, 1) if hasattr(image, "clip") else xp.clip(image, 0.0, 1.0)
+    image = _within(image, 0.0, 1.0)
     return image if bits is None else with_gradient_of(image, _levels(detached(image), bits) / (2**bits - 1))
 
 
@@ -92,17 +104,40 @@ def srgb_decoded(encoded: np.ndarray) -> np.ndarray:
     return np.where(encoded <= 0.04045, encoded / 12.92, ((encoded.clip(0) + 0.055) / 1.055) ** 2.4)
 
 
-def _srgb_on_cpu(linear: np.ndarray) -> np.ndarray:
-    def fill(part: np.ndarray, out: np.ndarray) -> None:
-        out[...] = srgb_encoded.__wrapped__(part)  # type: ignore[attr-defined]
+def srgb_formula(xp: Namespace, clip: Any, power: Any) -> Callable[[Any], Any]:
+    """Return the formula that clips to [0, 1] and applies the transfer curve of IEC 61966-2-1."""
 
-    return in_slabs(fill, linear.dtype, linear, effort=12)
+    def encoded(linear: Any) -> Any:
+        curved = 1.055 * power(clip(linear, 0.0031308, 1.0)) - 0.055
+        return xp.where(linear <= 0.0031308, 12.92 * clip(linear, 0.0, 1.0), curved)
+
+    return encoded
+
+
+@helper
+def _five_twelfths_power(x: Any) -> Any:
+    root = lanes.cbrt(lanes.astype(x, lanes.float64))
+    return root * lanes.sqrt(lanes.sqrt(root))
+
+
+_encoded = helper(srgb_formula(lanes, lanes.clip, _five_twelfths_power))
+
+
+@loop
+def _encode_span(first: int, last: int, values: np.ndarray) -> None:
+    for index in range(first, last, lanes.WIDTH):
+        address, count = np.intp(values.ctypes.data) + index * values.itemsize, last - index
+        write_some(values, address, _encoded(read_some(values, address, count)), count)
+
+
+def _srgb_on_cpu(spectra: np.ndarray, *, matrix: np.ndarray) -> np.ndarray:
+    image = mix(spectra, matrix)
+    values = image.ravel("K")  # a view, since a new array has no gaps
+    in_spans(lambda first, last: _encode_span(first, last, values), values.size, _SAMPLES_PER_SPAN)
+    return image
 
 
 @accelerated(_srgb_on_cpu)
-def srgb_encoded(linear: Array) -> Array:
-    """Clip to [0, 1] and apply the transfer curve of IEC 61966-2-1."""
-    xp = array_namespace(linear)
-    linear = digitised(linear, bits=None)
-    dark = linear <= 0.0031308
-    return xp.where(dark, 12.92 * linear, 1.055 * xp.where(dark, 1.0, linear) ** (1 / 2.4) - 0.055)
+def srgb(spectra: Array, *, matrix: np.ndarray) -> Array:
+    """Return spectra as encoded sRGB, given the matrix that leads to linear sRGB."""
+    return srgb_formula(array_namespace(spectra), _within, lambda x: x ** (1 / 2.4))(mix(spectra, matrix))

@@ -16,13 +16,16 @@ from . import cuda_loop
 
 
 class Rules(NamedTuple):
-    """The points on which scoring protocols differ. The defaults are the library's own definitions."""
+    """How to make the sums. The defaults are the library's own definitions, from which protocols differ."""
 
     clip: bool = False  # both cubes to [0, 1]
     raw: bool = False  # MRAE divides by the truth as it is, and leaves nothing out
     offset: float = 0.0  # added to MRAE's divisor
     floor: float = 0.0  # MRAE leaves out truths up to this size
     guard: float = 0.0  # added to SAM's divisor, which then leaves out masked pixels only
+    # What may be left undone for speed. The sums concerned then mean nothing.
+    by_pixel: bool = True  # all totals
+    angles: bool = True  # the totals of angles and cosines
 
 
 # The last axis of the sums: these totals, then each band's squared error, then each band's sample count.
@@ -84,8 +87,9 @@ def _add_samples(truth: Any, estimate: Any, rules: Rules, ahead: Any, squares: A
         terms = _sample_terms(truth[band], estimate[band], rules.clip, rules.raw, rules.offset, rules.floor)
         known, square, counted, ratio, tt, te, ee = terms
         squares[band] += square
-        relative, relative_count = relative + ratio, lanes.where(counted, relative_count + 1, relative_count)
-        truth_energy, overlap, estimate_energy = truth_energy + tt, overlap + te, estimate_energy + ee
+        if rules.by_pixel:
+            relative, relative_count = relative + ratio, lanes.where(counted, relative_count + 1, relative_count)
+            truth_energy, overlap, estimate_energy = truth_energy + tt, overlap + te, estimate_energy + ee
         all_known &= known
     pixel[RELATIVE], pixel[RELATIVE_COUNT], pixel[ANGLE_COUNT] = relative, relative_count, 1
     pixel[TRUTH_ENERGY], pixel[OVERLAP], pixel[ESTIMATE_ENERGY] = truth_energy, overlap, estimate_energy
@@ -112,12 +116,13 @@ def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, ru
             ahead = look_ahead(truth, place), look_ahead(estimate, place), tile * bands
             pair = nth(truths, tile), nth(estimates, tile)
             whole_tiles += _add_samples(pair[0], pair[1], rules, ahead, squares, counts, nth(pixels, tile))
-        for tile in range(tiles):  # apart, so that the roots and divisions of several tiles overlap
+        for tile in range(tiles * rules.by_pixel):  # apart, so that the roots and divisions of several tiles overlap
             pixel = nth(pixels, tile)
             dots = pixel[TRUTH_ENERGY], pixel[OVERLAP], pixel[ESTIMATE_ENERGY]
-            pixel[ANGLE_COUNT], pixel[ANGLE], pixel[COSINE] = _pixel_terms(
-                dots[0], dots[1], dots[2], pixel[ANGLE_COUNT] > 0, rules.guard
-            )
+            if rules.angles:
+                pixel[ANGLE_COUNT], pixel[ANGLE], pixel[COSINE] = _pixel_terms(
+                    dots[0], dots[1], dots[2], pixel[ANGLE_COUNT] > 0, rules.guard
+                )
             for slot in range(TOTALS):
                 totals[slot] += pixel[slot]
         if (index + 1) % _RUNS_PER_SUM == 0 or index + 1 == last or locate(truth, index + 1)[0] != place[0]:

@@ -16,6 +16,7 @@ from .._dispatch.threads import in_spans
 from .._dispatch.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
 
 _FEW_CHANNELS = 6
+_SPARSE = 3  # entries for each row and column of a matrix
 _ONE_THREAD, _SAMPLES_PER_SPAN = 200_000, 1 << 19
 
 
@@ -65,20 +66,26 @@ def mix_runs(first: int, last: int, spectra: np.ndarray, out: np.ndarray, matrix
         store(targets if matrix.size else sources, out, place)
 
 
-def _product_by_blas(spectra: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Multiply packed spectra on our threads, in pieces too small for BLAS to start its own, which spin."""
-    pixels, matrix = spectra.reshape(-1, len(matrix)), np.array(matrix, spectra.dtype, order="C")
-    out, piece = np.empty((len(pixels), matrix.shape[1]), spectra.dtype), max(1, min(512, _ONE_THREAD // matrix.size))
+def product_by_blas(
+    values: np.ndarray, matrix: np.ndarray, prepare: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """Return ``prepare(values) @ matrix`` with each pixel's bands together, where `prepare` treats each pixel alone.
+
+    It runs on our threads, in pieces too small for BLAS to start its own, which spin.
+    """
+    tiling, matrix = tiled([values]), np.array(matrix, values.dtype, order="C")
+    pixels = tiling.stacks[0].reshape(-1, values.shape[-1])
+    out, piece = np.empty((len(pixels), matrix.shape[1]), values.dtype), max(1, min(512, _ONE_THREAD // matrix.size))
 
     def fill(first: int, last: int) -> None:
-        cut = last - (last - first) % piece
-        sources, targets = (array[first:cut].reshape(-1, piece, array.shape[1]) for array in (pixels, out))
         with np.errstate(all="ignore"):
+            source, target, cut = prepare(pixels[first:last]), out[first:last], (last - first) // piece * piece
+            sources, targets = (array[:cut].reshape(-1, piece, array.shape[1]) for array in (source, target))
             np.matmul(sources, matrix, out=targets)
-            np.matmul(pixels[cut:last], matrix, out=out[cut:last])
+            np.matmul(source[cut:], matrix, out=target[cut:])
 
     in_spans(fill, len(pixels), piece * max(1, _SAMPLES_PER_SPAN // (piece * max(matrix.shape))))
-    return out.reshape(*spectra.shape[:-1], -1)
+    return tiling.unfold(out)
 
 
 def copy_spectra(source: np.ndarray, target: np.ndarray, *, non_negative: bool = False) -> None:
@@ -88,8 +95,10 @@ def copy_spectra(source: np.ndarray, target: np.ndarray, *, non_negative: bool =
 
 
 def _mix_on_cpu(spectra: np.ndarray, matrix: np.ndarray, *, non_negative: bool = False) -> np.ndarray:
-    if matrix.shape[1] > _FEW_CHANNELS and spectra.flags.c_contiguous and not non_negative:
-        return _product_by_blas(spectra, matrix)
+    # A few channels are worth packing, if they lie together as the many of the result then will.
+    is_packed = spectra.flags.c_contiguous or (len(matrix) <= _FEW_CHANNELS and spectra.strides[-1] == spectra.itemsize)
+    if matrix.shape[1] > _FEW_CHANNELS and is_packed and not non_negative:
+        return product_by_blas(spectra, matrix)
     tiling = tiled([spectra])
     out = tiling.empty(matrix.shape[1])
     tiling.run(mix_runs, out, np.array(matrix.T, spectra.dtype, order="C"), 0.0 if non_negative else -np.inf)
@@ -112,21 +121,48 @@ def mix(spectra: Array, matrix: Array, *, non_negative: bool = False) -> Array:
     return xp.where(masked, xp.nan, xp.where(masked, 0.0, spectra) @ matrix)
 
 
-def _has_nan_on_cpu(values: np.ndarray) -> Any:
-    return in_slabs(np.isnan, bool, values, effort=8).any(keepdims=True)
+@loop
+def _sparse_runs(
+    first: int,
+    last: int,
+    spectra: np.ndarray,
+    out: np.ndarray,
+    ends: np.ndarray,
+    bands: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Do what `mix_runs` does, for a matrix in compressed rows."""
+    sources, targets = new_run(spectra.shape[3], out.dtype), new_run(out.shape[3], out.dtype)
+    for index in range(first, last):
+        place = locate(spectra, index)
+        for tile in range(load(spectra, place, sources)):
+            source, target, ahead, entry = nth(sources, tile), nth(targets, tile), look_ahead(spectra, place), 0
+            for band in range(source.size):
+                prefetch(ahead, tile * source.size + band)
+            for row in range(target.size):
+                total = lanes.zeros_like(source[0])
+                while entry < ends[row]:
+                    total += weights[entry] * source[bands[entry]]
+                    entry += 1
+                target[row] = total
+        store(targets, out, place)
 
 
-@accelerated(_has_nan_on_cpu)
-def _has_nan(values: Array) -> Array:
-    xp = array_namespace(values)
-    return xp.any(xp.isnan(values))
+def _mix_known_on_cpu(spectra: np.ndarray, *, matrix: np.ndarray) -> np.ndarray:
+    if np.count_nonzero(matrix) > _SPARSE * sum(matrix.shape):
+        return mix_known.__wrapped__(spectra, matrix=matrix)  # type: ignore[attr-defined]
+    tiling, (rows, bands) = tiled([spectra]), np.nonzero(matrix.T)
+    out, ends = tiling.empty(matrix.shape[1]), np.count_nonzero(matrix, axis=0).cumsum()
+    tiling.run(_sparse_runs, out, ends, bands.copy(), matrix[bands, rows].astype(spectra.dtype))
+    return tiling.unfold(out)
 
 
+@accelerated(_mix_known_on_cpu)
 def mix_known(spectra: Array, *, matrix: np.ndarray) -> Array:
     """Return ``spectra @ matrix``, where a NaN sample reaches only the outputs that draw on it."""
     xp = array_namespace(spectra)
     result = mix(spectra, matrix)
-    if not _has_nan(result[..., 0]):
+    if not xp.any(xp.isnan(result[..., 0])):
         return result
     missing = xp.isnan(spectra)
     spoiled = mix(xp.astype(missing, spectra.dtype), (matrix != 0).astype(float)) > 0
@@ -141,12 +177,6 @@ def _scale_on_cpu(data: np.ndarray, factors: np.ndarray) -> np.ndarray:
 def scale(data: Array, factors: Array) -> Array:
     """Return `data` times `factors`, in the type of `data`."""
     return data * beside(factors, data)
-
-
-@accelerated(lambda data, other: in_slabs(np.subtract, data.dtype, data, other))
-def less(data: Array, other: Array) -> Array:
-    """Return `data` less `other`."""
-    return data - other
 
 
 def _relative_on_cpu(data: np.ndarray, zero: np.ndarray, unit: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from .. import _grids
 from .._dispatch.arrays import to_host
 from .._scenes import Scenes, announce, for_each_scene, scene_names
 from ..light import is_radiance
-from ..models.pooling import RunningTotal, common_light, light_of, strips
+from ..models.pooling import RunningTotal, common_light, known_strips, light_of
 from .threads import one_blas_thread
 
 
@@ -75,11 +75,9 @@ def _require_bands(grid: np.ndarray, channels: int) -> None:
 def _of_one_scene(_name: Any, cube: xr.DataArray, _extra: None, *, channels: int) -> SceneStatistics:
     grid = _grids.labelled_grid(cube, "it")
     _require_bands(grid, channels)
-    values = to_host(cube.data)
     sums, products, pixels = np.zeros(grid.size), np.zeros((grid.size, grid.size)), 0
-    for part in strips(len(values), values.shape[1] * grid.size):
-        spectra = values[part][np.isfinite(values[part]).all(axis=-1)].astype(float).clip(0)
-        sums += spectra.sum(axis=0)
+    for (spectra,) in known_strips(to_host(cube.data)):
+        sums += np.ones(len(spectra)) @ spectra.clip(0, out=spectra)  # several times faster than `sum`
         products += spectra.T @ spectra
         pixels += len(spectra)
     return SceneStatistics(sums, products, pixels, grid, light_of(cube), is_radiance(cube.attrs))

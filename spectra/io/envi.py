@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from .._dispatch.elementwise import packed
 from .bands import band_axis, take_wavelengths
 from .files import reading
 from .stored import Mapped, Request, Stored, light_attrs, light_fields
@@ -85,13 +86,12 @@ def write_envi(cube: xr.DataArray, header: Path) -> None:
     fields = {"wavelength": cube.wavelength.values.tolist(), "wavelength units": "Nanometers"}
     fields |= light_fields(cube)
     image = envi.create_image(str(header), fields, shape=cube.shape, dtype=cube.dtype, interleave="bsq", ext=".img")
-    with image.fid:
+    with image.fid, header.with_suffix(".img").open("rb+") as file:
+        if not cube.chunks:
+            file.write(packed(cube.values.transpose(2, 0, 1)).data)
+            return
         if sys.platform == "linux":  # a full disk kills a process that writes to a mapped file with holes
-            with header.with_suffix(".img").open("ab") as file:
-                os.posix_fallocate(file.fileno(), 0, cube.nbytes)
+            os.posix_fallocate(file.fileno(), 0, cube.nbytes)
         target = image.open_memmap(writable=True, interleave="bip")
-        if cube.chunks:
-            cube.data.store(target, lock=False, scheduler="threads")
-        else:
-            target[...] = cube.values
+        cube.data.store(target, lock=False, scheduler="threads")
         target.flush()

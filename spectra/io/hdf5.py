@@ -18,6 +18,7 @@ from .files import reading
 
 _DEFLATE, _SHUFFLE, _CHECKSUM = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32
 _MOST_EXPANSION = 10_000  # of a file's size; deflate itself manages about 1,000
+_LEVEL = 6
 _SMALL = 1 << 16
 
 
@@ -55,6 +56,22 @@ def _inflated(dataset: h5py.Dataset) -> np.ndarray | None:
 
     in_spans(inflate, len(chunks), max(1, (1 << 20) // size))
     return out
+
+
+def create_deflated(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Dataset:
+    """Store an array shuffled and deflated, with libdeflate on all cores."""
+    dataset = group.create_dataset(name, values.shape, values.dtype, compression="gzip", shuffle=True)
+    places, shape = list(dataset.iter_chunks()), dataset.chunks
+
+    def deflate(first: int, last: int) -> None:
+        chunks = np.zeros((last - first, *shape), values.dtype)
+        for chunk, place in zip(chunks, places[first:last], strict=True):
+            chunk[tuple(map(slice, values[place].shape))] = values[place]
+            content = imagecodecs.deflate_encode(chunk.view(np.uint8).reshape(-1, values.itemsize).T.copy(), _LEVEL)
+            dataset.id.write_direct_chunk([part.start for part in place], content)
+
+    in_spans(deflate, len(places), 8)
+    return dataset
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """netCDF and Zarr, which keep a cube's labels and can be read and written a chunk at a time."""
 
 import contextlib
+import math
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -54,25 +56,22 @@ def is_our_store(path: Path) -> bool:
     return (path / "zarr.json").is_file() and _VERSION_KEY.encode() in (path / "zarr.json").read_bytes()
 
 
-def _require_all_chunks(store: Path) -> None:
+def _require_all_chunks(store: Path, cube: xr.DataArray) -> None:
     """Zarr would read a lost chunk as a mask. Ours have a file for every chunk, so that a loss shows."""
-    import zarr
-
-    with reading(store, "a Zarr store"):
-        array = zarr.open_array(store / "cube", mode="r")
-        _require_plausible(array.nbytes, store)  # or counting the chunks might never end
-        if (found := array.nchunks_initialized) < array.nchunks:
-            raise ValueError(f"it has {found} of its {array.nchunks} chunks")
+    wanted = math.prod(-(-size // side) for size, side in zip(cube.shape, cube.encoding["chunks"], strict=True))
+    found = sum(name.isdigit() for _, _, names in os.walk(store / "cube" / "c") for name in names)
+    if found < wanted:
+        raise ValueError(f"it has {found} of its {wanted} chunks")
 
 
 def read_labelled(dataset: xr.Dataset, path: Path, request: Request) -> xr.DataArray | Stored:
     """Return the cube just as it is if `save_cube` wrote the file, and else what it takes to make one."""
     wants_another = request.variable != "cube" and request.variable in dataset.data_vars
     if _VERSION_KEY in dataset.attrs and not wants_another:
-        if path.is_dir():
-            _require_all_chunks(path)
         with reading(path, "a cube saved by spectra"):
             cube = dataset["cube"]
+            if path.is_dir():
+                _require_all_chunks(path, cube)
             own = cube.indexes["wavelength"].to_numpy(float)
         take_wavelengths({"nm": own}, path, request.wavelengths)
         return cube
@@ -107,7 +106,8 @@ def usual_chunks(cube: xr.DataArray) -> dict[Any, int]:
 def _as_dataset(cube: xr.DataArray) -> xr.Dataset:
     attrs = {key: int(value) if isinstance(value, bool) else value for key, value in cube.attrs.items()}
     attrs = {key: value for key, value in attrs.items() if value is not None and key not in _APPLIED_BY_READERS}
-    named = cube.drop_encoding().drop_attrs(deep=False).assign_attrs(attrs)
+    named = cube.drop_encoding()
+    named.attrs = attrs  # `drop_attrs` would copy the data
     return named.to_dataset(name="cube").assign_attrs({_VERSION_KEY: _FORMAT_VERSION})
 
 

@@ -13,8 +13,9 @@ import numpy as np
 import scipy.io
 import xarray as xr
 
+from .._dispatch.elementwise import packed
 from .files import reading, require_plausible
-from .hdf5 import read_hdf5, write_hdf5
+from .hdf5 import create_deflated, read_hdf5, write_hdf5
 from .stored import light_fields
 
 _HEADER_73 = b"MATLAB 7.3 MAT-file, Platform: spectra HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\0\2IM"
@@ -93,18 +94,20 @@ def _variables(cube: xr.DataArray) -> dict[str, Any]:
 
 def write_matlab_73(cube: xr.DataArray, path: Path) -> None:
     """Write a (y, x, wavelength) cube in the layout of ARAD-1K."""
-    import hdf5storage
 
     def write(file: BinaryIO) -> None:
         with h5py.File(file, "w", userblock_size=512) as root:
-            # What hdf5storage.savemat does, which takes only the name of a file.
-            writer = hdf5storage.utilities.LowLevelFile(root, hdf5storage.Options(store_python_metadata=False))
             for name, values in variables.items():
-                writer.write_data(root, name, values, None)
+                stored = (
+                    create_deflated(root, name, values.T)
+                    if name == "cube"
+                    else root.create_dataset(name, data=values.T)
+                )
+                stored.attrs["MATLAB_class"] = np.bytes_("single" if values.dtype == np.float32 else "double")
         file.seek(0)
         file.write(_HEADER_73)
 
-    variables = _variables(cube)
+    variables = {name: np.atleast_2d(values) for name, values in _variables(cube).items()}
     write_hdf5(path, write)
 
 
@@ -112,4 +115,5 @@ def write_matlab_5(cube: xr.DataArray, path: Path) -> None:
     """Write a (y, x, wavelength) cube in the layout of NTIRE 2020."""
     if cube.nbytes >= 1 << 31:
         raise ValueError(f"the cube has {cube.nbytes} bytes, and MATLAB v5 holds 2 GiB; leave out matlab='5'")
-    scipy.io.savemat(path, _variables(cube), appendmat=False)
+    variables = _variables(cube)
+    scipy.io.savemat(path, variables | {"cube": packed(variables["cube"].T).T}, appendmat=False)

@@ -1,5 +1,6 @@
 """Opening and saving camera images."""
 
+import io
 import json
 import re
 import struct
@@ -16,9 +17,10 @@ from PIL import ExifTags, Image
 from .. import _checks
 from .._checks import MissingOptionError
 from .._dispatch.arrays import to_host
+from .._dispatch.elementwise import in_slabs, packed
 from .._dispatch.labels import unlabel
 from .._kernels.encoding import srgb_decoded
-from .files import PathLike, atomic_from_memory, existing, reading
+from .files import PathLike, atomic, existing, reading
 from .stored import default_divisor
 from .tiff import read_pixels
 
@@ -43,12 +45,14 @@ def _decode(path: Path) -> tuple[np.ndarray, int, Any]:
         return pixels, notes["orientation"], notes.get(_TAG)
     with reading(path, "a PNG or JPEG image"), Image.open(path, formats=["PNG", "JPEG"]) as image:
         if image.format == "PNG":  # Pillow would cut colour to 8 bits
-            pixels, tag = imagecodecs.png_decode(path.read_bytes()), image.info.get(_TAG)
+            pixels, tag = imagecodecs.png_decode(content := path.read_bytes()), image.info.get(_TAG)
+            # To look for EXIF behind the pixels, Pillow decodes them again.
+            exif = image.getexif() if b"eXIf" in content else Image.Image.getexif(image)
         else:
             pixels = np.asarray(image if image.mode == "L" else image.convert("RGB"))
-            comment = image.info.get("comment", b"")
+            comment, exif = image.info.get("comment", b""), image.getexif()
             tag = comment if comment.startswith(b'{"format_version"') else None
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = exif.get(ExifTags.Base.Orientation, 1)
         has_alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
         return pixels[..., :-1] if has_alpha else pixels, orientation, tag and json.loads(tag)
 
@@ -73,6 +77,16 @@ def _require_sound_tag(tag: Any, channels: int, path: Path) -> None:
                 raise ValueError(f"it has {channels} channels, named {tag['channels']}")
             return
     raise ValueError(f"{path} has format version {tag['format_version']}, too new for this spectra; upgrade it")
+
+
+def _linear(pixels: np.ndarray, encoding: str) -> np.ndarray:
+    def fill(part: np.ndarray, out: np.ndarray) -> None:
+        np.divide(part, default_divisor(pixels.dtype), out=out, dtype=np.float32)
+        if encoding == "srgb":
+            out[...] = srgb_decoded(out)
+
+    is_ready = pixels.dtype == np.float32 and encoding == "linear" and pixels.flags.c_contiguous
+    return pixels if is_ready else in_slabs(fill, np.float32, pixels, effort=4)
 
 
 def open_image(path: PathLike, *, encoding: str | None = None) -> xr.DataArray:
@@ -114,13 +128,10 @@ def open_image(path: PathLike, *, encoding: str | None = None) -> xr.DataArray:
             f"{path} does not say how its values stand for light; pass encoding='srgb' for an ordinary photograph, "
             "or encoding='linear' for a sensor's own values"
         )
-    values = np.divide(
-        _turned_upright(np.atleast_3d(pixels), orientation), default_divisor(pixels.dtype), dtype=np.float32
-    )
-    if not tag and values.shape[2] == 4 and encoding == "srgb":
-        values = values[..., :3]
+    pixels = _turned_upright(np.atleast_3d(pixels), orientation)
     if encoding == "srgb":
-        values, attrs = srgb_decoded(values), {"colour_space": "srgb"}
+        pixels, attrs = pixels[..., :3] if not tag and pixels.shape[2] == 4 else pixels, {"colour_space": "srgb"}
+    values = _linear(pixels, encoding)
     channels = (tag or {}).get("channels") or (["R", "G", "B"] if values.shape[2] == 3 and not tag else None)
     coords = {} if channels is None else {"channel": channels}
     return xr.DataArray(values, coords, ("y", "x", "channel"), path.stem, attrs | {"encoding": "linear"})
@@ -130,6 +141,35 @@ def _with_text_chunk(png: bytes, text: str) -> bytes:
     chunk = b"tEXt" + _TAG.encode() + b"\0" + text.encode()
     framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
     return png[:_AFTER_PNG_HEADER] + framed + png[_AFTER_PNG_HEADER:]
+
+
+def _whole_numbers(values: np.ndarray, kind: type[np.unsignedinteger]) -> np.ndarray:
+    def fill(part: np.ndarray, out: np.ndarray) -> None:
+        levels = part.clip(0, 1)
+        levels[np.isnan(levels)] = 0
+        np.copyto(out, np.rint(np.multiply(levels, np.iinfo(kind).max, out=levels), out=levels), "unsafe")
+
+    return in_slabs(fill, kind, values, effort=4, order="C")
+
+
+def _encoded(values: np.ndarray, suffix: str, tag: dict[str, Any], quality: int) -> bytes | memoryview:
+    """Return a file's content. Pillow and tifffile would write past Python, and could overlook a full disk."""
+    if suffix == ".png":
+        # Noise leaves nothing for a search to find, so runs alone compress as well in a fifth of the time.
+        fast = {"level": 1, "strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.SUB}
+        return _with_text_chunk(
+            bytes(imagecodecs.png_encode(_whole_numbers(values, np.uint16), **fast)), json.dumps(tag)
+        )
+    file = io.BytesIO()
+    if suffix in (".jpg", ".jpeg"):
+        Image.fromarray(_whole_numbers(values, np.uint8)).save(file, "JPEG", quality=quality, comment=json.dumps(tag))
+    else:
+        colours = {
+            "photometric": "rgb" if values.shape[2:] == (3,) else "minisblack",
+            "planarconfig": "contig" if values.ndim == 3 else None,
+        }
+        tifffile.imwrite(file, packed(values.astype(np.float32, copy=False)), metadata={_TAG: tag}, **colours)
+    return file.getbuffer()
 
 
 def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quality: int = 95) -> None:
@@ -177,19 +217,6 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
         "encoding": encoding,
         "channels": image.channel.values.tolist() if "channel" in getattr(image, "coords", ()) else None,
     }
-    with atomic_from_memory(path) as file:
-        if is_tiff:
-            colours = {
-                "photometric": "rgb" if bare.bands == 3 else "minisblack",
-                "planarconfig": "contig" if bare.bands > 1 else None,
-            }
-            pixels = values.astype(np.float32)[..., 0 if bare.bands == 1 else slice(None)]
-            tifffile.imwrite(file, pixels, metadata={_TAG: tag}, **colours)
-            return
-        kind = np.uint16 if suffix == ".png" else np.uint8
-        pixels = np.rint(np.nan_to_num(values).clip(0, 1) * np.iinfo(kind).max).astype(kind, order="C")
-        pixels = pixels[..., 0] if bare.bands == 1 else pixels
-        if suffix == ".png":
-            file.write(_with_text_chunk(bytes(imagecodecs.png_encode(pixels)), json.dumps(tag)))
-        else:
-            Image.fromarray(pixels).save(file, "JPEG", quality=int(quality), comment=json.dumps(tag))
+    content = _encoded(values[..., 0] if bare.bands == 1 else values, suffix, tag, int(quality))
+    with atomic(path) as file:
+        file.write(content)

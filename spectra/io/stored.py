@@ -11,7 +11,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from .._dispatch.threads import in_spans
+from .._dispatch.elementwise import converted, in_slabs
 from ..light import LIGHT_ATTRS, recorded_power
 from .files import reading
 
@@ -81,7 +81,7 @@ class Mapped:
             )
 
     def __getitem__(self, key: Any) -> np.ndarray:
-        return np.array(np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[key])
+        return converted(np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[key]))
 
 
 class _Scaled(BackendArray):
@@ -103,9 +103,9 @@ class _Scaled(BackendArray):
             raw = np.asarray(self.stored.values[tuple(slices[self.stored.axes.index(axis)] for axis in range(3))])
         values = raw
         if raw.dtype != self.dtype or self.divisor != 1 or self.stored.ignore is not None:
-            values = np.empty_like(raw, self.dtype)
-            span = max(1, len(raw) * (1 << 20) // max(raw.size, 1)) if raw.flags.c_contiguous else max(len(raw), 1)
-            in_spans(lambda a, b: np.divide(raw[a:b], self.divisor, out=values[a:b], dtype=self.dtype), len(raw), span)
+            values = in_slabs(
+                lambda part, out: np.divide(part, self.divisor, out=out, dtype=self.dtype), self.dtype, raw
+            )
         if self.stored.ignore is not None:
             with np.errstate(over="ignore"):
                 values[raw == self.stored.ignore] = np.nan

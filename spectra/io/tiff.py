@@ -9,6 +9,7 @@ import numpy as np
 import tifffile
 import xarray as xr
 
+from .._dispatch.elementwise import packed
 from .bands import band_axis, take_wavelengths
 from .files import reading, require_plausible
 from .stored import Mapped, Request, Stored, light_attrs, light_fields, upright
@@ -64,6 +65,6 @@ def write_tiff(cube: xr.DataArray, path: Path) -> None:
     """Write a (y, x, wavelength) cube with a page for each band."""
     notes = {"axes": "EYX", "wavelengths": cube.wavelength.values.tolist(), "spectra_format_version": 1}
     notes |= light_fields(cube)
-    bands = cube.values.transpose(2, 0, 1)
+    bands = packed(cube.values.transpose(2, 0, 1))
     pages = (band.tobytes() for band in bands)  # arrays would go through `tofile`, which can overlook a full disk
     tifffile.imwrite(path, pages, shape=bands.shape, dtype=bands.dtype, photometric="minisblack", metadata=notes)

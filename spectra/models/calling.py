@@ -101,7 +101,7 @@ def _refuse(difference: str) -> None:
 
 def without_record(image: Any) -> Any:
     """Return an image that no longer says which camera took it."""
-    return image.drop_attrs(deep=False) if isinstance(image, xr.DataArray) else image
+    return xr.DataArray(image, attrs={}) if isinstance(image, xr.DataArray) else image
 
 
 def checked_result(cube: Any, shape: tuple[int, ...]) -> Any:

@@ -11,15 +11,15 @@ from .. import _grids
 from .._dispatch.arrays import Array, as_fractions, beside
 from .._dispatch.blocks import map_pixels, sum_images
 from .._dispatch.labels import unlabel
+from .._dispatch.memo import by_content
+from .._kernels.corrections import corrected
 from .._kernels.encoding import brightness_sums
 from .._kernels.linear import mix
 from ..camera import Camera
 from ..io.files import PathLike
 from .calling import Model, camera_for, checked_result, model_name, reconstruct, require_own_camera, without_record
 
-
-def _corrected(cube: Array, image: Array, seen: Array, *, inverse: np.ndarray) -> Array:
-    return cube + mix(image - seen, inverse)
+_pseudo_inverse = by_content(functools.partial(np.linalg.pinv, rtol=1e-7))
 
 
 def _at_level_of(image: Array, own_sums: Array, other_sums: Array) -> Array:
@@ -59,16 +59,14 @@ class Consistent:
             )
             cube = reconstruct(self.model, given, self.wavelengths)
         estimate = unlabel(cube)
-        spectra, target, weights = (
-            beside(estimate.data, bare.data),
-            bare.data,
-            self.camera.weights(self.wavelengths),
-        )
-        seen = map_pixels(functools.partial(mix, matrix=weights), spectra, bands=bare.bands)
+        spectra, target, weights = beside(estimate.data, bare.data), bare.data, self.camera.weights(self.wavelengths)
         if self.camera.exposure is not None:
+            seen = map_pixels(functools.partial(mix, matrix=weights), spectra, bands=bare.bands)
             sums = (sum_images(brightness_sums, data, totals=2)[..., None, None, :] for data in (target, seen))
             target = map_pixels(_at_level_of, target, *sums)
-        data = map_pixels(functools.partial(_corrected, inverse=np.linalg.pinv(weights, 1e-7)), spectra, target, seen)
+        data = map_pixels(
+            functools.partial(corrected, weights=weights, inverse=_pseudo_inverse(weights)), spectra, target
+        )
         return bare.restore(data, dim="wavelength", labels=self.wavelengths, attrs=estimate.attrs)
 
     def save(self, path: PathLike) -> None:

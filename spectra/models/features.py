@@ -34,12 +34,13 @@ def expand(image: Array, method: str, degree: int) -> Array:
     """Return the terms for (..., channels) pixels, along the last axis."""
     if degree == 1:
         return image
-    xp = array_namespace(image)
+    xp, channels = array_namespace(image), image.shape[-1]
+    planes = xp.stack([image[..., channel] for channel in range(channels)])  # packed, for quick products
 
     def term(factors: tuple[int, ...]) -> Array:
-        product = functools.reduce(operator.mul, (image[..., channel] for channel in factors))
+        product = functools.reduce(operator.mul, (planes[channel, ...] for channel in factors))
         if method == "polynomial" or len(factors) == 1:
             return product
         return xp.where(product <= 0, 0.0, xp.where(product <= 0, 1.0, product) ** (1 / len(factors)))
 
-    return xp.moveaxis(xp.stack([term(factors) for factors in terms(method, image.shape[-1], degree)]), 0, -1)
+    return xp.moveaxis(xp.stack([term(factors) for factors in terms(method, channels, degree)]), 0, -1)

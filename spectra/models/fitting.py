@@ -16,7 +16,7 @@ from ..camera import Camera, require_camera
 from ..cubes import as_cube
 from .calling import image_record
 from .features import METHODS, expand, terms
-from .pooling import RunningTotal, common_light, gram_inverse, light_of, strips
+from .pooling import RunningTotal, common_light, gram_inverse, known_strips, light_of
 from .regression import Regression
 
 NEAR_ZERO = 0.01
@@ -54,13 +54,16 @@ class Moments:
         )
 
 
-def _expected_image(cube: xr.DataArray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean and the variance of each sample of a capture, before clipping and JPEG."""
-    image = to_host(camera.replace(npe=0, exposure=None).expose(cube).data).astype(float).clip(0)
+def _expected_image(cube: xr.DataArray, camera: Camera) -> tuple[np.ndarray, float, tuple[float, float]]:
+    """Return the mean of a capture before clipping and JPEG, the gain that it still lacks, and its noise terms."""
+    image = to_host(camera.replace(npe=0, exposure=None).expose(cube).data).clip(0)
     gain = exposure_gain(brightness_sums(image), camera.exposure).item() if camera.exposure else 1
-    slope, offset = camera.noise_terms(cube.wavelength, gain)
-    image *= gain
-    return image, slope * image + offset
+    return image, gain, camera.noise_terms(cube.wavelength, gain)
+
+
+def _mean_size(image: np.ndarray, spectra: np.ndarray) -> float:
+    sums, counts = zip(*((np.abs(truth).sum(), truth.size) for _, truth in known_strips(image, spectra)), strict=True)
+    return sum(sums) / max(sum(counts), 1)
 
 
 def scene_moments(
@@ -75,26 +78,20 @@ def scene_moments(
     seed: int,
 ) -> Moments:
     """Return one scene's share of the normal equations."""
-    spectra, variance, record = to_host(cube.data), None, {}
+    spectra, gain, noise, record = to_host(cube.data), 1.0, None, {}
     if not isinstance(source, Camera):
         measured = paired_image(source, name, cube)
         record = image_record(measured)
         image = np.where(np.isfinite(spectra).all(axis=-1, keepdims=True), to_host(measured.data), np.nan)
     elif method == "wiener":
-        image, variance = _expected_image(cube, source)
+        image, gain, noise = _expected_image(cube, source)
     else:
         image = to_host(source.capture(cube, seed=scene_seed(seed, name, "fit")).data)
-    known: Any
-    known, bands, count = (
-        np.isfinite(image).all(axis=-1),
-        spectra.shape[-1],
-        len(terms(method, image.shape[-1], degree)),
-    )
-    floor = NEAR_ZERO * np.abs(spectra[known]).mean(dtype=float) if relative and known.any() else 0
-    gram, cross = np.zeros((bands if relative else 1, count, count)), np.zeros((bands, count))
-    for part in strips(len(spectra), spectra.shape[1] * max(bands, count)):
-        features = expand(image[part][known[part]].astype(float), method, degree)
-        truth = spectra[part][known[part]].astype(float)
+    bands, count = spectra.shape[-1], len(terms(method, image.shape[-1], degree))
+    floor = NEAR_ZERO * _mean_size(image, spectra) if relative else 0
+    gram, cross, pixels = np.zeros((bands if relative else 1, count, count)), np.zeros((bands, count)), 0
+    for values, truth in known_strips(image, spectra, width=count):
+        features = expand(gain * values, method, degree)
         if relative:
             weights = np.divide(1, np.maximum(np.abs(truth), floor) ** 2, where=truth != 0, out=np.zeros_like(truth))
             gram += [(features.T * weight) @ features for weight in weights.T]
@@ -103,18 +100,11 @@ def scene_moments(
             weights = np.ones((len(truth), 1))
             gram += features.T @ features
         cross += truth.T @ features
-        if variance is not None:
-            gram += (weights.T @ variance[part][known[part]])[:, None] * np.eye(count)
-    light = light_of(cube)
-    return Moments(
-        gram,
-        cross,
-        int(known.sum()),
-        _grids.labelled_grid(cube, "it"),
-        light,
-        record | {"channels": image.shape[-1]},
-        (content_digest(spectra),),
-    )
+        pixels += len(truth)
+        if noise is not None:
+            gram += (weights.T @ (noise[0] * features + noise[1]))[:, None] * np.eye(count)
+    grid, images = _grids.labelled_grid(cube, "it"), record | {"channels": image.shape[-1]}
+    return Moments(gram, cross, pixels, grid, light_of(cube), images, (content_digest(spectra),))
 
 
 def _solve(moments: Moments, ridge: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Pooling moments over scenes and inverting them: what fitting and filter design have in common."""
 
 import collections
+from collections.abc import Iterator
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import xarray as xr
 from .._scenes import Failure, naming
 from ..light import LIGHT_ATTRS
 
-_NUMBERS_AT_ONCE = 1 << 19
+_NUMBERS_AT_ONCE = 1 << 16
 
 
 class _Summable(Protocol):
@@ -39,10 +40,18 @@ class RunningTotal(Generic[Share]):
                 self.moments = result if self.moments is None else self.moments + result
 
 
-def strips(rows: int, numbers_in_a_row: int) -> list[slice]:
-    """Return runs of an image's rows that are small enough to copy in float64."""
-    height = max(1, _NUMBERS_AT_ONCE // numbers_in_a_row)
-    return [slice(top, top + height) for top in range(0, rows, height)]
+def known_strips(*arrays: np.ndarray, width: int = 0) -> Iterator[list[np.ndarray]]:
+    """Yield float64 (pixels, bands) copies of a few rows of (y, x, bands) arrays, where the first has no mask.
+
+    Strips stay in the cache, even if something of `width` numbers is made of each pixel.
+    """
+    rows, columns = arrays[0].shape[:2]
+    height = max(1, _NUMBERS_AT_ONCE // (columns * max(width, *(array.shape[-1] for array in arrays))))
+    for top in range(0, rows, height):
+        strips = [array[top : top + height].astype(float, order="C").reshape(-1, array.shape[-1]) for array in arrays]
+        if not (known := np.isfinite(strips[0])).all():
+            strips = [strip[known.all(axis=1)] for strip in strips]
+        yield strips
 
 
 def light_of(cube: xr.DataArray) -> dict[str, Any]:

@@ -8,14 +8,23 @@ import numpy as np
 
 from .._dispatch.arrays import Array, as_fractions
 from .._dispatch.blocks import map_pixels
+from .._dispatch.drivers import accelerated
 from .._dispatch.labels import unlabel
-from .._kernels.linear import mix
+from .._kernels.linear import mix, product_by_blas
 from ..camera import Camera
 from ..io.files import PathLike
 from .calling import require_fitting_image
 from .features import expand
 
 
+def _predict_on_cpu(image: np.ndarray, *, method: str, degree: int, coefficients: np.ndarray) -> np.ndarray:
+    """Never hold the terms of all pixels at once."""
+    if degree == 1:
+        return mix(image, coefficients)
+    return product_by_blas(image, coefficients, functools.partial(expand, method=method, degree=degree))
+
+
+@accelerated(_predict_on_cpu)
 def _predict(image: Array, *, method: str, degree: int, coefficients: np.ndarray) -> Array:
     return mix(expand(image, method, degree), coefficients)
 

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.signal
 import xarray as xr
 
 from .. import _checks, _grids
@@ -42,8 +41,12 @@ def _points(
             _grids.require_same(grid, "wavelengths", lens.grid, "psf")
         if lens.field or len(lens.kernels) not in (1, grid.size):
             raise ValueError(f"psf has shape {np.shape(psf)}; pass one kernel, or one for each of {grid.size} bands")
-        values = scipy.signal.fftconvolve(values, lens.kernels, axes=(1, 2)).clip(0)
-    values = np.broadcast_to(values, (grid.size, *values.shape[1:])) / values.sum(axis=(1, 2), keepdims=True)
+        width = lens.kernels.shape[-1]
+        padded = np.pad(values[:, 0], ((0, 0), (width - 1, width - 1)))
+        shifted = np.lib.stride_tricks.sliding_window_view(padded, width + 2 * reach, axis=1)[:, ::-1]
+        values = lens.kernels @ shifted.copy()  # a convolution along x
+        values.clip(0, out=values)
+    values /= values.sum(axis=(1, 2), keepdims=True)
     return xr.DataArray(values, {"wavelength": grid}, ("wavelength", "y", "x"), name, {"pixel_pitch": pitch})
 
 

@@ -71,17 +71,17 @@ def diffracted(
             "choose a smaller aperture, a lower energy or a better focus"
         )
     side = (np.arange(count) - (count - 1) / 2) * (2 * aperture / count)
-    paths = wavefront(side + 1j * side[:, None])
-    pupil = np.nan_to_num(np.exp(2j * np.pi / wavelength * paths)).astype(np.complex64)
-    length = scipy.fft.next_fast_len(2 * count)
-    transfer = scipy.fft.ifft2(np.abs(scipy.fft.fft2(pupil, (length, length))) ** 2)
-    step = 2 * aperture / count / wavelength
-    frequencies, pixels = (
-        scipy.fft.fftfreq(length, 1 / length) * step,
-        np.arange(-math.ceil(reach), math.ceil(reach) + 1),
-    )
-    waves = (np.exp(2j * np.pi * pixels[:, None] * frequencies) * np.sinc(frequencies)).astype(np.complex64)
-    return (waves @ transfer @ waves.T).real.clip(0).astype(float) * (step**2 / transfer[0, 0].real)
+    turns = wavefront(side + 1j * side[:, None]) / wavelength
+    angles = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
+    pupil = np.where(np.isnan(angles), 0, np.cos(angles) + 1j * np.sin(angles))
+    length, step = scipy.fft.next_fast_len(2 * count), 2 * aperture / count / wavelength
+    light = np.abs(scipy.fft.fft(scipy.fft.fft(pupil, length, axis=0), length, axis=1)) ** 2
+    frequencies = np.arange(length // 2 + 1) * step
+    pixels = np.arange(-math.ceil(reach), math.ceil(reach) + 1)
+    # Going to the transfer function, the sinc and coming back to the pixels make one real matrix for each axis.
+    waves = np.exp(2j * np.pi * pixels[:, None] * frequencies) * np.sinc(frequencies)
+    to_pixels = scipy.fft.irfft(waves, length).astype(np.float32)
+    return (to_pixels @ light @ to_pixels.T).clip(0).astype(float) * (step**2 / light.mean(dtype=float))
 
 
 def resized(kernel: np.ndarray, reach: int) -> np.ndarray:

@@ -13,11 +13,11 @@ from .._dispatch.arrays import to_host
 from .._scenes import checked_scene
 from ..colorimetry import to_srgb
 from ..scoring import LABELS, metric_names, score
-from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, legend, show, tidy, white
+from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, legend, sample, show, tidy, white
 
 Points = Sequence[tuple[int, int]]
 
-_MOST_PIXELS_A_SIDE = 700
+_MOST_PIXELS_A_SIDE, _MOST_SCORES_A_SIDE, _CANDIDATES_A_SIDE = 700, 400, 64
 
 
 def _in_memory(cube: Any) -> xr.DataArray:
@@ -30,7 +30,8 @@ def _in_memory(cube: Any) -> xr.DataArray:
 
 def _view(cube: xr.DataArray, peak: float) -> np.ndarray:
     """Return a cube in colour, or in grey if it does not span the visible bands."""
-    scaled = cube.copy(data=np.nan_to_num(cube.values / peak, posinf=1, neginf=0))
+    values = cube.values / peak
+    scaled = cube.copy(data=values if np.isfinite(values).all() else np.nan_to_num(values, posinf=1, neginf=0))
     if cube.wavelength.min() > 480 or cube.wavelength.max() < 600:
         return scaled.values.mean(axis=-1)
     return to_srgb(scaled).values
@@ -45,18 +46,23 @@ def telling_points(cube: xr.DataArray, count: int = 4) -> list[tuple[int, int]]:
     >>> len(spectra.plot.telling_points(spectra.datasets.generated_scenes(1)["generated_valid_0"]))
     4
     """
-    values = np.nan_to_num(_in_memory(cube).values.astype(float), posinf=0, neginf=0)
+    whole = _in_memory(cube).values
+    rows, columns = (np.arange(0, size, -(-size // _CANDIDATES_A_SIDE)) for size in whole.shape[:2])
+
+    def beside(down: int, across: int) -> np.ndarray:
+        places = np.ix_((rows + down) % len(whole), (columns + across) % whole.shape[1])
+        return np.nan_to_num(whole[places].astype(float), posinf=0, neginf=0)
+
+    values = beside(0, 0)
     norms = np.linalg.norm(values, axis=-1)
-    roughness = sum(
-        np.linalg.norm(values - np.roll(values, step, axis), axis=-1) for step in (-2, 2) for axis in (0, 1)
-    )
+    roughness = sum(np.linalg.norm(values - beside(*step), axis=-1) for step in ((-2, 0), (2, 0), (0, -2), (0, 2)))
     usable = norms >= np.quantile(norms, 0.6)
     usable &= roughness <= np.quantile(np.asarray(roughness)[usable], 0.5)
     places, directions = np.argwhere(usable), values[usable] / norms[usable, None].clip(1e-30)
     chosen = [int((directions @ directions.mean(axis=0)).argmax())]
     while len(chosen) < count:
         chosen.append(int((directions @ directions[chosen].T).max(axis=1).argmin()))
-    return [(int(row), int(column)) for row, column in places[chosen]]
+    return [(int(rows[row]), int(columns[column])) for row, column in places[chosen]]
 
 
 def _mark(axes: Axes, points: Points) -> None:
@@ -93,9 +99,10 @@ def metamer_pair(
     _grids.require_same(cube.wavelength.values, "cube", metamer.wavelength.values, "metamer")
     figure, axes = grid_of_axes(figure, 2, 2, WIDTH * aspect(cube) + 0.5)
     # Weighted by the dimmer one's light, or it would be a band that the camera cannot see and the metamer lacks.
-    light = np.minimum(*(np.nansum(np.abs(shown.values), axis=(0, 1), dtype=float) for shown in (cube, metamer)))
-    band = int((np.nansum(np.abs(cube.values - metamer.values), axis=(0, 1)) * np.sqrt(light)).argmax())
-    peak, top = white(cube.values), white(np.stack([cube.values[..., band], metamer.values[..., band]]))
+    pair = sample(cube.values), sample(metamer.values)
+    light = np.minimum(*(np.nansum(np.abs(values), axis=(0, 1), dtype=float) for values in pair))
+    band = int((np.nansum(np.abs(pair[0] - pair[1]), axis=(0, 1)) * np.sqrt(light)).argmax())
+    peak, top = white(cube.values), white(np.vstack([cube.values[..., band], metamer.values[..., band]]))
     for column, (title, shown) in enumerate((("scene", cube), (name, metamer))):
         show(axes[0, column], _view(shown, peak), title)
         show(axes[1, column], shown.values[..., band], f"at {cube.wavelength.values[band]:g} nm", top=top)
@@ -171,9 +178,13 @@ def overview(
     tidy(curves, xlabel="wavelength (nm)", ylabel=cube.attrs.get("quantity", "value"))
     legend(curves)
     for panel, wavelength in zip(below.subplots(1, len(planes), squeeze=False)[0], planes, strict=True):
-        plane = small.sortby("wavelength").sel(wavelength=wavelength, method="nearest")
+        plane = _nearest_band(small, wavelength)
         show(panel, plane.values, f"{plane.wavelength.item():g} nm", top=white(plane.values))
     return figure
+
+
+def _nearest_band(cube: xr.DataArray, wavelength: float) -> xr.DataArray:
+    return cube.isel(wavelength=np.abs(cube.wavelength.values - wavelength).argmin())
 
 
 def _chosen_bands(grid: np.ndarray, wavelengths: Any) -> np.ndarray:
@@ -183,6 +194,15 @@ def _chosen_bands(grid: np.ndarray, wavelengths: Any) -> np.ndarray:
     return np.quantile(grid, [0.1, 0.37, 0.63, 0.87]) if grid.size > 4 else np.sort(grid)
 
 
+def _in_squares(cube: xr.DataArray, side: int) -> xr.DataArray:
+    """Return a cube as a (row, column) table of small images, each of which gets its own scores."""
+    sides = {dim: min(side, cube.sizes[dim]) for dim in "yx"}
+    whole = cube.drop_vars(["y", "x"], errors="ignore").isel(
+        {dim: slice(cube.sizes[dim] // n * n) for dim, n in sides.items()}
+    )
+    return whole.coarsen(sides).construct(y=("row", "y"), x=("column", "x"))
+
+
 def error_maps(
     truth: xr.DataArray,
     estimate: xr.DataArray,
@@ -190,7 +210,7 @@ def error_maps(
     *,
     figure: Figure | None = None,
 ) -> Figure:
-    """Map each pixel's scores.
+    """Map each pixel's scores; in an image of over 400 pixels a side, those of small squares.
 
     Examples
     --------
@@ -198,10 +218,11 @@ def error_maps(
     >>> cube = spectra.datasets.generated_scenes(1)["generated_valid_0"]
     >>> figure = spectra.plot.error_maps(cube, cube + 0.05)
     """
-    # Under other names, y and x are dimensions that scores keep.
-    cubes = [_in_memory(cube).rename(y="row", x="column") for cube in (truth, estimate)]
-    scores = score(*cubes, metrics=metrics)
-    names = metric_names(metrics)
+    truth, estimate = _in_memory(truth), _in_memory(estimate)
+    if truth.shape[:2] != estimate.shape[:2]:
+        raise ValueError(f"truth has {truth.shape[:2]} pixels but estimate has {estimate.shape[:2]}; make them agree")
+    step = -(-max(truth.shape[:2]) // _MOST_SCORES_A_SIDE)
+    scores, names = score(_in_squares(truth, step), _in_squares(estimate, step), metrics=metrics), metric_names(metrics)
     figure, axes = grid_of_axes(figure, 1, len(names), WIDTH / len(names) * aspect(truth) + 0.8)
     for panel, name in zip(axes[0], names, strict=True):
         image = show(panel, scores[name].values, LABELS[name], "magma", white(scores[name].values))
@@ -217,13 +238,13 @@ def bands(cubes: Mapping[str, xr.DataArray], wavelengths: Any = None, *, figure:
     >>> import spectra
     >>> figure = spectra.plot.bands(spectra.datasets.generated_scenes(2), [450, 550, 650])
     """
-    cubes = {name: _in_memory(cube).sortby("wavelength") for name, cube in cubes.items()}
+    cubes = {name: _in_memory(cube) for name, cube in cubes.items()}
     first = next(iter(cubes.values()))
     wanted = _chosen_bands(first.wavelength.values, wavelengths)
     height = (WIDTH - 0.4) / max(wanted.size, 2) * aspect(first) * len(cubes) + 0.35
     figure, axes = grid_of_axes(figure, len(cubes), wanted.size, height)
     for column, wavelength in enumerate(wanted):
-        planes = [cube.sel(wavelength=wavelength, method="nearest") for cube in cubes.values()]
+        planes = [_nearest_band(cube, wavelength) for cube in cubes.values()]
         top = white(np.concatenate([plane.values.ravel() for plane in planes]))
         for row, plane in enumerate(planes):
             show(axes[row, column], plane.values, "" if row else f"{plane.wavelength.item():g} nm", top=top)

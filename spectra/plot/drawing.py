@@ -27,16 +27,25 @@ def aspect(cube: xr.DataArray) -> float:
     return float(np.clip(cube.sizes["y"] / cube.sizes["x"], 0.3, 1.5))
 
 
+def sample(values: np.ndarray) -> np.ndarray:
+    """Return enough pixels of a (y, x, bands) array for statistics, and any other array whole."""
+    return (
+        values[tuple(slice(None, None, -(-size // 100)) for size in values.shape[:2])] if values.ndim == 3 else values
+    )
+
+
 def white(values: np.ndarray) -> float:
     """Return the top of a scale that a few highlights do not set."""
-    finite = values[np.isfinite(values)]
-    return float(np.quantile(finite, 0.995) or finite.max() or 1) if finite.size else 1.0
+    some = sample(values)
+    if (finite := some[np.isfinite(some)]).size and (top := np.quantile(finite, 0.995)):
+        return float(top)
+    return float(values.max(where=np.isfinite(values), initial=0) or 1)
 
 
 def show(axes: Axes, values: np.ndarray, title: str = "", colours: str = "gray", top: float = 1) -> Any:
     """Draw an image from 0 to `top`, with masked pixels in grey."""
     axes.set(xticks=[], yticks=[])
-    axes.set_title(title, fontsize="medium", **AS_TEXT)
+    axes.set_title(title, fontsize="medium", y=1, **AS_TEXT)  # a given place spares a slow search for one
     return axes.imshow(values, matplotlib.colormaps[colours].with_extremes(bad="0.6"), vmin=0, vmax=abs(top))
 
 

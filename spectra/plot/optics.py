@@ -51,7 +51,7 @@ def psf(psf: xr.DataArray, *, figure: Figure | None = None) -> Figure:
         panel.set_axis_off()
     for panel, (title, picture) in zip(axes.flat, panels, strict=False):
         panel.imshow(picture, interpolation="nearest", aspect=shape * width / height)
-        panel.set_title(title, fontsize="small", pad=2)
+        panel.set_title(title, fontsize="small", y=1, pad=2)
     pitch = f" of {psf.attrs['pixel_pitch']:g} µm" if "pixel_pitch" in psf.attrs else ""
     what = "over the field, all bands" if found.field else "by wavelength in nm"
     figure.suptitle(f"{psf.name or 'PSF'} {what}; {height}×{width} pixels{pitch}", fontsize="medium", **AS_TEXT)

@@ -1,8 +1,7 @@
-"""Working through a set of scenes: reading each where its task runs, and carrying on past those that fail."""
+"""Sets of scenes: checking, naming, sampling and seeding them."""
 
 import contextlib
 import hashlib
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +11,7 @@ import xarray as xr
 from array_api_compat import array_namespace
 
 from . import _grids
-from ._checks import MissingOptionError
 from ._dispatch.arrays import as_float, as_fractions, to_host
-from ._dispatch.tasks import WorkersKilledError, run_tasks
-from ._progress import progress_bar
 
 Scenes = Mapping[Any, xr.DataArray]
 
@@ -24,17 +20,6 @@ UNSCALED = 4.0  # times full scale, for the mean of an image
 
 class UnusableSceneError(ValueError):
     """A scene that was read, but has nothing to work with. Like one that cannot be read, it ends no run."""
-
-
-class FailedScenesWarning(UserWarning):
-    """Some scenes could not be used, and the results name them."""
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why a scene gave no result."""
-
-    reason: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,56 +122,3 @@ def naming(scene: Any) -> Iterator[None]:
 def scene_seed(seed: int, scene: Any, purpose: str) -> int:
     """Return a seed for one scene, which the other scenes in the set and their order do not affect."""
     return int.from_bytes(hashlib.sha256(repr((int(seed), str(scene), purpose)).encode()).digest()[:16])
-
-
-def _scene_task(shared: tuple[Callable[..., Any], Scenes | None], item: tuple[Any, Scenes | None, Any]) -> Any:
-    (work, whole_set), (name, own_set, extra) = shared, item
-    try:
-        cube = (own_set or whole_set or {})[name]
-        cube = cube.compute() if isinstance(cube, xr.DataArray) else cube
-    except MissingOptionError:
-        raise
-    except Exception as error:
-        return Failure(str(error) or type(error).__name__)
-    with naming(name):
-        try:
-            return work(name, checked_scene(cube), extra)
-        except UnusableSceneError as error:
-            return Failure(str(error))
-
-
-def for_each_scene(
-    work: Callable[[Any, xr.DataArray, Any], Any],
-    scenes: Scenes,
-    extras: Mapping[Any, Any],
-    receive: Callable[[Any, Any], None],
-    description: str,
-    progress: bool | None,
-) -> None:
-    """Call ``receive(name, work(name, cube, extra))`` here for each name in `extras`, or pass it a `Failure`.
-
-    The work runs on the active Dask scheduler. It travels once to each worker, and so does a lazy set of scenes,
-    which the workers then read themselves; the cubes of a dict travel one at a time.
-    """
-    in_memory, names = isinstance(scenes, dict), list(extras)
-    items = [(name, {name: scenes[name]} if in_memory else None, extras[name]) for name in names]
-    with progress_bar(description, len(scenes), progress, done=len(scenes) - len(names)) as advance:
-
-        def finished(index: int, result: Any) -> None:
-            receive(names[index], Failure(str(result)) if isinstance(result, WorkersKilledError) else result)
-            advance()
-
-        run_tasks(_scene_task, (work, None if in_memory else scenes), items, finished)
-
-
-def announce(failures: Mapping[Any, Failure], total: int) -> None:
-    """Warn of the scenes that failed, or raise if all did."""
-    if not failures:
-        return
-    name, first = next(iter(failures.items()))
-    if len(failures) == total:
-        raise ValueError(f"{f'none of the {total} scenes can be used; ' * (total > 1)}scene {name!r}: {first.reason}")
-    message = (
-        f"{len(failures)} of {total} scenes were left out: {', '.join(map(repr, failures))}. The first: {first.reason}"
-    )
-    warnings.warn(message, FailedScenesWarning, stacklevel=3)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -19,12 +19,9 @@ from ._kernels.linear import mix
 from ._psfs import BOUNDARIES, Psf, checked_psf, psf_for
 from ._responses import band_weights, channel_labels, checked_response, shared_grid
 from .imaging import MOST_ELECTRONS, blurred, blurred_windows, noisy
-from .light import band_power, illuminant_name, refuse_radiance
+from .light import band_power, refuse_radiance
 
 _HIGHEST_EFFICIENCY = 5
-_CENTROID_TOLERANCE = 2  # nm
-LINEAR_SRGB = "linear sRGB"
-"""The name of the response whose models take linearised photographs."""
 TABLES = ("response", "illuminant", "psf")
 """The settings that may be arrays."""
 
@@ -298,40 +295,6 @@ class Camera:
             "response": self._calibration(grid)[0].flatten(),
             "response_wavelengths": grid,
         }
-
-    def _has_centroids(self, centroids: np.ndarray) -> bool:
-        """Tell whether the response could be that of a dataset's camera, of which only the centroids are known."""
-        table, source = checked_response(self.response)
-        if source is None:
-            return True
-        grid = _grids.as_grid("400:10:700")
-        table = _grids.interpolated(table, source, grid, outside=0)
-        return bool(
-            (np.abs(grid @ table - centroids * table.sum(axis=0)) <= _CENTROID_TOLERANCE * table.sum(axis=0)).all()
-        )
-
-    def difference_from(self, record: Mapping[Any, Any]) -> str | None:
-        """Return, in words, why a model of this camera must not be given an image with these attributes."""
-        if record.get("encoding", "linear") != "linear":
-            return f"its encoding is {record['encoding']!r}, not 'linear'"
-        if record.get("colour_space") == "srgb" and getattr(self.response, "name", None) != LINEAR_SRGB:
-            return "it is a photograph in sRGB, not a sensor's own values, and needs the camera presets.srgb()"
-        exposure = "fixed" if self.exposure is None else self.exposure
-        if record.get("exposure", exposure) != exposure:
-            return f"its exposure is {record['exposure']}, not {exposure}"
-        if "centroids" in record and not self._has_centroids(np.ravel(record["centroids"])):
-            return f"its channels are centred on {list(map(float, record['centroids']))} nm, and the model's are not"
-        if "response_wavelengths" not in record:
-            return None
-        theirs = np.ravel(record["response"])
-        try:
-            ours = self.weights(np.ravel(record["response_wavelengths"])).ravel()
-        except ValueError:  # this response cannot even be put on their bands
-            return "its response is another"
-        if ours.shape == theirs.shape and np.abs(ours - theirs).max() <= 1e-4 * np.abs(ours).max():
-            return None
-        lit = "no illuminant" if self.illuminant is None else f"illuminant {illuminant_name(self.illuminant)}"
-        return f"its response or light is not that of the model's camera, which has {lit}"
 
 
 def require_camera(camera: Any) -> Camera:

@@ -6,10 +6,11 @@ import numpy as np
 import xarray as xr
 
 from . import _tables
-from .camera import LINEAR_SRGB, Camera
+from .camera import Camera
 from .colorimetry import srgb_weights, xyz_weights
 from .io.downloads import fetched
 from .io.responses import open_response
+from .models.matching import LINEAR_SRGB
 
 
 def ntire2022(response: Any = None, **changes: Any) -> Camera:

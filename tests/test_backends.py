@@ -204,3 +204,28 @@ def test_dask_results_with_other_settings_do_not_collide():
     assert np.abs(first - second).max() > 0.1
     first, second = da.compute(*(spectra.shot_noise(cube, 10, seed=seed) for seed in (0, 1)))
     assert (first != second).mean() > 0.5
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_big_endian_doubles_keep_their_digits(lazy):
+    cube = np.array([[1 + 1e-12, 2]], ">f8")
+    found = spectra.project(da.from_array(cube) if lazy else cube, np.eye(2))
+    np.testing.assert_array_equal(np.asarray(found), np.array([[1 + 1e-12, 2]]), strict=True)
+
+
+@pytest.mark.parametrize("name", ["resample", "to_srgb", "fundamental", "black", "clipping_error", "model", "rmse"])
+@pytest.mark.parametrize("sizes", [(31, 3), (18, 5)])
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, lambda cube: cube[::-1, ::2]])
+def test_threaded_loops_agree_with_the_array_form(name, sizes, layout):
+    pair = np.random.default_rng(0).random((2, 251, 307, sizes[0])) ** 4
+    pair[0, 3, 4], pair[0, 5, 6] = 0, np.nan
+    pair = [layout(cube) for cube in pair]
+    expected = SIZES[sizes][name](*(array_api_strict.asarray(cube) for cube in pair), -1)
+    np.testing.assert_allclose(SIZES[sizes][name](*pair, -1), to_host(expected), atol=1e-9)
+
+
+@pytest.mark.parametrize("chunks", [(2, 2, 5, 3), (1, 7, 2, 3)])
+def test_sums_over_chunks_of_several_images(chunks):
+    truth = np.random.default_rng(0).random((3, 7, 9, 3))
+    found = spectra.metrics.rmse(da.from_array(truth, chunks), 2 * truth, axis=-1)
+    np.testing.assert_allclose(found.compute(), np.sqrt((truth**2).mean(axis=(1, 2, 3))))

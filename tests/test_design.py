@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import spectra
 from spectra import _tables
-from spectra._scenes import FailedScenesWarning
+from spectra._scene_tasks import FailedScenesWarning
 from spectra.design.catalogue import Choice
 from spectra.design.objective import WienerError, wiener_decoder
 from spectra.design.shaping import Shaping, Splines

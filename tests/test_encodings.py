@@ -124,3 +124,8 @@ def test_bands_beyond_the_built_in_lens_get_an_idealised_one(rng):
 def test_a_disc_that_is_too_wide():
     with pytest.raises(ValueError, match=r"limit is 512.*smaller blur"):
         optics.chromatic_psf([250], blur=200)
+
+
+def test_a_saved_grating_keeps_its_throughput(tmp_path):
+    spectra.save_psf(spectra.optics.grating_psf([450, 550], profile="amplitude", orders=1), tmp_path / "a.npz")
+    np.testing.assert_allclose(spectra.open_psf(tmp_path / "a.npz").throughput, [1 / 4 + 2 / np.pi**2] * 2)

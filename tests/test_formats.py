@@ -228,3 +228,30 @@ def test_a_variable_that_was_added_to_our_netcdf(tmp_path):
     xr.load_dataset(tmp_path / "a.nc").assign(estimate=CUBE).to_netcdf(tmp_path / "b.nc")
     assert_is(tmp_path / "b.nc", variable="estimate")
     assert_is(tmp_path / "b.nc", 2 * CUBE)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_matlab_73_of_many_ragged_chunks_opens_elsewhere(tmp_path, rng, dtype):
+    cube = spectra.as_cube(rng.random((101, 67, 31)).astype(dtype), "400:10:700")
+    spectra.save_cube(cube, path := tmp_path / "a.mat")
+    found = hdf5storage.loadmat(str(path))
+    np.testing.assert_array_equal(found["cube"], cube.values, strict=True)
+    np.testing.assert_array_equal(found["bands"], cube.wavelength.values[None], strict=True)
+    with h5py.File(path) as file:
+        assert file["cube"].id.get_num_chunks() > 16
+        assert file["cube"].attrs["MATLAB_class"] == (b"single" if dtype == np.float32 else b"double")
+
+
+def test_saving_netcdf_does_not_copy_the_cube(tmp_path):
+    spectra.save_cube(CUBE, tmp_path / "imports.nc")
+    cube = spectra.as_cube(np.ones((300, 300, 31), np.float32), "400:10:700")
+    tracemalloc.start()
+    spectra.save_cube(cube, tmp_path / "a.nc")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < cube.nbytes / 2
+
+
+def test_an_empty_cube_is_not_saved(tmp_path):
+    with pytest.raises(ValueError, match="cube is empty"):
+        spectra.save_cube(CUBE.chunk()[:0], tmp_path / "a.nc")

@@ -267,3 +267,13 @@ def test_a_read_only_install_and_home(tmp_path):
     assert f"{home}/model.npz cannot be written (Permission denied)" in run.stdout
     assert "</html>" in (tmp_path / "audit.html").read_text()
     assert contents(home) == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such permissions")
+@pytest.mark.parametrize("name", ["a.nc", "a.zarr", "a.hdr"])
+def test_a_private_file_stays_private_when_it_is_replaced(tmp_path, name):
+    spectra.save_cube(random_cube(0), tmp_path / name)
+    for path in tmp_path.iterdir():
+        path.chmod(0o700)
+    spectra.save_cube(random_cube(1), tmp_path / name)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o700}

@@ -110,3 +110,13 @@ def test_fitting_to_a_measured_chart(tmp_path, rng):
 def test_counts_are_not_saved_as_a_white_picture(tmp_path, name):
     with pytest.raises(ValueError, match=f"uint8 values up to 128.*{name}.*divide"):
         spectra.save_image(np.full((2, 4, 3), 128, np.uint8), tmp_path / name, encoding="srgb")
+
+
+def test_a_png_may_keep_its_orientation_behind_its_pixels(tmp_path, rng):
+    exif, pixels, path = Image.Exif(), rng.integers(256, size=(4, 6, 3), dtype=np.uint8), tmp_path / "a.png"
+    exif[274] = 6
+    Image.fromarray(pixels).save(path, exif=exif)
+    content = path.read_bytes()
+    begin, end = content.index(b"eXIf") - 4, content.index(b"IDAT") - 4
+    path.write_bytes(content[:begin] + content[end:-12] + content[begin:end] + content[-12:])
+    np.testing.assert_allclose(spectra.open_image(path, encoding="linear") * 255, np.rot90(pixels, -1), 1e-6)

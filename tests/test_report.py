@@ -121,3 +121,10 @@ def test_several_models_are_compared(wiener, valid, tmp_path):
     assert re.search(r"&lt;Wiener&gt; has the best SAM.*ahead in 5 of 5 scenes\.", text)
     assert text.count("<h2>Verdict") == 2
     assert text.count("<img") == 12
+
+
+def test_error_maps_of_a_large_image_pool_small_squares(rng):
+    truth = spectra.as_cube(rng.random((5, 403, 2)), [500, 600]).assign_coords(x=np.arange(403))
+    shown = spectra.plot.error_maps(truth, 2 * truth, ["rmse"]).axes[0].images[0].get_array()
+    squares = truth.values[:4, :402].reshape(2, 2, 201, 2, 2)
+    np.testing.assert_allclose(shown, np.sqrt((squares**2).mean(axis=(1, 3, 4))))

@@ -15,7 +15,7 @@ import xarray as xr
 
 import spectra
 from spectra._fingerprints import fingerprint
-from spectra._scenes import FailedScenesWarning
+from spectra._scene_tasks import FailedScenesWarning
 
 from .cluster_helpers import Watched, logged
 from .test_cli import run  # noqa: F401

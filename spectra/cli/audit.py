@@ -49,7 +49,7 @@ def audit(
     """
     from .. import _checks
     from .._dispatch.drivers import DEVICES, mover_to
-    from .._scenes import FailedScenesWarning
+    from .._scene_tasks import FailedScenesWarning
     from ..evaluation.summary import as_tables
     from ..report.pages import report_path
     from ..report.terminal import print_results

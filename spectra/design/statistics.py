@@ -9,7 +9,8 @@ import xarray as xr
 
 from .. import _grids
 from .._dispatch.arrays import to_host
-from .._scenes import Scenes, announce, for_each_scene, scene_names
+from .._scene_tasks import announce, for_each_scene
+from .._scenes import Scenes, scene_names
 from ..light import is_radiance
 from ..models.pooling import RunningTotal, common_light, known_strips, light_of
 from .threads import one_blas_thread

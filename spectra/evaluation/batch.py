@@ -8,7 +8,8 @@ from typing import Any
 import xarray as xr
 
 from .._fingerprints import fingerprint
-from .._scenes import Failure, Scenes, for_each_scene
+from .._scene_tasks import Failure, for_each_scene
+from .._scenes import Scenes
 from ..io.scenes import SceneFiles
 from .store import Store
 from .trial import Outcome, Plan, try_scene

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from .. import __version__
-from .._scenes import Failure
+from .._scene_tasks import Failure
 from ..models.calling import Model, record_of
 from . import previews
 from .batch import Outcomes

@@ -9,7 +9,8 @@ import xarray as xr
 from .. import _checks
 from .._dispatch.drivers import DEVICES
 from .._protocols import PROTOCOLS
-from .._scenes import Failure, Scenes, announce, scene_names
+from .._scene_tasks import Failure, announce
+from .._scenes import Scenes, scene_names
 from ..camera import Camera, require_camera
 from ..io.files import PathLike
 from ..models.calling import Model, camera_for, model_name

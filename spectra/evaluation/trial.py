@@ -16,8 +16,9 @@ from .._protocols import PROTOCOLS
 from .._scenes import UnusableSceneError, checked_scene, paired_image, require_scaled, scene_seed
 from ..camera import Camera, require_camera
 from ..light import illuminant_name, is_radiance
-from ..models.calling import Model, reconstruct, require_own_camera, without_record
+from ..models.calling import Model, reconstruct
 from ..models.fitting import NEAR_ZERO
+from ..models.matching import require_own_camera, without_record
 from ..optics import separability
 from ..scoring import score
 from . import previews

@@ -162,6 +162,8 @@ def save_cube(cube: xr.DataArray, path: PathLike, *, matlab: str = "7.3") -> Non
     if not isinstance(cube, xr.DataArray):
         raise TypeError(f"cube is a {type(cube).__name__} with no wavelengths; label it with spectra.as_cube")
     _grids.labelled_grid(cube, "cube")
+    if not cube.size:
+        raise ValueError(f"cube is empty, with sizes {dict(cube.sizes)}; check how it was sliced")
     _checks.one_of(str(matlab), ("7.3", "5"), "matlab")
     if path.is_dir() and not labelled.is_our_store(path):
         raise IsADirectoryError(

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -99,10 +100,12 @@ def draft_of(path: PathLike, *, companion: Path | None = None) -> Iterator[Path]
             for written in filter(Path.is_file, Path(folder).rglob("*")):
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())
-            if companion:
-                _replace_together({draft.with_suffix(companion.suffix): companion.resolve(), draft: target})
-            elif draft.is_dir():
-                _replace_together({draft: target})
+            moves = ({draft.with_suffix(companion.suffix): companion.resolve()} if companion else {}) | {draft: target}
+            for new, old in moves.items():
+                if old.exists() and old.is_dir() == new.is_dir():
+                    shutil.copymode(old, new)  # what was private stays so
+            if companion or draft.is_dir():
+                _replace_together(moves)
             else:
                 draft.replace(target)
     except OSError as error:

@@ -25,7 +25,8 @@ def _our_own(arrays: dict[str, np.ndarray], path: Path, wavelengths: Any) -> xr.
     with reading(path, "a PSF saved by spectra"):
         if grid is None and "wavelength" in header["dims"]:
             raise ValueError("it has no wavelengths")
-        coords = {dim: grid if dim == "wavelength" else arrays[dim] for dim in header["dims"][:-2]}
+        coords: dict[str, Any] = {dim: grid if dim == "wavelength" else arrays[dim] for dim in header["dims"][:-2]}
+        coords |= {"throughput": ("wavelength", arrays["throughput"])} if "throughput" in arrays else {}
         return xr.DataArray(arrays["psf"].astype(float), coords, header["dims"], attrs=header["attrs"])
 
 
@@ -119,7 +120,7 @@ def psf_path(path: PathLike) -> Path:
 
 
 def save_psf(psf: xr.DataArray, path: PathLike) -> None:
-    """Write a labelled PSF to an .npz file, with its wavelengths, its field and its plain attributes.
+    """Write a labelled PSF to an .npz file, with its wavelengths, its field, any throughput and its plain attributes.
 
     Examples
     --------
@@ -134,6 +135,7 @@ def save_psf(psf: xr.DataArray, path: PathLike) -> None:
     psf = psf.transpose(*FIELD, "wavelength", "y", "x", missing_dims="ignore")
     arrays = {str(dim): psf[dim].values for dim in psf.dims if dim in FIELD}
     arrays |= {"wavelengths": _grids.labelled_grid(psf, "psf")} if "wavelength" in psf.dims else {}
+    arrays |= {"throughput": psf.throughput.values} if np.ndim(psf.coords.get("throughput", 0)) == 1 else {}
     attrs = {key: value for key, value in psf.attrs.items() if isinstance(value, str | int | float)}
     header = json.dumps({"version": _FORMAT_VERSION, "dims": psf.dims, "attrs": attrs})
     with atomic(psf_path(path)) as file:

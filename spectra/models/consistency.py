@@ -17,7 +17,8 @@ from .._kernels.encoding import brightness_sums
 from .._kernels.linear import mix
 from ..camera import Camera
 from ..io.files import PathLike
-from .calling import Model, camera_for, checked_result, model_name, reconstruct, require_own_camera, without_record
+from .calling import Model, camera_for, checked_result, model_name, reconstruct
+from .matching import require_own_camera, without_record
 
 _pseudo_inverse = by_content(functools.partial(np.linalg.pinv, rtol=1e-7))
 

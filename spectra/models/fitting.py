@@ -11,11 +11,12 @@ from .. import _checks, _grids
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import require_same_labels
 from .._kernels.encoding import brightness_sums, exposure_gain
-from .._scenes import Scenes, announce, content_digest, for_each_scene, paired_image, scene_names, scene_seed
+from .._scene_tasks import announce, for_each_scene
+from .._scenes import Scenes, content_digest, paired_image, scene_names, scene_seed
 from ..camera import Camera, require_camera
 from ..cubes import as_cube
-from .calling import image_record
 from .features import METHODS, expand, terms
+from .matching import image_record
 from .pooling import RunningTotal, common_light, gram_inverse, known_strips, light_of
 from .regression import Regression
 

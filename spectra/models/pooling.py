@@ -7,7 +7,8 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 import numpy as np
 import xarray as xr
 
-from .._scenes import Failure, naming
+from .._scene_tasks import Failure
+from .._scenes import naming
 from ..light import LIGHT_ATTRS
 
 _NUMBERS_AT_ONCE = 1 << 16

@@ -13,8 +13,8 @@ from .._dispatch.labels import unlabel
 from .._kernels.linear import mix, product_by_blas
 from ..camera import Camera
 from ..io.files import PathLike
-from .calling import require_fitting_image
 from .features import expand
+from .matching import require_fitting_image
 
 
 def _predict_on_cpu(image: np.ndarray, *, method: str, degree: int, coefficients: np.ndarray) -> np.ndarray:

@@ -198,7 +198,8 @@ class _Run:
             self.losses.append(value)
 
     def check(self) -> None:
-        if not all(weights.isfinite().all() for weights in self.task.module.state_dict().values()):
+        module = self.task.module  # whose buffers may be infinite on purpose, as an attention mask is
+        if not all(w.isfinite().all() for w in module.parameters()) or any(b.isnan().any() for b in module.buffers()):
             raise self._diverged(f"some weights are not finite after step {len(self.losses)}")
         row = {"mean_loss": float(np.mean(self.losses[max(self.checks, default=0) :]))}
         if self.task.validate:

@@ -20,7 +20,7 @@ from .._dispatch.labels import unlabel
 from .._fingerprints import fingerprint
 from ..camera import Camera, require_camera
 from ..io.files import PathLike
-from ..models.calling import require_fitting_image
+from ..models.matching import require_fitting_image
 from .catalogue import NETWORKS
 from .devices import autocast, chosen_device
 from .networks.blocks import pad_to_multiple

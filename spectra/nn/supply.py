@@ -14,22 +14,19 @@ from .. import _grids
 from .._dispatch.arrays import to_host
 from .._dispatch.tasks import here
 from .._kernels.encoding import brightness_sums, exposure_gain
+from .._scene_tasks import announce, from_each_scene
 from .._scenes import (
-    Failure,
     Scenes,
     UnusableSceneError,
-    announce,
     content_digest,
-    for_each_scene,
     naming,
     paired_image,
     require_scaled,
-    scene_names,
     scene_seed,
 )
 from ..camera import Camera
 from ..metamers import metamer, natural_bound
-from ..models.calling import image_record
+from ..models.matching import image_record
 from ..models.pooling import common_light, light_of
 from .recipes import Recipe
 from .shelf import Kept, Shelf
@@ -142,12 +139,10 @@ def read_scenes(
     progress: bool | None,
 ) -> Supply:
     """Put each scene that can be read on the shelf, and warn of the others."""
-    names, found = scene_names(scenes), dict[Any, Any]()
     work = functools.partial(_shelve, shelf=shelf, cameras=cameras, images=images, recipe=recipe)
     with here():
-        for_each_scene(work, scenes, dict.fromkeys(names), found.__setitem__, "Reading", progress)
-    failures = {name: found.pop(name) for name in names if isinstance(found[name], Failure)}
-    announce(failures, len(names))
+        found, failures = from_each_scene(work, scenes, "Reading", progress)
+    announce(failures, len(scenes))
     _, grid, light, record = next(iter(found.values()))
     for name, (_, own_grid, own_light, own_record) in found.items():
         with naming(name):

@@ -16,7 +16,8 @@ from .. import _checks, _grids
 from .._dispatch.arrays import to_host
 from .._dispatch.tasks import here
 from .._fingerprints import fingerprint
-from .._scenes import Scenes, content_digest, for_each_scene, paired_image, scene_names
+from .._scene_tasks import from_each_scene
+from .._scenes import Scenes, content_digest, paired_image, scene_names
 from ..camera import Camera, require_camera
 from ..evaluation.conditions import BASELINE, Condition
 from ..evaluation.run import audit
@@ -121,13 +122,13 @@ def identity_of(module: nn.Module, supply: Supply, valid: Scenes | None, valid_i
     with here():
         if valid is not None:
             work = functools.partial(_digest, valid_images)
-            for_each_scene(work, valid, dict.fromkeys(valid), digests.__setitem__, "Reading", progress=False)
+            digests, _ = from_each_scene(work, valid, "Reading", progress=False)
     # The weights that a name and a seed give may differ between machines, between which a run can move.
     weights = None if getattr(module, "is_from_seed", False) else fingerprint(list(module.state_dict().values()))
     return {
         "network": [getattr(module, "recipe", None) or repr(module), weights],
         "scenes": [supply.grid, {name: scene.digest for name, scene in supply.scenes.items()}],
-        "valid": {str(name): digest for name, digest in digests.items() if isinstance(digest, list)},
+        "valid": {str(name): digest for name, digest in digests.items()},
     }
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import xarray as xr
 
-from .._scenes import Failure, Scenes, for_each_scene
+from .._scene_tasks import from_each_scene
+from .._scenes import Scenes
 from ..camera import Camera
 from ..metamers import clipping_error
 from ..scoring import METRICS
@@ -54,10 +55,9 @@ def metamer_validation(train: Scenes | None, valid: Scenes, camera: Camera | Non
         f"{FUNDAMENTAL}, lens": condition(camera=real, alpha=0.0),
     }
     ways, trials = {"plain": Training(train, camera)}, [Trial(valid, conditions)]
-    results, misses = run_study("metamer_validation", settings, ways, trials, pictured="plain"), dict[Any, Any]()
-    work = functools.partial(_clipping, camera)
-    for_each_scene(work, valid, dict.fromkeys(valid), misses.__setitem__, "Clipping", settings.progress)
-    parts = [miss.expand_dims(scene=[str(name)]) for name, miss in misses.items() if not isinstance(miss, Failure)]
+    results = run_study("metamer_validation", settings, ways, trials, pictured="plain")
+    misses, _ = from_each_scene(functools.partial(_clipping, camera), valid, "Clipping", settings.progress)
+    parts = [miss.expand_dims(scene=[str(name)]) for name, miss in misses.items()]
     clipped = xr.concat(parts, "scene", data_vars="all").sel(scene=results.scene)
     return exported(results.assign({f"clipping_{name}": clipped[name] for name in clipped}), settings.out)
 

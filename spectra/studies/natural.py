@@ -13,7 +13,8 @@ import xarray as xr
 
 from .. import _checks
 from .._dispatch.arrays import to_host
-from .._scenes import Failure, Scenes, UnusableSceneError, announce, for_each_scene, scene_seed
+from .._scene_tasks import announce, from_each_scene
+from .._scenes import Scenes, UnusableSceneError, scene_seed
 from ..camera import Camera
 from ..evaluation import previews
 from ..evaluation.trial import estimate_for, light_in_words
@@ -155,14 +156,12 @@ def natural_metamers(
     _checks.number(pairs, "pairs", 1, 100, whole=True)
     settings = Settings(**options)
     camera = settings.camera(camera, surveyed(train, valid, settings.models, settings.progress).dataset)
-    jobs, found = list(itertools.product(settings.models, settings.seeds)), dict[Any, Any](dict.fromkeys(valid))
+    jobs = list(itertools.product(settings.models, settings.seeds))
     models = run_all(functools.partial(_trained, settings, Training(train, camera)), jobs, settings.progress)
     work = functools.partial(_of_scene, dict(zip(jobs, models, strict=True)), camera, tolerance, int(pairs))
-    for_each_scene(work, valid, dict.fromkeys(valid), found.__setitem__, "Searching", settings.progress)
-    parts = {name: part for name, part in found.items() if isinstance(part, xr.Dataset)}
-    failures = {name: part for name, part in found.items() if isinstance(part, Failure)}
+    parts, failures = from_each_scene(work, valid, "Searching", settings.progress)
     if not parts:
-        announce(failures, len(found))
+        announce(failures, len(valid))
     failed = {str(name): failure.reason for name, failure in failures.items()}
     for model in models:
         failed |= record_of(model).get("failed", {})

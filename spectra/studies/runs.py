@@ -15,7 +15,8 @@ from .. import __version__, nn
 from .._dispatch.tasks import run_tasks
 from .._fingerprints import fingerprint
 from .._progress import progress_bar
-from .._scenes import Derived, FailedScenesWarning, Failure, Scenes, announce, sampled_names, scene_seed
+from .._scene_tasks import FailedScenesWarning, Failure, announce
+from .._scenes import Derived, Scenes, sampled_names, scene_seed
 from ..camera import Camera
 from ..evaluation.conditions import Condition
 from ..evaluation.results import FORMAT_VERSION

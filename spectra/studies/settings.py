@@ -16,6 +16,7 @@ from ..evaluation.conditions import Condition, built_in_lens
 from ..io.files import PathLike, made_folder
 from ..models.calling import camera_for, model_name
 from ..models.features import METHODS
+from ..models.matching import mismatch
 from ..nn.recipes import METAMERS, Metamers
 
 PAPER_NPE = 1000
@@ -136,7 +137,7 @@ class Settings:
         camera = self._as_in_the_paper(camera, dataset, **in_the_paper) if self.is_paper else camera
         for name, model in self.models.items():
             own, grid = getattr(model, "camera", None), getattr(model, "wavelengths", None)
-            if isinstance(own, Camera) and (difference := own.difference_from(camera.record(_grid_of(own, grid)))):
+            if isinstance(own, Camera) and (difference := mismatch(own, camera.record(_grid_of(own, grid)))):
                 raise ValueError(
                     f"the model {name} does not fit the study's camera: {difference}; "
                     "pass its own camera and a preset that keeps its exposure, or a method to train"

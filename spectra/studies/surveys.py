@@ -10,7 +10,8 @@ import xarray as xr
 
 from .. import _grids
 from .._dispatch.arrays import to_host
-from .._scenes import Failure, Scenes, announce, content_digest, for_each_scene, scene_names
+from .._scene_tasks import announce, from_each_scene
+from .._scenes import Scenes, content_digest
 from ..light import is_radiance
 from ..models.calling import record_of
 
@@ -32,10 +33,9 @@ def _look(name: Any, cube: xr.DataArray, _extra: None) -> Survey:
 
 def survey(scenes: Scenes, progress: bool | None) -> Survey:
     """Read each scene once."""
-    found: dict[Any, Any] = dict.fromkeys(scene_names(scenes))
-    for_each_scene(_look, scenes, dict.fromkeys(found), found.__setitem__, "Checking", progress)
-    if not (parts := [part for part in found.values() if isinstance(part, Survey)]):
-        announce({name: part for name, part in found.items() if isinstance(part, Failure)}, len(found))
+    found, failures = from_each_scene(_look, scenes, "Checking", progress)
+    if not (parts := list(found.values())):
+        announce(failures, len(scenes))
     digests = {name: digest for part in parts for name, digest in part.digests.items()}
     dataset = next(filter(None, (part.dataset for part in parts)), None)
     return Survey(digests, parts[0].grid, dataset, any(part.radiance for part in parts))

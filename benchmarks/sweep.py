@@ -49,7 +49,9 @@ class Case:
         return {"image": [image], "cube": pair[:1], "pair": pair}
 
     def suits(self, contest):
-        return self.only in (None, contest.varies_with) and bool(self.shape or contest.varies_with != "side")
+        return self.only in (None, contest.varies_with) and (
+            max(self.shape[-2:], default=1) > 1 or contest.varies_with != "side"
+        )
 
 
 CASES = {
@@ -58,6 +60,7 @@ CASES = {
     "301×413": Case(),
     "1392×1300": Case((1392, 1300)),
     "1,000 patches of 16×16": Case((1000, 16, 16)),
+    "100,000 lone spectra": Case((100_000, 1, 1)),
     **{f"{bands} bands": Case(bands=bands) for bands in (8, 16, 33, 204)},
     "1 channel": Case(channels=1, only="channels"),
     "16 channels": Case(channels=16, only="channels"),

@@ -54,24 +54,22 @@ def _psnr(squared: Array, samples: Array) -> Array:
 
 
 @np.errstate(invalid="ignore")  # infinite estimates
-def from_sums(name: str, sums: Array, *, pixels: int, bands: int, pooled: bool) -> Array:
-    """Return one result from the sums of `error_sums`, or for ΔE00 those of `difference_sums`."""
+def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
+    """Return one result from the sums of `with_bands_as_asked`, or for ΔE00 those of `difference_sums`."""
     xp = array_namespace(sums)
 
-    def by_band(part: int, *, pool: bool) -> Array:
-        values = sums[..., TOTALS + part * bands : TOTALS + (part + 1) * bands]
-        return xp.sum(values, axis=-1, keepdims=True) if pool else values
+    middle = (TOTALS + sums.shape[-1]) // 2
 
     def samples() -> Array:
-        return by_band(1, pool=True)[..., 0]
+        return xp.sum(sums[..., middle:], axis=-1)
 
     match name:
         case "mrae":
             return _mean(sums[..., errors.RELATIVE], sums[..., errors.RELATIVE_COUNT])
         case "rmse":
-            return safe_sqrt(_mean(by_band(0, pool=True)[..., 0], samples()))
+            return safe_sqrt(_mean(xp.sum(sums[..., TOTALS:middle], axis=-1), samples()))
         case "psnr":
-            return _psnr(by_band(0, pool=pooled), by_band(1, pool=pooled))
+            return _psnr(sums[..., TOTALS:middle], sums[..., middle:])
         case "sam":
             return _mean(sums[..., errors.ANGLE], sums[..., errors.ANGLE_COUNT])
         case "gfc":

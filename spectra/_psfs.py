@@ -8,8 +8,9 @@ import xarray as xr
 from array_api_compat import array_namespace
 
 from . import _grids
-from ._dispatch.arrays import Array, host_constant, needs_gradient, to_host
+from ._dispatch.arrays import Array, as_float, host_constant, needs_gradient, to_host
 from ._dispatch.labels import Bare
+from ._kernels.linear import relative
 
 BOUNDARIES = ("symmetric", "reflect", "edge", "wrap", "constant")
 FIELD = ("field_y", "field_x")
@@ -44,7 +45,8 @@ def _places(psf: Any, dim: str, count: int) -> np.ndarray:
 
 def _require_light(kernels: Array, sums: Array, grid: np.ndarray | None) -> None:
     values, totals = to_host(kernels), to_host(sums)[..., 0, 0]
-    sizes = np.sqrt(np.einsum("...yx,...yx->...", values, values))
+    if not np.isfinite(sizes := np.sqrt(np.einsum("...yx,...yx->...", values, values))).all():
+        host_constant(values, "psf")  # which names the value
     for *node, band in np.argwhere(~(totals > 1e-9 * sizes))[:1].tolist():
         where = ("" if grid is None else f" ({grid[band]:g} nm)") + (f" at field point {tuple(node)}" if node else "")
         raise ValueError(
@@ -62,7 +64,7 @@ def checked_psf(psf: Any) -> Psf:
         grid = _grids.labelled_grid(psf, "psf") if "wavelength" in psf.dims else None
         dims = (*(FIELD if set(FIELD) & set(psf.dims) else ()), "wavelength", "y", "x")
         values = psf.variable.set_dims(dims).data
-    kernels = values if needs_gradient(values) else host_constant(values, "psf")
+    kernels = values if needs_gradient(values) else np.asarray(to_host(as_float(values, "psf")), float, order="C")
     if kernels.ndim not in (2, 3, 5) or 0 in kernels.shape:
         raise ValueError(
             f"psf has shape {tuple(kernels.shape)}; pass it as (bands, y, x), as (y, x) for all bands, "
@@ -70,7 +72,8 @@ def checked_psf(psf: Any) -> Psf:
         )
     xp = array_namespace(kernels)
     kernels = kernels[None] if kernels.ndim == 2 else kernels
-    sums = xp.sum(kernels, axis=(-2, -1), keepdims=True)
+    with np.errstate(invalid="ignore"):
+        sums = xp.sum(kernels, axis=(-2, -1), keepdims=True)
     _require_light(kernels, sums, grid)
     if kernels.shape[-2] % 2 == 0:
         kernels = xp.concat([kernels, xp.zeros_like(kernels[..., :1, :])], axis=-2)
@@ -81,7 +84,7 @@ def checked_psf(psf: Any) -> Psf:
         top, left = (min(line.argmax(), line[::-1].argmax()) for line in (used.any(axis=1), used.any(axis=0)))
         kernels = kernels[..., top : used.shape[0] - top, left : used.shape[1] - left]
     field = tuple(_places(psf, dim, count) for dim, count in zip(FIELD, kernels.shape[:-3], strict=False))
-    return Psf(kernels / sums, grid, field)
+    return Psf(relative(kernels, xp.zeros_like(sums), sums), grid, field)
 
 
 def psf_for(cube: Bare, grid: np.ndarray | None, psf: Psf) -> Psf:

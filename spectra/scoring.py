@@ -15,7 +15,7 @@ from ._dispatch.blocks import in_one_library, map_pixels, sum_images, unstacked
 from ._dispatch.halos import without_halo
 from ._dispatch.labels import SPATIAL, Bare, require_same_labels, unlabel
 from ._kernels.colour_difference import difference_sums
-from ._kernels.errors import TOTALS, Rules, error_sums
+from ._kernels.errors import Rules, error_sums, sum_count, with_bands_as_asked
 from ._protocols import PROTOCOLS, Protocol, from_sums
 from .colorimetry import xyz_weights
 
@@ -86,10 +86,12 @@ def _pair(truth: Any, estimate: Any, axis: int | None) -> tuple[Bare, Array]:
 
 def _sums(truth: Array, estimate: Array, *, passes: Sequence[Rules | None], colour: Any) -> Array:
     parts = [
-        error_sums(truth, estimate, rules=rules) if rules else difference_sums(truth, estimate, to_relative_xyz=colour)
+        with_bands_as_asked(error_sums(truth, estimate, rules=rules), rules)
+        if rules
+        else difference_sums(truth, estimate, to_relative_xyz=colour)
         for rules in passes
     ]
-    return array_namespace(truth).concat(parts, axis=-1)
+    return parts[0] if len(parts) == 1 else array_namespace(truth).concat(parts, axis=-1)
 
 
 def _results(sums: Array, *, parts: dict[str, slice], real: Any, **settings: Any) -> Array:
@@ -103,17 +105,17 @@ def _scores(truth: Array, estimate: Array, names: list[str], protocol: Protocol,
     passes: dict[Rules | None, slice] = {}
     parts, end = {}, 0
     needs = {
-        "angles": bool({"sam", "gfc"} & set(names)),
         "by_pixel": bool({"sam", "gfc", "mrae", "si_rmse"} & set(names)),
+        "angles": bool({"sam", "gfc"} & set(names)),
+        "by_band": "psnr" in names and not protocol.pooled,
     }
     for name in names:
         rules = None if name.startswith("delta_e") else protocol.rules_for(name)._replace(**needs)
         if rules not in passes:
-            passes[rules] = slice(end, end := end + (TOTALS + 2 * bands if rules else 2))
+            passes[rules] = slice(end, end := end + (sum_count(bands, rules) if rules else 2))
         parts[name] = passes[rules]
     sums = sum_images(functools.partial(_sums, passes=list(passes), colour=colour), truth, estimate, totals=end)
-    sizes = {"pixels": height * width, "bands": bands}
-    finish = functools.partial(_results, parts=parts, real=truth.dtype, pooled=protocol.pooled, **sizes)
+    finish = functools.partial(_results, parts=parts, real=truth.dtype, pixels=height * width, bands=bands)
     return dict(zip(names, unstacked(map_pixels(finish, sums, bands=len(names), dtype=truth.dtype)), strict=True))
 
 

@@ -125,3 +125,14 @@ def test_bad_input(rng):
     ]:
         with pytest.raises(ValueError, match=message):
             spectra.score(*arguments, **options)
+
+
+@pytest.mark.parametrize("metrics", [spectra.scoring.METRICS, "rmse", "mrae", "sam", "si_rmse", "psnr"])
+@pytest.mark.parametrize("protocol", [None, "fu2024"])
+def test_many_lone_spectra_score_as_a_few_do(rng, metrics, protocol):
+    truth, estimate = 1.2 * rng.random((2, 1500, 1, 1, 31))
+    truth[1], truth[2], truth[3, ..., 4], estimate[5, ..., 6], estimate[7] = 0, np.nan, np.nan, np.nan, truth[7]
+    options = {"metrics": metrics, "protocol": protocol, "wavelengths": "400:10:700", "axis": -1}
+    halves = [spectra.score(truth[part], estimate[part], **options) for part in (slice(750), slice(750, None))]
+    for name, found in spectra.score(truth, estimate, **options).items():
+        np.testing.assert_allclose(found, np.concatenate([half[name] for half in halves]), rtol=1e-12, err_msg=name)

@@ -338,3 +338,9 @@ def test_training_on_a_gpu_follows_the_cpu(train, valid, camera, compile):
     image = lens.capture(next(iter(valid.values())), seed=0)
     half, full = on_gpu(image), on_gpu.replace(device="cpu")(image)
     assert np.linalg.norm(half - full) < 0.005 * np.linalg.norm(full)
+
+
+def test_a_buffer_may_be_infinite_on_purpose(train, camera):
+    network = torch.nn.Conv2d(3, 31, 1)
+    network.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    assert nn.train(train, camera, network=network, **QUICK).module.mask[1] == -torch.inf

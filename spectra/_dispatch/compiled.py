@@ -24,6 +24,11 @@ def helper(function: Callable[..., Any], *, inline: bool = True, allocates: bool
     )
 
 
+def macro(function: Callable[..., Any]) -> Any:
+    """Paste a one-line function into compiled code. As a `helper`, all that it calls would be optimised once more."""
+    return numba.njit(function, inline="always")
+
+
 @functools.cache
 def _source_digest() -> str:
     package = Path(__file__).parent.parent

@@ -37,6 +37,10 @@ class Tiling:
         first = self.stacks[0]
         return np.empty_like(first, dtype=dtype, shape=(*first.shape[:3], bands))
 
+    def empty_planes(self, bands: int, dtype: Any) -> np.ndarray:
+        """Return a new stack whose bands lie apart, and so are quick to take one at a time."""
+        return np.moveaxis(np.empty((bands, *self.stacks[0].shape[:3]), dtype), 0, -1)
+
     def unfold(self, stack: np.ndarray) -> np.ndarray:
         """Return a stack with the pixel axes of the original arrays."""
         shape = [self.pixel_shape[axis] for axis in self.order]

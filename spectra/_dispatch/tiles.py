@@ -20,7 +20,7 @@ from numba.extending import (
     type_callable,
 )
 
-from .compiled import helper
+from .compiled import helper, macro
 from .lanes import WIDTH, Lanes, converted, shuffled
 
 RUN = 16
@@ -313,16 +313,25 @@ def _move(stack: np.ndarray, place: Place, run: Any, loading: np.bool_) -> int:
 _move = helper(_move, inline=False)
 
 
-@helper
+@macro
 def load(stack: np.ndarray, place: Place, run: Any) -> int:
     """Fill a run from a stack of its type, and return how many tiles it has. Lanes past the row's end get NaN."""
     return _move(stack, place, run, np.bool_(True))
 
 
-@helper
+@macro
 def store(run: Any, stack: np.ndarray, place: Place) -> None:
     """Write a run to a stack of its type."""
     _move(stack, place, run, np.bool_(False))
+
+
+@helper
+def store_planes(run: Any, stack: np.ndarray, place: Place) -> None:
+    """Do what `store` does for a stack from `empty_planes`. This is far quicker to compile."""
+    for first in range(0, min(RUN * WIDTH, stack.shape[2] - place[2]), WIDTH):
+        for band in range(stack.shape[3]):
+            address = _start(stack, place) + first * stack.itemsize + band * stack.strides[3]
+            write_some(stack, address, nth(run, first // WIDTH)[band], min(WIDTH, stack.shape[2] - place[2] - first))
 
 
 @intrinsic

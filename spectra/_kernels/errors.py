@@ -11,7 +11,7 @@ from .._dispatch.arrays import Array, Namespace, cast
 from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch
+from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store_planes
 from . import cuda_loop
 
 
@@ -26,6 +26,7 @@ class Rules(NamedTuple):
     # What may be left undone for speed. The sums concerned then mean nothing.
     by_pixel: bool = True  # all totals
     angles: bool = True  # the totals of angles and cosines
+    by_band: bool = True  # keeping the bands apart: `with_bands_as_asked` then pools them into one
 
 
 # The last axis of the sums: these totals, then each band's squared error, then each band's sample count.
@@ -33,6 +34,21 @@ RELATIVE, RELATIVE_COUNT, ANGLE, COSINE, ANGLE_COUNT, TRUTH_ENERGY, OVERLAP, EST
 TOTALS = 8
 
 _RUNS_PER_SUM = 4  # so few numbers add up in float32 without loss
+_MANY_SPECTRA = 1024  # fewer are not worth compiling a loop for
+
+
+def sum_count(bands: int, rules: Rules) -> int:
+    """Return the length of the last axis of `with_bands_as_asked`."""
+    return TOTALS + 2 * (bands if rules.by_band else 1)
+
+
+def with_bands_as_asked(sums: Array, rules: Rules) -> Array:
+    """Return the result of `error_sums` with its bands pooled, unless the rules keep them apart or that is done."""
+    if rules.by_band or (bands := (sums.shape[-1] - TOTALS) // 2) == 1:
+        return sums
+    xp = array_namespace(sums)
+    pooled = xp.sum(xp.reshape(sums[..., TOTALS:], (*sums.shape[:-1], 2, bands)), axis=-1)
+    return xp.concat([sums[..., :TOTALS], pooled], axis=-1)
 
 
 def sample_terms(xp: Namespace) -> Callable[..., Any]:
@@ -102,6 +118,14 @@ def _add_samples(truth: Any, estimate: Any, rules: Rules, ahead: Any, squares: A
     return False
 
 
+@helper
+def _add_angles(pixel: Any, rules: Rules) -> None:
+    if rules.angles:
+        pixel[ANGLE_COUNT], pixel[ANGLE], pixel[COSINE] = _pixel_terms(
+            pixel[TRUTH_ENERGY], pixel[OVERLAP], pixel[ESTIMATE_ENERGY], pixel[ANGLE_COUNT] > 0, rules.guard
+        )
+
+
 @loop
 def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, rules: Rules, sums: np.ndarray) -> None:
     bands, real, first_image, whole_tiles = truth.shape[3], truth.dtype, locate(truth, first)[0], 0
@@ -118,11 +142,7 @@ def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, ru
             whole_tiles += _add_samples(pair[0], pair[1], rules, ahead, squares, counts, nth(pixels, tile))
         for tile in range(tiles * rules.by_pixel):  # apart, so that the roots and divisions of several tiles overlap
             pixel = nth(pixels, tile)
-            dots = pixel[TRUTH_ENERGY], pixel[OVERLAP], pixel[ESTIMATE_ENERGY]
-            if rules.angles:
-                pixel[ANGLE_COUNT], pixel[ANGLE], pixel[COSINE] = _pixel_terms(
-                    dots[0], dots[1], dots[2], pixel[ANGLE_COUNT] > 0, rules.guard
-                )
+            _add_angles(pixel, rules)
             for slot in range(TOTALS):
                 totals[slot] += pixel[slot]
         if (index + 1) % _RUNS_PER_SUM == 0 or index + 1 == last or locate(truth, index + 1)[0] != place[0]:
@@ -137,7 +157,36 @@ def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, ru
             whole_tiles = 0
 
 
+@loop
+def _spectrum_runs(
+    first: int, last: int, truth: np.ndarray, estimate: np.ndarray, out: np.ndarray, rules: Rules
+) -> None:
+    """Do what `_sum_runs` does for images of one pixel, 16 of them at a time. `out` may have room for one band only."""
+    bands, real, kept = truth.shape[3], truth.dtype, (out.shape[3] - TOTALS) // 2
+    truths, estimates, results = new_run(bands, real), new_run(bands, real), new_run(out.shape[3], np.float64)
+    squares, counts = new_tile(bands, real), new_tile(bands, real)
+    for index in range(first, last):
+        place = locate(truth, index)
+        load(truth, place, truths)
+        for tile in range(load(estimate, place, estimates)):
+            sums, ahead = nth(results, tile), (look_ahead(truth, place), look_ahead(estimate, place), tile * bands)
+            for slot in range(sums.size):
+                sums[slot] = 0
+            is_whole = _add_samples(nth(truths, tile), nth(estimates, tile), rules, ahead, squares, counts, sums)
+            _add_angles(sums, rules)
+            for band in range(bands):
+                sums[TOTALS + min(band, kept - 1)] += squares[band]
+                sums[TOTALS + kept + min(band, kept - 1)] += counts[band] + is_whole
+                squares[band] = counts[band] = 0
+        store_planes(results, out, place)
+
+
 def _error_sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules) -> np.ndarray:
+    if truth.shape[-3:-1] == (1, 1) and truth.size >= _MANY_SPECTRA * truth.shape[-1]:
+        tiling = tiled([truth[..., 0, 0, :], estimate[..., 0, 0, :]])
+        out = tiling.empty_planes(sum_count(truth.shape[-1], rules), np.float64)
+        tiling.run(_spectrum_runs, out, rules, effort=2)
+        return tiling.unfold(out)
     return tiled([truth, estimate], per_image=True).sum_per_image(_sum_runs, TOTALS + 2 * truth.shape[-1], rules)
 
 

@@ -11,7 +11,7 @@ from .._dispatch.arrays import Array, Namespace
 from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, new_run, nth, store
+from .._dispatch.tiles import load, locate, new_run, nth, store_planes
 
 PARTS = 4
 _SAME_COLOUR = 1e-5  # of the pixel's largest channel
@@ -46,12 +46,12 @@ def _miss_runs(first: int, last: int, image: np.ndarray, twin: np.ndarray, out: 
         for tile in range(load(image, place, images)):
             result = nth(results, tile)
             result[0], result[1], result[2], result[3] = _parts(nth(images, tile), nth(twins, tile), channels)
-        store(results, out, place)
+        store_planes(results, out, place)
 
 
 def _misses_on_cpu(image: np.ndarray, twin: np.ndarray) -> np.ndarray:
     tiling = tiled([image, twin])
-    out = np.moveaxis(np.empty((PARTS, *tiling.stacks[0].shape[:3]), image.dtype), 0, -1)  # planes are quick to sum
+    out = tiling.empty_planes(PARTS, image.dtype)
     tiling.run(_miss_runs, out)
     return tiling.unfold(out)
 

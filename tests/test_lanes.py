@@ -6,8 +6,8 @@ import pytest
 
 import spectra
 from spectra._dispatch import lanes
+from spectra._dispatch.addresses import read, write
 from spectra._dispatch.threads import in_spans
-from spectra._dispatch.tiles import read, write
 from spectra._kernels.linear import copy_spectra, mix
 
 

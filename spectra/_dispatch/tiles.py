@@ -8,7 +8,6 @@ import operator
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import (
@@ -20,8 +19,9 @@ from numba.extending import (
     type_callable,
 )
 
+from .addresses import planes_from_rgb, prefetch_line, read, read_some, rgb_from_planes, transpose, write, write_some
 from .compiled import helper, macro
-from .lanes import WIDTH, Lanes, converted, shuffled
+from .lanes import WIDTH, Lanes, converted
 
 RUN = 16
 """Tiles that are moved together. One at a time, bands that lie a power of two apart would thrash the cache."""
@@ -121,65 +121,6 @@ def _setitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.get_dummy_value()
 
 
-def _at(context: Any, builder: Any, array: Any, address: Any) -> Any:
-    return builder.inttoptr(address, context.get_value_type(Lanes(array.dtype)).as_pointer())
-
-
-@intrinsic
-def read(_typing: Any, array: Any, address: Any) -> Any:
-    """Return the lanes that lie at an address inside `array`."""
-
-    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return builder.load(_at(context, builder, array, values[1]), align=1)
-
-    return Lanes(array.dtype)(array, types.intp), emit
-
-
-@intrinsic
-def write(_typing: Any, array: Any, address: Any, lanes: Any) -> Any:
-    """Put `lanes` at an address inside `array`."""
-
-    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        numbers = converted(context, builder, values[2], lanes, array.dtype)
-        builder.store(numbers, _at(context, builder, array, values[1]), align=1)
-
-    return types.void(array, types.intp, lanes), emit
-
-
-def _masked(builder: Any, action: str, pointer: Any, count: Any, numbers: Any = None) -> Any:
-    """Load or store the first `count` lanes. The memory of the others is not touched, and they load as zero."""
-    vector, counts = pointer.type.pointee, ir.VectorType(cgutils.int32_t, WIDTH)
-    limit = builder.insert_element(counts(None), builder.trunc(count, cgutils.int32_t), cgutils.int32_t(0))
-    mask = builder.icmp_signed("<", counts(list(range(WIDTH))), shuffled(builder, limit, limit, [0] * WIDTH))
-    element = "i64" if isinstance(vector.element, ir.IntType) else vector.element.intrinsic_name
-    aligned = pointer, cgutils.int32_t(1), mask
-    arguments = [*aligned, vector(None)] if numbers is None else [numbers, *aligned]
-    signature = ir.FunctionType(vector if numbers is None else ir.VoidType(), [value.type for value in arguments])
-    name = f"llvm.masked.{action}.v{WIDTH}{element}.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-@intrinsic
-def read_some(_typing: Any, array: Any, address: Any, count: Any) -> Any:
-    """Do what `read` does for no more than `count` numbers."""
-
-    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return _masked(builder, "load", _at(context, builder, array, values[1]), values[2])
-
-    return Lanes(array.dtype)(array, types.intp, types.intp), emit
-
-
-@intrinsic
-def write_some(_typing: Any, array: Any, address: Any, lanes: Any, count: Any) -> Any:
-    """Do what `write` does for no more than `count` numbers."""
-
-    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        numbers = converted(context, builder, values[2], lanes, array.dtype)
-        _masked(builder, "store", _at(context, builder, array, values[1]), values[3], numbers)
-
-    return types.void(array, types.intp, lanes, types.intp), emit
-
-
 @intrinsic
 def _padding(_typing: Any, array: Any) -> Any:
     value = np.nan if isinstance(array.dtype, types.Float) else 0
@@ -192,52 +133,6 @@ def _address(_typing: Any, tile: Any) -> Any:
         return builder.ptrtoint(builder.extract_value(values[0], 1), cgutils.intp_t)
 
     return types.intp(tile), emit
-
-
-@intrinsic
-def prefetch_line(_typing: Any, address: Any) -> Any:
-    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        as_data_for_reading_into_l2 = map(cgutils.int32_t, (0, 2, 1))
-        builder.call(function, [builder.inttoptr(values[0], cgutils.voidptr_t), *as_data_for_reading_into_l2])
-
-    return types.void(types.intp), emit
-
-
-@intrinsic
-def _transpose(_typing: Any, array: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
-    """Transpose a square of numbers from one address to another, in registers."""
-
-    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        def line(address: Any, step: Any, index: int) -> Any:
-            return _at(context, builder, array, builder.add(address, builder.mul(step, step.type(index))))
-
-        half = WIDTH // 2
-        interleaved = [[first + lane // 2 + WIDTH * (lane % 2) for lane in range(WIDTH)] for first in (0, half)]
-        lines = [builder.load(line(values[1], values[2], index), align=1) for index in range(WIDTH)]
-        for _ in range(half.bit_length()):
-            lines = [shuffled(builder, lines[i], lines[i + half], order) for i in range(half) for order in interleaved]
-        for index, numbers in enumerate(lines):
-            builder.store(numbers, line(values[3], values[4], index), align=1)
-
-    return types.void(array, *[types.intp] * 4), emit
-
-
-def _shuffler(order: np.ndarray) -> Any:
-    """Return a function that copies numbers from one address to another, in a new order."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = ir.VectorType(context.get_value_type(signature.args[0].dtype), order.size).as_pointer()
-        numbers = builder.load(builder.inttoptr(values[1], pointer), align=1)
-        ordered = shuffled(builder, numbers, numbers, order.ravel().tolist())
-        builder.store(ordered, builder.inttoptr(values[2], pointer), align=1)
-
-    return intrinsic(lambda _typing, array, source, target: (types.void(array, types.intp, types.intp), emit))
-
-
-_planes_from_rgb = _shuffler(np.arange(3 * WIDTH).reshape(WIDTH, 3).T)
-_rgb_from_planes = _shuffler(np.arange(3 * WIDTH).reshape(3, WIDTH).T)
 
 
 @helper
@@ -280,7 +175,7 @@ def _move(stack: np.ndarray, place: Place, run: Any, loading: np.bool_) -> int:
                 outside = (square, line) if is_narrow else (corner + band * size, pixel_step)
                 inside = (square if is_narrow and loading else tile + band * line), line
                 source, target = (outside, inside) if loading else (inside, outside)
-                _transpose(stack, source[0], source[1], target[0], target[1])
+                transpose(stack, source[0], source[1], target[0], target[1])
             for band in range(bands if is_narrow and loading else 0):
                 write(stack, tile + band * line, read(stack, square + band * line))
             for pixel in range(WIDTH if is_narrow and not loading else 0):
@@ -288,9 +183,9 @@ def _move(stack: np.ndarray, place: Place, run: Any, loading: np.bool_) -> int:
     elif band_step == size and bands == 3 and pixel_step == 3 * size:
         for index in range(whole):
             if loading:
-                _planes_from_rgb(stack, start + index * WIDTH * pixel_step, _address(nth(run, index)))
+                planes_from_rgb(stack, start + index * WIDTH * pixel_step, _address(nth(run, index)))
             else:
-                _rgb_from_planes(stack, _address(nth(run, index)), start + index * WIDTH * pixel_step)
+                rgb_from_planes(stack, _address(nth(run, index)), start + index * WIDTH * pixel_step)
     elif pixel_step == 0 and loading:
         for index in range(whole):
             for band in range(bands):

@@ -9,12 +9,12 @@ from array_api_compat import array_namespace
 from PIL import Image
 
 from .._dispatch import lanes
+from .._dispatch.addresses import read_some, write_some
 from .._dispatch.arrays import Array, Namespace, beside, detached, needs_gradient, to_host, with_gradient_of
 from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
 from .._dispatch.halos import Halo, without_halo
 from .._dispatch.threads import in_spans
-from .._dispatch.tiles import read_some, write_some
 from .linear import mix
 
 _SAMPLES_PER_SPAN = 1 << 16

@@ -10,11 +10,11 @@ import numpy as np
 import scipy.fft
 
 from .._dispatch import lanes
+from .._dispatch.addresses import prefetch_line, read, write
 from .._dispatch.compiled import helper, loop
 from .._dispatch.lanes import WIDTH
 from .._dispatch.scratch import temporary
 from .._dispatch.threads import in_spans
-from .._dispatch.tiles import prefetch_line, read, write
 from .linear import copy_spectra
 
 _ROWS_AT_ONCE = 4

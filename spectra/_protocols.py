@@ -10,6 +10,8 @@ from ._kernels import errors
 from ._kernels.errors import TOTALS, Rules
 from ._kernels.linear import without_negatives
 
+_FROM_SQUARES = {"rmse", "psnr", "masked", "delta_e"}  # the last has a pass of its own
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -23,11 +25,17 @@ class Protocol:
     clipped: tuple[str, ...] = ()
     """The metrics for which both cubes are clipped to [0, 1]."""
 
-    def rules_for(self, name: str) -> Rules:
-        """Return the rules of the pass over the cubes that gives one result."""
-        if name.removesuffix("_left_out") in self.clipped:
-            return self.rules._replace(clip=True)
-        return self.rules._replace(guard=0.0)
+    def rules_for(self, name: str, among: list[str]) -> Rules:
+        """Return the rules of the pass over the cubes that gives one result, and that the others may share."""
+        metrics = {other.removesuffix("_left_out") for other in among}
+        rules = self.rules._replace(
+            by_pixel=not metrics <= _FROM_SQUARES,
+            angles=not metrics <= _FROM_SQUARES | {"mrae", "si_rmse"},
+            by_band="psnr" in metrics and not self.pooled,
+        )
+        return (
+            rules._replace(clip=True) if name.removesuffix("_left_out") in self.clipped else rules._replace(guard=0.0)
+        )
 
 
 PROTOCOLS = {

@@ -84,7 +84,7 @@ def checked_psf(psf: Any) -> Psf:
         top, left = (min(line.argmax(), line[::-1].argmax()) for line in (used.any(axis=1), used.any(axis=0)))
         kernels = kernels[..., top : used.shape[0] - top, left : used.shape[1] - left]
     field = tuple(_places(psf, dim, count) for dim, count in zip(FIELD, kernels.shape[:-3], strict=False))
-    return Psf(relative(kernels, xp.zeros_like(sums), sums), grid, field)
+    return Psf(relative(kernels, xp.zeros_like(sums), sums), grid, field)  # kernels / sums, on all cores
 
 
 def psf_for(cube: Bare, grid: np.ndarray | None, psf: Psf) -> Psf:

@@ -15,7 +15,7 @@ from ._dispatch.labels import Bare, unlabel
 from ._kernels.corrections import split
 from ._kernels.linear import mix
 from ._kernels.metamers import metamers
-from ._kernels.misses import PARTS, misses
+from ._kernels.misses import COUNT, EXACT, MISS, PARTS, SQUARED, misses
 from ._kernels.subspace import Subspace, subspace
 from ._responses import band_weights, shared_grid
 from .camera import Camera
@@ -225,7 +225,8 @@ def _over_pixels(parts: Array) -> Array:
 
 def _mean_misses(sums: Array) -> Array:
     xp = array_namespace(sums)
-    miss, squared, exact, _ = xp.unstack(sums / xp.where(sums[..., 3:] > 0, sums[..., 3:], xp.nan), axis=-1)
+    count = xp.where(sums[..., COUNT] > 0, sums[..., COUNT], xp.nan)
+    miss, squared, exact = (sums[..., part] / count for part in (MISS, SQUARED, EXACT))
     psnr = xp.where(squared == 0, xp.inf, -10 * xp.log10(xp.where(squared == 0, 1.0, squared)))
     return xp.stack([miss, exact, psnr], axis=-1)
 
@@ -261,5 +262,5 @@ def clipping_error(cube: Any, response: Any, alpha: Any = 0.0, *, wavelengths: A
     parts = map_pixels(misses, image, twin, bands=PARTS)
     means = map_pixels(_mean_misses, sum_images(_over_pixels, parts, totals=PARTS), bands=3)
     mean, exact, psnr = unstacked(means)
-    worst = array_namespace(parts).max(parts[..., 0], axis=(-2, -1))
+    worst = array_namespace(parts).max(parts[..., MISS], axis=(-2, -1))
     return bare.restore_per_image({"mean": mean, "worst": worst, "exact": exact, "psnr": psnr})

@@ -104,13 +104,8 @@ def _scores(truth: Array, estimate: Array, names: list[str], protocol: Protocol,
     height, width, bands = truth.shape[-3:]
     passes: dict[Rules | None, slice] = {}
     parts, end = {}, 0
-    needs = {
-        "by_pixel": bool({"sam", "gfc", "mrae", "si_rmse"} & set(names)),
-        "angles": bool({"sam", "gfc"} & set(names)),
-        "by_band": "psnr" in names and not protocol.pooled,
-    }
     for name in names:
-        rules = None if name.startswith("delta_e") else protocol.rules_for(name)._replace(**needs)
+        rules = None if name.startswith("delta_e") else protocol.rules_for(name, names)
         if rules not in passes:
             passes[rules] = slice(end, end := end + (sum_count(bands, rules) if rules else 2))
         parts[name] = passes[rules]

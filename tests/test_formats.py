@@ -242,14 +242,17 @@ def test_matlab_73_of_many_ragged_chunks_opens_elsewhere(tmp_path, rng, dtype):
         assert file["cube"].attrs["MATLAB_class"] == (b"single" if dtype == np.float32 else b"double")
 
 
-def test_saving_netcdf_does_not_copy_the_cube(tmp_path):
-    spectra.save_cube(CUBE, tmp_path / "imports.nc")
-    cube = spectra.as_cube(np.ones((300, 300, 31), np.float32), "400:10:700")
+@pytest.mark.parametrize("name", ["a.nc", "a.hdr", "a.tif"])
+def test_saving_does_not_copy_the_cube(tmp_path, monkeypatch, rng, name):
+    monkeypatch.setattr("spectra.io.stored._BYTES_AT_ONCE", 1 << 20)
+    spectra.save_cube(CUBE, tmp_path / name)  # for its imports
+    cube = spectra.as_cube(rng.random((300, 300, 31), np.float32), "400:10:700")
     tracemalloc.start()
-    spectra.save_cube(cube, tmp_path / "a.nc")
+    spectra.save_cube(cube, tmp_path / name)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < cube.nbytes / 2
+    np.testing.assert_array_equal(spectra.open_cube(tmp_path / name), cube)
 
 
 def test_an_empty_cube_is_not_saved(tmp_path):

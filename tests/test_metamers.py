@@ -180,3 +180,10 @@ def test_clipping_error(toys, basler):
     found = spectra.clipping_error(toys, basler, -1)
     assert [float(found[name]) for name in ("mean", "worst", "psnr")] == pytest.approx([miss.mean(), miss.max(), psnr])
     assert 0.9 < spectra.clipping_error(toys, basler, 0)["exact"] < 0.99
+
+
+def test_clipping_error_leaves_out_masks_but_not_infinities():
+    cube, response = np.array([[0.0, 1.0, 5.0], [np.nan, 1, 1]]), np.ones((3, 1))
+    assert spectra.clipping_error(cube, response, -1)["mean"] == pytest.approx(1 / 6)
+    cube[1, 0] = np.inf
+    assert np.isnan(spectra.clipping_error(cube, response, -1)["mean"])

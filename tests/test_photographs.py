@@ -4,6 +4,7 @@ import pytest
 import tifffile
 import xarray as xr
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 import spectra
 from spectra._tables import _colour
@@ -112,11 +113,13 @@ def test_counts_are_not_saved_as_a_white_picture(tmp_path, name):
         spectra.save_image(np.full((2, 4, 3), 128, np.uint8), tmp_path / name, encoding="srgb")
 
 
-def test_a_png_may_keep_its_orientation_behind_its_pixels(tmp_path, rng):
+@pytest.mark.parametrize("kind", [b"eXIf", b"tEXt"])
+def test_a_png_may_keep_its_orientation_behind_its_pixels(tmp_path, rng, kind):
     exif, pixels, path = Image.Exif(), rng.integers(256, size=(4, 6, 3), dtype=np.uint8), tmp_path / "a.png"
-    exif[274] = 6
-    Image.fromarray(pixels).save(path, exif=exif)
+    exif[274], text = 6, PngInfo()
+    text.add_text("Raw profile type exif", f"\nexif\n0\n{exif.tobytes().hex()}")
+    Image.fromarray(pixels).save(path, **({"exif": exif} if kind == b"eXIf" else {"pnginfo": text}))
     content = path.read_bytes()
-    begin, end = content.index(b"eXIf") - 4, content.index(b"IDAT") - 4
+    begin, end = content.index(kind) - 4, content.index(b"IDAT") - 4
     path.write_bytes(content[:begin] + content[end:-12] + content[begin:end] + content[-12:])
     np.testing.assert_allclose(spectra.open_image(path, encoding="linear") * 255, np.rot90(pixels, -1), 1e-6)

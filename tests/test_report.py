@@ -126,5 +126,16 @@ def test_several_models_are_compared(wiener, valid, tmp_path):
 def test_error_maps_of_a_large_image_pool_small_squares(rng):
     truth = spectra.as_cube(rng.random((5, 403, 2)), [500, 600]).assign_coords(x=np.arange(403))
     shown = spectra.plot.error_maps(truth, 2 * truth, ["rmse"]).axes[0].images[0].get_array()
-    squares = truth.values[:4, :402].reshape(2, 2, 201, 2, 2)
-    np.testing.assert_allclose(shown, np.sqrt((squares**2).mean(axis=(1, 3, 4))))
+    squares = np.pad(truth.values, ((0, 1), (0, 1), (0, 0)), constant_values=np.nan).reshape(3, 2, 202, 2, 2)
+    np.testing.assert_allclose(shown, np.sqrt(np.nanmean(squares**2, axis=(1, 3, 4))))
+    with pytest.raises(ValueError, match="different 'x' coordinates"):
+        spectra.plot.error_maps(truth, truth[:, ::-1])
+
+
+def test_plots_find_the_few_pixels_that_are_not_masked(rng):
+    cube = spectra.as_cube(np.full((300, 300, 31), np.nan), "400:10:700")
+    cube[101:107, 51:57] = 0.1 + rng.random((6, 6, 31))
+    assert all(101 <= row < 107 and 51 <= column < 57 for row, column in spectra.plot.telling_points(cube))
+    twin = cube.copy()
+    twin[..., -1] *= 2
+    assert spectra.plot.metamer_pair(cube, twin).axes[2].get_title() == "at 700 nm"

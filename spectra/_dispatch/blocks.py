@@ -82,7 +82,8 @@ def _map_blocks(kernel: Kernel, arrays: Sequence[Array], chunks: Any, dtype: Any
     starts = [[0, *itertools.accumulate(sizes)] for sizes in first.chunks] if placed else None
     lazy = list(filter(is_dask_array, arrays))
     sources = [(array.name, axes) if is_dask_array(array) else (array, None) for array in arrays]
-    sources += [(ArrayBlockIdDep(first.chunks), axes)] * placed
+    if placed:
+        sources.append((ArrayBlockIdDep(first.chunks), axes))
 
     def layer(name: str) -> Any:
         run, counts = functools.partial(_run_block, kernel, starts), {array.name: array.numblocks for array in lazy}
@@ -167,7 +168,7 @@ def _part(parts: Any, *, index: Any) -> Array:
 
 def split_pixels(kernel: Kernel, data: Array) -> tuple[Array, Array]:
     """Do what `map_pixels` does, for a kernel that returns two arrays like `data`."""
-    both = map_pixels(kernel, data)
+    both = map_pixels(kernel, data)  # if lazy, each of its blocks is a pair
     if not is_dask_array(data):
         return both
     first, second = (_map_blocks(functools.partial(_part, index=index), [both], both.chunks) for index in range(2))

@@ -140,7 +140,9 @@ def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, ru
             ahead = look_ahead(truth, place), look_ahead(estimate, place), tile * bands
             pair = nth(truths, tile), nth(estimates, tile)
             whole_tiles += _add_samples(pair[0], pair[1], rules, ahead, squares, counts, nth(pixels, tile))
-        for tile in range(tiles * rules.by_pixel):  # apart, so that the roots and divisions of several tiles overlap
+        for tile in range(
+            tiles if rules.by_pixel else 0
+        ):  # apart, so that the roots and divisions of several tiles overlap
             pixel = nth(pixels, tile)
             _add_angles(pixel, rules)
             for slot in range(TOTALS):

@@ -13,7 +13,7 @@ from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, new_run, nth, store_planes
 
-PARTS = 4
+MISS, SQUARED, EXACT, COUNT = range(PARTS := 4)
 _SAME_COLOUR = 1e-5  # of the pixel's largest channel
 
 
@@ -24,9 +24,9 @@ def miss_formula(xp: Namespace) -> Callable[..., Any]:
         largest = worst = squared = zero = xp.zeros_like(image[0])
         for channel in range(channels):
             size, change = xp.abs(image[channel]), xp.abs(twin[channel] - image[channel])
-            largest, worst = xp.where(size > largest, size, largest), xp.where(change > worst, change, worst)
+            largest, worst = xp.where(size > largest, size, largest), xp.where(change <= worst, worst, change)
             squared = squared + change * change
-        counted = (largest > 0) & (squared == squared)
+        counted = largest > 0
         miss, count = xp.where(counted, worst / xp.where(counted, largest, 1.0), 0.0), xp.where(counted, zero + 1, 0.0)
         return miss, xp.where(counted, squared / channels, 0.0), xp.where(miss <= _SAME_COLOUR, count, 0.0), count
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._dispatch.elementwise import packed
 from .bands import band_axis, take_wavelengths
 from .files import reading
-from .stored import Mapped, Request, Stored, light_attrs, light_fields
+from .stored import Mapped, Request, Stored, band_planes, light_attrs, light_fields
 
 DATA_SUFFIXES = (".img", ".raw", ".dat", ".bil", ".bip", ".bsq", ".bin", ".cube", ".sli", "")
 
@@ -88,7 +87,7 @@ def write_envi(cube: xr.DataArray, header: Path) -> None:
     image = envi.create_image(str(header), fields, shape=cube.shape, dtype=cube.dtype, interleave="bsq", ext=".img")
     with image.fid, header.with_suffix(".img").open("rb+") as file:
         if not cube.chunks:
-            file.write(packed(cube.values.transpose(2, 0, 1)).data)
+            file.writelines(band.data for band in band_planes(cube.values))
             return
         if sys.platform == "linux":  # a full disk kills a process that writes to a mapped file with holes
             os.posix_fallocate(file.fileno(), 0, cube.nbytes)

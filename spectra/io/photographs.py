@@ -1,12 +1,11 @@
 """Opening and saving camera images."""
 
-import io
 import json
 import re
 import struct
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
@@ -20,7 +19,7 @@ from .._dispatch.arrays import to_host
 from .._dispatch.elementwise import in_slabs, packed
 from .._dispatch.labels import unlabel
 from .._kernels.encoding import srgb_decoded
-from .files import PathLike, atomic, existing, reading
+from .files import PathLike, atomic_from_memory, existing, reading
 from .stored import default_divisor
 from .tiff import read_pixels
 
@@ -30,6 +29,7 @@ ENCODINGS = ("linear", "srgb")
 _TAG, _FORMAT_VERSION = "spectra", 1
 _RECORDED = ("encoding", "exposure", "colour_space", "response", "response_wavelengths", "centroids")
 _BASLER_CENTROIDS = [598.6, 536.9, 463.9]  # nm, of the channels of ARAD-1K's camera between 400 and 700 nm
+_EXIF_MARKS = b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"
 _AFTER_PNG_HEADER = 33
 
 
@@ -47,7 +47,7 @@ def _decode(path: Path) -> tuple[np.ndarray, int, Any]:
         if image.format == "PNG":  # Pillow would cut colour to 8 bits
             pixels, tag = imagecodecs.png_decode(content := path.read_bytes()), image.info.get(_TAG)
             # To look for EXIF behind the pixels, Pillow decodes them again.
-            exif = image.getexif() if b"eXIf" in content else Image.Image.getexif(image)
+            exif = image.getexif() if any(mark in content for mark in _EXIF_MARKS) else Image.Image.getexif(image)
         else:
             pixels = np.asarray(image if image.mode == "L" else image.convert("RGB"))
             comment, exif = image.info.get("comment", b""), image.getexif()
@@ -152,16 +152,13 @@ def _whole_numbers(values: np.ndarray, kind: type[np.unsignedinteger]) -> np.nda
     return in_slabs(fill, kind, values, effort=4, order="C")
 
 
-def _encoded(values: np.ndarray, suffix: str, tag: dict[str, Any], quality: int) -> bytes | memoryview:
-    """Return a file's content. Pillow and tifffile would write past Python, and could overlook a full disk."""
+def _write(file: BinaryIO, values: np.ndarray, suffix: str, tag: dict[str, Any], quality: int) -> None:
     if suffix == ".png":
-        # Noise leaves nothing for a search to find, so runs alone compress as well in a fifth of the time.
+        # Runs alone, as in OpenCV: five times as fast, and no larger with 16 bits of noise, though larger without.
         fast = {"level": 1, "strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.SUB}
-        return _with_text_chunk(
-            bytes(imagecodecs.png_encode(_whole_numbers(values, np.uint16), **fast)), json.dumps(tag)
-        )
-    file = io.BytesIO()
-    if suffix in (".jpg", ".jpeg"):
+        content = imagecodecs.png_encode(_whole_numbers(values, np.uint16), **fast)
+        file.write(_with_text_chunk(bytes(content), json.dumps(tag)))
+    elif suffix in (".jpg", ".jpeg"):
         Image.fromarray(_whole_numbers(values, np.uint8)).save(file, "JPEG", quality=quality, comment=json.dumps(tag))
     else:
         colours = {
@@ -169,7 +166,6 @@ def _encoded(values: np.ndarray, suffix: str, tag: dict[str, Any], quality: int)
             "planarconfig": "contig" if values.ndim == 3 else None,
         }
         tifffile.imwrite(file, packed(values.astype(np.float32, copy=False)), metadata={_TAG: tag}, **colours)
-    return file.getbuffer()
 
 
 def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quality: int = 95) -> None:
@@ -217,6 +213,5 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
         "encoding": encoding,
         "channels": image.channel.values.tolist() if "channel" in getattr(image, "coords", ()) else None,
     }
-    content = _encoded(values[..., 0] if bare.bands == 1 else values, suffix, tag, int(quality))
-    with atomic(path) as file:
-        file.write(content)
+    with atomic_from_memory(path) as file:
+        _write(file, values[..., 0] if bare.bands == 1 else values, suffix, tag, int(quality))

@@ -1,7 +1,7 @@
 """A cube as a file holds it, and the way from there to a labelled cube."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from .._dispatch.elementwise import converted, in_slabs
+from .._dispatch.elementwise import converted, in_slabs, packed
 from ..light import LIGHT_ATTRS, recorded_power
 from .files import reading
+
+_BYTES_AT_ONCE = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,13 @@ def light_attrs(fields: dict[str, Any], grid: np.ndarray) -> dict[str, Any]:
     ):
         return dict(zip(LIGHT_ATTRS, ("radiance", "a saved spectrum", grid, power), strict=True))
     return {"quantity": fields["quantity"]} if fields.get("quantity") else {}
+
+
+def band_planes(cube: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield each band of a (y, x, bands) array, packed. Several are taken in one pass, but never much memory."""
+    count = max(1, _BYTES_AT_ONCE // cube[..., 0].nbytes)
+    for first in range(0, cube.shape[-1], count):
+        yield from packed(cube[..., first : first + count].transpose(2, 0, 1))
 
 
 def upright(band_axis: int) -> tuple[int, ...]:

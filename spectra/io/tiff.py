@@ -9,10 +9,9 @@ import numpy as np
 import tifffile
 import xarray as xr
 
-from .._dispatch.elementwise import packed
 from .bands import band_axis, take_wavelengths
 from .files import reading, require_plausible
-from .stored import Mapped, Request, Stored, light_attrs, light_fields, upright
+from .stored import Mapped, Request, Stored, band_planes, light_attrs, light_fields, upright
 
 
 def _all_pages(file: tifffile.TiffFile) -> np.ndarray:
@@ -65,6 +64,6 @@ def write_tiff(cube: xr.DataArray, path: Path) -> None:
     """Write a (y, x, wavelength) cube with a page for each band."""
     notes = {"axes": "EYX", "wavelengths": cube.wavelength.values.tolist(), "spectra_format_version": 1}
     notes |= light_fields(cube)
-    bands = packed(cube.values.transpose(2, 0, 1))
-    pages = (band.tobytes() for band in bands)  # arrays would go through `tofile`, which can overlook a full disk
-    tifffile.imwrite(path, pages, shape=bands.shape, dtype=bands.dtype, photometric="minisblack", metadata=notes)
+    # As arrays they would go through `tofile`, which can overlook a full disk.
+    pages, shape = (band.tobytes() for band in band_planes(cube.values)), (cube.shape[2], *cube.shape[:2])
+    tifffile.imwrite(path, pages, shape=shape, dtype=cube.dtype, photometric="minisblack", metadata=notes)

@@ -10,14 +10,15 @@ from matplotlib.figure import Figure
 
 from .. import _grids
 from .._dispatch.arrays import to_host
+from .._dispatch.labels import require_same_labels
 from .._scenes import checked_scene
 from ..colorimetry import to_srgb
 from ..scoring import LABELS, metric_names, score
-from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, legend, sample, show, tidy, white
+from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, legend, show, some_pixels, tidy, white
 
 Points = Sequence[tuple[int, int]]
 
-_MOST_PIXELS_A_SIDE, _MOST_SCORES_A_SIDE, _CANDIDATES_A_SIDE = 700, 400, 64
+_MOST_PIXELS_A_SIDE, _MOST_SCORES_A_SIDE = 700, 400
 
 
 def _in_memory(cube: Any) -> xr.DataArray:
@@ -26,6 +27,12 @@ def _in_memory(cube: Any) -> xr.DataArray:
     except (TypeError, ValueError) as error:
         raise type(error)(f"the cube cannot be drawn: {error}") from None
     return cube.copy(data=to_host(cube.data))
+
+
+def _require_same_pixels(first: xr.DataArray, first_name: str, second: xr.DataArray, second_name: str) -> None:
+    if (ours := first.shape[:2]) != (theirs := second.shape[:2]):
+        raise ValueError(f"{first_name} has {ours} pixels but {second_name} has {theirs}; make them agree")
+    require_same_labels(first, first_name, second, second_name, "yx")
 
 
 def _view(cube: xr.DataArray, peak: float) -> np.ndarray:
@@ -47,10 +54,10 @@ def telling_points(cube: xr.DataArray, count: int = 4) -> list[tuple[int, int]]:
     4
     """
     whole = _in_memory(cube).values
-    rows, columns = (np.arange(0, size, -(-size // _CANDIDATES_A_SIDE)) for size in whole.shape[:2])
+    rows, columns = some_pixels(whole)
 
     def beside(down: int, across: int) -> np.ndarray:
-        places = np.ix_((rows + down) % len(whole), (columns + across) % whole.shape[1])
+        places = (rows + down) % len(whole), (columns + across) % whole.shape[1]
         return np.nan_to_num(whole[places].astype(float), posinf=0, neginf=0)
 
     values = beside(0, 0)
@@ -58,11 +65,11 @@ def telling_points(cube: xr.DataArray, count: int = 4) -> list[tuple[int, int]]:
     roughness = sum(np.linalg.norm(values - beside(*step), axis=-1) for step in ((-2, 0), (2, 0), (0, -2), (0, 2)))
     usable = norms >= np.quantile(norms, 0.6)
     usable &= roughness <= np.quantile(np.asarray(roughness)[usable], 0.5)
-    places, directions = np.argwhere(usable), values[usable] / norms[usable, None].clip(1e-30)
+    places, directions = np.flatnonzero(usable), values[usable] / norms[usable, None].clip(1e-30)
     chosen = [int((directions @ directions.mean(axis=0)).argmax())]
     while len(chosen) < count:
         chosen.append(int((directions @ directions[chosen].T).max(axis=1).argmin()))
-    return [(int(rows[row]), int(columns[column])) for row, column in places[chosen]]
+    return [(int(rows[place]), int(columns[place])) for place in places[chosen]]
 
 
 def _mark(axes: Axes, points: Points) -> None:
@@ -97,11 +104,13 @@ def metamer_pair(
     """
     cube, metamer = _in_memory(cube), _in_memory(metamer)
     _grids.require_same(cube.wavelength.values, "cube", metamer.wavelength.values, "metamer")
+    _require_same_pixels(cube, "cube", metamer, "metamer")
     figure, axes = grid_of_axes(figure, 2, 2, WIDTH * aspect(cube) + 0.5)
     # Weighted by the dimmer one's light, or it would be a band that the camera cannot see and the metamer lacks.
-    pair = sample(cube.values), sample(metamer.values)
-    light = np.minimum(*(np.nansum(np.abs(values), axis=(0, 1), dtype=float) for values in pair))
-    band = int((np.nansum(np.abs(pair[0] - pair[1]), axis=(0, 1)) * np.sqrt(light)).argmax())
+    places = some_pixels(cube.values)
+    pair = cube.values[places], metamer.values[places]
+    light = np.minimum(*(np.nansum(np.abs(values), axis=0, dtype=float) for values in pair))
+    band = int((np.nansum(np.abs(pair[0] - pair[1]), axis=0) * np.sqrt(light)).argmax())
     peak, top = white(cube.values), white(np.vstack([cube.values[..., band], metamer.values[..., band]]))
     for column, (title, shown) in enumerate((("scene", cube), (name, metamer))):
         show(axes[0, column], _view(shown, peak), title)
@@ -196,11 +205,10 @@ def _chosen_bands(grid: np.ndarray, wavelengths: Any) -> np.ndarray:
 
 def _in_squares(cube: xr.DataArray, side: int) -> xr.DataArray:
     """Return a cube as a (row, column) table of small images, each of which gets its own scores."""
-    sides = {dim: min(side, cube.sizes[dim]) for dim in "yx"}
-    whole = cube.drop_vars(["y", "x"], errors="ignore").isel(
-        {dim: slice(cube.sizes[dim] // n * n) for dim, n in sides.items()}
-    )
-    return whole.coarsen(sides).construct(y=("row", "y"), x=("column", "x"))
+    masked_margins: dict[Any, Any] = {dim: (0, -cube.sizes[dim] % side) for dim in "yx"}
+    whole = cube.drop_vars(["y", "x"], errors="ignore")
+    whole = whole.pad(masked_margins) if any(after for _, after in masked_margins.values()) else whole
+    return whole.coarsen(y=side, x=side).construct(y=("row", "y"), x=("column", "x"))
 
 
 def error_maps(
@@ -219,8 +227,7 @@ def error_maps(
     >>> figure = spectra.plot.error_maps(cube, cube + 0.05)
     """
     truth, estimate = _in_memory(truth), _in_memory(estimate)
-    if truth.shape[:2] != estimate.shape[:2]:
-        raise ValueError(f"truth has {truth.shape[:2]} pixels but estimate has {estimate.shape[:2]}; make them agree")
+    _require_same_pixels(truth, "truth", estimate, "estimate")
     step = -(-max(truth.shape[:2]) // _MOST_SCORES_A_SIDE)
     scores, names = score(_in_squares(truth, step), _in_squares(estimate, step), metrics=metrics), metric_names(metrics)
     figure, axes = grid_of_axes(figure, 1, len(names), WIDTH / len(names) * aspect(truth) + 0.8)

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 WIDTH = 6.0  # inches, at which text can still be read on a phone
 COLOURS = ("#1d232a", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7f7f7f")
+_SAMPLED_PIXELS = 5000
 _HUES = (400, 450, 490, 530, 580, 620, 700), (0.76, 0.64, 0.5, 0.33, 0.16, 0.04, 0.0)
 AS_TEXT: dict[str, Any] = {"parse_math": False}  # a $ in a user's name is not mathematics
 
@@ -27,16 +28,17 @@ def aspect(cube: xr.DataArray) -> float:
     return float(np.clip(cube.sizes["y"] / cube.sizes["x"], 0.3, 1.5))
 
 
-def sample(values: np.ndarray) -> np.ndarray:
-    """Return enough pixels of a (y, x, bands) array for statistics, and any other array whole."""
-    return (
-        values[tuple(slice(None, None, -(-size // 100)) for size in values.shape[:2])] if values.ndim == 3 else values
-    )
+def some_pixels(cube: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the rows and columns of enough pixels of a (y, x, bands) array for statistics, passing over masks."""
+    known = np.isfinite(cube[..., cube.shape[-1] // 2])
+    places = np.flatnonzero(known if known.any() else ~known)
+    chosen = np.random.default_rng(0).choice(places, min(places.size, _SAMPLED_PIXELS), replace=False)
+    return np.unravel_index(np.sort(chosen), known.shape)
 
 
 def white(values: np.ndarray) -> float:
     """Return the top of a scale that a few highlights do not set."""
-    some = sample(values)
+    some = values[some_pixels(values)] if values.ndim == 3 else values
     if (finite := some[np.isfinite(some)]).size and (top := np.quantile(finite, 0.995)):
         return float(top)
     return float(values.max(where=np.isfinite(values), initial=0) or 1)

@@ -61,7 +61,7 @@ def test_only_seed_and_position_matter(rng, monkeypatch):
 
 def test_read_noise_is_normal_and_in_electrons():
     dark = spectra.shot_noise(np.zeros((300, 300, 3)), 10, read_noise=4, seed=0) * 10
-    assert scipy.stats.kstest(dark.ravel(), "norm", (0, 4)).pvalue > 1e-3
+    assert scipy.stats.kstest(dark.ravel(), scipy.stats.norm(0, 4).cdf).pvalue > 1e-3
     assert (spectra.shot_noise(np.ones((300, 300, 3)), 9, read_noise=4, seed=0) * 9).std() == pytest.approx(5, 0.01)
 
 

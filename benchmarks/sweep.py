@@ -21,7 +21,7 @@ from .operations import CONTESTS, Setting
 from .timing import BLAS_REST, best, show
 
 SLOW = 1e-3  # s
-COLUMNS = 8
+COLUMNS = 9
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,9 +33,12 @@ def speed_over(ours, peer):
 
 
 def best(call):
-    """Return the shortest of a few warm runs, in seconds."""
+    """Return the shortest of the runs in a tenth of a second, and of at least two or four.
+
+    After a rest, a virtual machine may keep all threads on one core for some tens of milliseconds.
+    """
     times, end = [], time.perf_counter() + 0.1
-    while len(times) < 2 or (time.perf_counter() < end and len(times) < 20) or (len(times) < 4 and min(times) < 0.1):
+    while len(times) < 2 or time.perf_counter() < end or (len(times) < 4 and min(times) < 0.1):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

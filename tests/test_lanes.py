@@ -52,3 +52,14 @@ def test_products_of_any_widths_touch_nothing_else(bands, channels, dtype, rng):
     target = np.full_like(whole, 7)
     copy_spectra(cube, target[:, 1:278, 1:-1])
     np.testing.assert_array_equal(target, np.nan_to_num(whole[::-1], nan=7))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("bands", [2, 3, 4, 9, 15, 16, 17, 33])
+@pytest.mark.parametrize("gap", [0, 2])
+def test_a_copy_through_tiles_touches_only_its_target(rng, dtype, bands, gap):
+    source, around = rng.random((3, 288, bands)).astype(dtype), np.full((3, 300, bands + gap), -1, dtype)
+    expected = around.copy()
+    expected[:, 5:293, :bands] = source
+    copy_spectra(source, around[:, 5:293, :bands])
+    np.testing.assert_array_equal(around, expected)

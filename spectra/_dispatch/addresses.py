@@ -83,21 +83,37 @@ def prefetch_line(_typing: Any, address: Any) -> Any:
     return types.void(types.intp), emit
 
 
+def _transposed(builder: Any, lines: list[Any]) -> list[Any]:
+    side, half = len(lines), len(lines) // 2
+    interleaved = [[first + lane // 2 + side * (lane % 2) for lane in range(side)] for first in (0, half)]
+    for _ in range(half.bit_length()):
+        lines = [shuffled(builder, lines[i], lines[i + half], order) for i in range(half) for order in interleaved]
+    return lines
+
+
 @intrinsic
 def transpose(_typing: Any, array: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
-    """Transpose a square of numbers from one address to another, in registers."""
+    """Transpose a square of numbers from one address to another, or to the same, in registers."""
+    size = array.dtype.bitwidth // 8
+    # Wide numbers go a quarter at a time, or they would not fit. Quarters that change places go together.
+    side = WIDTH if size == 4 else WIDTH // 2
+    rounds = [[(0, 0)]] if size == 4 else [[(0, 0)], [(side, side)], [(0, side), (side, 0)]]
 
     def emit(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        def line(address: Any, step: Any, index: int) -> Any:
-            return _at(context, builder, array, builder.add(address, builder.mul(step, step.type(index))))
+        pointer = ir.VectorType(context.get_value_type(array.dtype), side).as_pointer()
 
-        half = WIDTH // 2
-        interleaved = [[first + lane // 2 + WIDTH * (lane % 2) for lane in range(WIDTH)] for first in (0, half)]
-        lines = [builder.load(line(values[1], values[2], index), align=1) for index in range(WIDTH)]
-        for _ in range(half.bit_length()):
-            lines = [shuffled(builder, lines[i], lines[i + half], order) for i in range(half) for order in interleaved]
-        for index, numbers in enumerate(lines):
-            builder.store(numbers, line(values[3], values[4], index), align=1)
+        def lines(address: Any, step: Any, top: int, left: int) -> list[Any]:
+            corner = builder.add(address, step.type(left * size))
+            starts = (builder.add(corner, builder.mul(step, step.type(top + row))) for row in range(side))
+            return [builder.inttoptr(start, pointer) for start in starts]
+
+        for corners in rounds:
+            blocks = [[builder.load(line, align=1) for line in lines(values[1], values[2], *at)] for at in corners]
+            for (top, left), block in zip(corners, blocks, strict=True):
+                for numbers, line in zip(
+                    _transposed(builder, block), lines(values[3], values[4], left, top), strict=True
+                ):
+                    builder.store(numbers, line, align=1)
 
     return types.void(array, *[types.intp] * 4), emit
 

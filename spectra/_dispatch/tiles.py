@@ -178,8 +178,12 @@ def _move(stack: np.ndarray, place: Place, run: Any, loading: np.bool_) -> int:
                 transpose(stack, source[0], source[1], target[0], target[1])
             for band in range(bands if is_narrow and loading else 0):
                 write(stack, tile + band * line, read(stack, square + band * line))
+            may_spill = pixel_step == bands * size and index + 1 < whole  # onto pixels that are still to be written
             for pixel in range(WIDTH if is_narrow and not loading else 0):
-                write_some(stack, corner + pixel * pixel_step, read(stack, square + pixel * line), bands)
+                if may_spill:
+                    write(stack, corner + pixel * pixel_step, read(stack, square + pixel * line))
+                else:
+                    write_some(stack, corner + pixel * pixel_step, read(stack, square + pixel * line), bands)
     elif band_step == size and bands == 3 and pixel_step == 3 * size:
         for index in range(whole):
             if loading:

@@ -30,7 +30,9 @@ def batches(recipe, device):
 
 
 def our_step(module, batch, device, precision="auto", compiled=False):
-    site = loop.Site(device, 0, 1, None, precision, compiled, None, False)
+    site = loop.Site(
+        device, 0, 1, out=None, cache=None, precision=precision, compile=compiled, every=None, progress=False
+    )
     task = loop.Task(module.to(device), batch, LOSSES["l1"], None, None, 1e-4, {})
     step, numbers = loop.stepper(task, site, loop.adam(module), compiled), iter(range(10**9))
     return lambda: step(next(numbers), 1e-4)

@@ -121,3 +121,10 @@ def test_is_frozen_and_comparable(nikon):
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         spectra.Camera(**{"response": gaussians(3)} | settings)
+
+
+def test_a_cube_with_channels_of_its_own_is_refused():
+    cube = spectra.as_cube(np.ones((2, 3, 31)), "400:10:700").rename(y="channel")
+    for taken in (cube, cube.stack(pixel=("channel", "x"))):
+        with pytest.raises(ValueError, match="cube already has a 'channel'"):
+            spectra.project(taken, np.ones((31, 3)))

@@ -60,6 +60,11 @@ class Bare:
         if dim is None:
             result = self.source.copy(deep=False, data=data)
         else:
+            taken = self.source.coords.variables.get(dim)
+            if dim in self.axes[:-1] or (taken is not None and set(taken.dims) & set(self.axes[:-1])):
+                raise ValueError(
+                    f"{self.name} already has a {dim!r} over its pixels, and the result needs one; rename it"
+                )
             dims = tuple(dim if name == self.axes[-1] else name for name in self.source.dims)
             coords, indexes = self._coords_along(self.axes[:-1], {} if labels is None else {dim: labels})
             # The fast path skips copies and checks of coordinates that are known to fit.

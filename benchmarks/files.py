@@ -51,9 +51,13 @@ def target_rows(folder):
     yield "a set of 1,000 files", "one second", "1×", f"{1 / seconds:.0f}×"
 
 
+def files_of(path):
+    return list(filter(Path.is_file, [*path.parent.glob(f"{path.stem}.*"), *path.rglob("*")]))
+
+
 def synced(path):
     """Wait for the disk, as our writers do before they replace a file."""
-    for file in filter(Path.is_file, [*path.parent.glob(f"{path.stem}.*"), *path.rglob("*")]):
+    for file in files_of(path):
         with file.open("rb+") as opened:
             os.fsync(opened.fileno())
 
@@ -112,7 +116,8 @@ def format_row(folder, array, save, load, description):
     writing = speed_over(lambda: save(array, ours, **options), lambda: (write(theirs), synced(theirs)))
     np.testing.assert_allclose(load(ours), read(ours), atol=0.01 * (ending == ".jpg"), rtol=1e-6)
     reading = speed_over(lambda: load(ours), lambda: read(ours))
-    return kind, peer, writing, f"{ours.stat().st_size / theirs.stat().st_size:.2f}" * ours.is_file(), reading
+    sizes = [sum(file.stat().st_size for file in files_of(path)) for path in (ours, theirs)]
+    return kind, peer, writing, f"{sizes[0] / sizes[1]:.2f}", reading
 
 
 def format_rows(folder):

@@ -1,4 +1,4 @@
-"""Every numerical function, through each interface, on inputs that nothing was tuned for.
+"""Every numerical function, through each interface, on many sizes, types and layouts.
 
 ``CASES="uint16;8 bands"`` and ``ONLY="project;blur"`` in the environment narrow it down.
 """

@@ -258,3 +258,9 @@ def test_saving_does_not_copy_the_cube(tmp_path, monkeypatch, rng, name):
 def test_an_empty_cube_is_not_saved(tmp_path):
     with pytest.raises(ValueError, match="cube is empty"):
         spectra.save_cube(CUBE.chunk()[:0], tmp_path / "a.nc")
+
+
+def test_a_zarr_store_is_little_larger_than_its_cube(tmp_path):
+    cube = spectra.as_cube(np.ones((482, 64, 31), np.float32), "400:10:700")
+    spectra.save_cube(cube, tmp_path / "a.zarr")
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) < 1.12 * cube.nbytes

@@ -100,6 +100,9 @@ def usual_chunks(cube: xr.DataArray) -> dict[Any, int]:
         "x": width,
         "wavelength": cube.sizes["wavelength"],
     }
+    for dim in {"y", "x"} & set(cube.dims):  # evened out, since Zarr stores a last chunk at full size
+        count = math.ceil(cube.sizes[dim] / most[dim])
+        most[dim] = 16 * math.ceil(cube.sizes[dim] / count / 16)
     return {dim: min(size, most.get(dim, 1)) for dim, size in cube.sizes.items()}
 
 

@@ -1,4 +1,4 @@
-"""Saving and opening classical models. The format is described in docs/files.md."""
+"""Saving and opening classical models. The format is described in docs/formats.md."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Our own checkpoints, and opening anyone's. The format is described in docs/files.md."""
+"""Our own checkpoints, and opening anyone's. The format is described in docs/formats.md."""
 
 import json
 from collections.abc import Mapping

@@ -87,6 +87,16 @@ def content_digest(values: np.ndarray) -> str:
     return hashlib.sha256(repr(values.shape).encode() + sample.astype(np.float32).tobytes()).hexdigest()[:32]
 
 
+def whole_digest(values: np.ndarray) -> str:
+    """Return a text that changes with any sample of a scene, as float32, and not with its layout in memory."""
+    digest = hashlib.sha256(repr(values.shape).encode())
+    for row in values:  # so that no copy of the scene is made
+        samples = np.add(row, 0, dtype=np.float32, order="C")  # adding turns -0 into 0
+        samples[np.isnan(samples)] = np.nan  # which has many bit patterns
+        digest.update(samples)
+    return digest.hexdigest()[:32]
+
+
 def paired_image(images: Mapping[Any, Any], name: Any, cube: xr.DataArray) -> xr.DataArray:
     """Return a scene's real image as (y, x, channel) floats, once it is known to have the scene's pixels."""
     if name not in images:

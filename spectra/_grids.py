@@ -1,6 +1,8 @@
 """Wavelength grids: reading, comparing and moving between them. All in nanometres."""
 
 import math
+import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,23 @@ STANDARD_SPACING = 10.0
 
 MOST_BANDS = 10_000
 LONGEST_IN_MICROMETRES = 30
+
+_NANOMETRES_PER = {
+    r"å|a|aa|[aå]ngstr(?:o|ö|oe)ms?": 0.1,
+    r"nm|nanomet(?:er|re)s?": 1.0,
+    r"[μu]m|micromet(?:er|re)s?|microns?": 1e3,
+    r"mm|millimet(?:er|re)s?": 1e6,
+    r"cm|centimet(?:er|re)s?": 1e7,
+    r"m|met(?:er|re)s?": 1e9,
+}
+
+
+def in_nanometres(wavelengths: Any, unit: str) -> np.ndarray | None:
+    """Convert wavelengths from a unit such as ``"µm"`` or ``"Angstroms"``. Return None if it is no unit of length."""
+    spelling = unicodedata.normalize("NFKC", unit).casefold().strip()
+    factor = next((factor for pattern, factor in _NANOMETRES_PER.items() if re.fullmatch(pattern, spelling)), None)
+    # Rounding takes off the error of the product, and most of that of a list in single precision.
+    return None if factor is None else np.round(factor * np.asarray(wavelengths, float), 4)
 
 
 def _typed_grid(text: str, name: str) -> np.ndarray:

@@ -13,7 +13,8 @@ from .._responses import channel_labels, checked_response
 from .bands import take_wavelengths
 from .files import PathLike, blaming, existing, read_npz, reading
 from .matlab import read_matlab
-from .text_tables import number, read_table, read_text, write_csv
+from .text import decoded_text
+from .text_tables import number, read_table, write_csv
 
 _COLOUR_ORDER = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 _SUFFIXES = (".npz", ".mat", ".json", ".csv", ".tsv", ".txt", ".xlsx")
@@ -43,7 +44,7 @@ def _from_arrays(arrays: dict[str, Any], path: Path, wavelengths: Any) -> Table:
 
 
 def _from_rawtoaces(path: Path) -> Table:
-    text = read_text(path)
+    text = decoded_text(path)
     with reading(path, "spectral data in the JSON layout of rawtoaces"):
         content = json.loads(text)["spectral_data"]
         rows, names = content["data"]["main"], list(content["index"]["main"])
@@ -52,7 +53,7 @@ def _from_rawtoaces(path: Path) -> Table:
 
 def _from_collection(path: Path, camera: str | None) -> Table | None:
     """Read Jiang et al.'s database, in which each camera's name is followed by a row each for R, G and B."""
-    text = read_text(path)
+    text = decoded_text(path)
     if not (span := re.search(r"(\d{1,9}) ?nm ?- ?(\d+) ?nm, step (\d+) ?nm", text)):
         return None
     lines = [line.strip() for line in text[span.end() :].splitlines() if line.strip(" \t-")]

@@ -9,31 +9,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 
 from .. import _grids
 from .files import PathLike, atomic, reading, require_small_archive
+from .text import MOST_BYTES, decoded_text
 
 _NUMBER = re.compile(r"([-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(%|nm|[µμu]m)?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"(?<=\d)[ '’](?=\d{3}(?![\d]))")
 _WAVELENGTH_HEADING = re.compile(r"wavel|wellenl|lambda|λ|^wl\b|\bnm\b|[µμ]m", re.IGNORECASE)
-_MOST_BYTES = 1 << 26
 _MOST_CELLS = 5_000_000
 
-Row = tuple[int, list[str]]
-
-
-def read_text(path: Path, encodings: list[str] | None = None) -> str:
-    """Return a file's text, in whatever encoding it has, or in one of some."""
-    if path.stat().st_size > _MOST_BYTES:
-        raise ValueError(
-            f"{path} has {path.stat().st_size} bytes, and the limit for text is {_MOST_BYTES}; pass a smaller one"
-        )
-    match = charset_normalizer.from_path(path, cp_isolation=encodings).best()
-    if match is None:
-        raise ValueError(f"{path} is not text; save it as CSV or plain text, in UTF-8")
-    return str(match).lstrip("\ufeff")
+read_text = decoded_text
 
 
 def number(cell: str) -> float | None:
@@ -68,7 +55,7 @@ def _limited(rows: Iterable[Sequence[Any]]) -> list[list[str]]:
 
 def _text_rows(path: Path) -> list[list[str]]:
     """Split by the separator that gives the most rows of numbers; a comma last, as it may be a decimal one."""
-    lines = read_text(path).splitlines()
+    lines = decoded_text(path).splitlines()
     with reading(path, "a table"):
         splits = {
             separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t"))
@@ -83,7 +70,7 @@ def _sheet_rows(path: Path) -> list[list[str]]:
     import openpyxl
 
     with reading(path, "a spreadsheet"), path.open("rb") as file:
-        require_small_archive(file, _MOST_BYTES)
+        require_small_archive(file, MOST_BYTES)
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         sheets = {sheet.title: _turned_if_wide(_limited(sheet.values)) for sheet in book}
     tables = [name for name, rows in sheets.items() if sum(map(_is_data, rows)) > 1]

@@ -1,0 +1,81 @@
+"""Half-finished runs and a store of format version 1, which every later release must go on with.
+
+The folders `runs` and `store` in `pinned` were written by version 0.1.0, from the calls below. Never write them again.
+Each run was stopped after step 4 of 8, and its `_unbroken.safetensors` is the end of the same run without the stop.
+"""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+
+import spectra
+from spectra import nn
+from spectra.evaluation import batch
+from spectra.nn.patches import Patches
+
+from .test_pinned import GRID, KERNELS, PINNED, RESPONSE
+
+
+def scene(number):
+    """Return reflectances that no random generator and no rounding can change."""
+    counts = np.arange(18 * 20 * 5).reshape(18, 20, 5) * (7 + 4 * number) % 61 + 1
+    return spectra.as_cube(counts.astype(np.float32) / 64, GRID).assign_attrs(quantity="reflectance")
+
+
+TRAIN, VALID = {"first": scene(0), "second": scene(1)}, {"third": scene(2), "fourth": scene(3)}
+CAMERA = spectra.Camera(RESPONSE, psf=KERNELS[0, 0], npe=1000, exposure=0.18)
+STEPS = {"steps": 8, "batch": 3, "patch": 8, "every": 4, "valid": VALID}
+
+
+def own_module():
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, padding=1), torch.nn.ReLU(), torch.nn.Conv2d(4, 5, 1))
+    for weights in module.parameters():
+        weights.data = (torch.arange(weights.numel()) * 5 % 17 - 7).reshape(weights.shape) / 64
+    return module
+
+
+RUNS = {
+    "named": lambda out: nn.train(
+        TRAIN,
+        CAMERA,
+        network="wiener_plus",
+        metamers=nn.Metamers(alpha=(-1, 2), strength=(0, 1)),
+        valid_conditions={"dim": spectra.Condition(light=0.5), "twin": spectra.Condition(alpha=0.0)},
+        out=out,
+        **STEPS,
+    ),
+    "own": lambda out: nn.train(TRAIN, CAMERA.replace(jpeg=90), network=own_module(), loss="mrae", out=out, **STEPS),
+    "filters": lambda out: nn.train_filters(TRAIN, 2, network=own_filters_module(), start="ones", out=out, **STEPS),
+}
+
+
+def own_filters_module():
+    module = torch.nn.Conv2d(2, 5, 1)
+    module.weight.data, module.bias.data = torch.arange(10.0).reshape(5, 2, 1, 1) / 16, torch.zeros(5)
+    return module
+
+
+def audit(store):
+    return spectra.audit(spectra.open_model(PINNED / "model.npz"), VALID, store=store)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_half_finished_run_resumes(name, tmp_path, monkeypatch):
+    out, taken, draws = shutil.copytree(PINNED / "runs" / name, tmp_path / name), [], Patches.draws
+    monkeypatch.setattr(Patches, "draws", lambda self, step: taken.append(step) or draws(self, step))
+    resumed = RUNS[name](out)
+    assert taken[-5:] in ([5, 6, 7, 8], [63, 5, 6, 7, 8])  # Wiener+ first fits its linear map to 64 batches
+    module = {"own": own_module(), "filters": own_filters_module()}.get(name)
+    unbroken = spectra.open_model(PINNED / f"runs/{name}_unbroken.safetensors", module=module)
+    torch.testing.assert_close(resumed.module.state_dict(), unbroken.module.state_dict(), atol=2e-5, rtol=1e-4)
+    xr.testing.assert_allclose(resumed.history, unbroken.history, rtol=1e-4)
+
+
+def test_a_store_is_reused(tmp_path, monkeypatch):
+    fresh = audit(None)
+    monkeypatch.setattr(batch, "try_scene", None)  # no scene may be tried again
+    stored = audit(shutil.copytree(PINNED / "store", tmp_path / "store"))
+    xr.testing.assert_allclose(stored[["rmse", "sam"]], fresh[["rmse", "sam"]], rtol=1e-3)

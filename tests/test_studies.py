@@ -224,8 +224,8 @@ def test_a_second_channel_study_removes_only_the_filters_that_the_first_wrote(tr
     studies.channel_count(train, two, channels=[2], out=tmp_path)
     curves = ["filters_2.csv", "filters_4.csv", "filters_9.csv"]
     assert sorted(path.name for path in tmp_path.glob("*_?.csv")) == curves
-    (tmp_path / "channel_count.nc").write_text("damaged")
-    studies.channel_count(train, two, channels=[4], out=tmp_path)
+    with pytest.raises(FileExistsError, match=r"filters_4\.csv would be replaced"):
+        studies.channel_count(train, two, channels=[4], out=tmp_path)
     assert sorted(path.name for path in tmp_path.glob("*_?.csv")) == curves
 
 

@@ -12,6 +12,9 @@ import spectra
 
 from . import options as o
 from .options import flag
+from .outputs import refuse_overwriting, unnamed_output
+
+_REPORT_MARK = "<title>Spectral audit: "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +29,7 @@ def audit(
     scenes: Annotated[
         Path | None, Argument(help="The folder of scenes to test on.", show_default="generated scenes")
     ] = None,
-    out: Annotated[Path, Option(help="The report to write.")] = Path("audit.html"),
+    out: Annotated[Path | None, Option(help="The report to write.", show_default="audit.html")] = None,
     fit: Annotated[Path | None, flag("Model", "A folder of scenes to fit a model to.")] = None,
     method: Annotated[
         list[str] | None, flag("Model", "wiener, polynomial or root-polynomial; repeat to compare.", default="wiener")
@@ -55,7 +58,7 @@ def audit(
     from ..report.terminal import print_results
     from ..report.verdict import failures
 
-    out = report_path(out)
+    out = report_path(out or unnamed_output("audit.html", _REPORT_MARK))
     if scenes and not (fit or model):
         raise ValueError(
             f"there is no model to test on {scenes}; add --fit with a folder of training scenes, or --model"
@@ -85,6 +88,7 @@ def audit(
         print("No scenes were given, so this audit uses generated ones.")
     methods = dict.fromkeys(method or (["wiener"] if fit or not saved else []))
     train = open_set(fit, "train") if methods else {}
+    refuse_overwriting([out, store])
     with cluster.started(), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):
         fitted = [spectra.fit(name, train, camera, seed=seed) for name in methods]
         models = saved | {each.name: each for each in fitted}

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import spectra
 
 from . import options as o
-from .outputs import save_figure, write_each
+from .outputs import FIGURE_MARK, save_figure, unnamed_output, write_each
 
 
 def _described(cube: Any) -> str:
@@ -60,7 +60,9 @@ def convert(
     """
     found = files.open(scenes, chunks="auto")
     found = found.resample(resample, method="average") if resample else found
-    write_each(found.paths, out, kind, lambda name, target: spectra.save_cube(found[name], target, matlab=matlab))
+    write_each(
+        found.paths, out, kind, lambda name, target: spectra.save_cube(found[name], target, matlab=matlab), "convert"
+    )
 
 
 def _point(text: str) -> tuple[int, int]:
@@ -91,13 +93,8 @@ def show(
     def draw(name: str, target: Path) -> None:
         save_figure(spectra.plot.overview(found[name], list(map(_point, point or ())), bands), target)
 
-    write_each(
-        found.paths,
-        out or (Path(f"{next(iter(found))}_view.png") if len(found) == 1 else Path("views")),
-        "png",
-        draw,
-        *found.image_paths.values(),
-    )
+    out = out or (unnamed_output(f"{next(iter(found))}_view.png", FIGURE_MARK) if len(found) == 1 else Path("views"))
+    write_each(found.paths, out, "png", draw, "show")
 
 
 def fetch(name: Annotated[str, Argument(help="CAVE or Basler.", show_default=False)]) -> None:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import spectra
 
 from .options import flag
-from .outputs import refuse_overwriting, save_figure
+from .outputs import refuse_overwriting, save_figure, unnamed_output
 
 
 def _pair(text: str, name: str, kind: type, example: str) -> list[Any]:
@@ -27,7 +27,7 @@ def _glass(text: str) -> tuple[str, Any]:
 
 def psf(
     lens: Annotated[Path, Argument(help="A Zemax .zmx file.", show_default=False)],
-    out: Annotated[Path, Option(help="The .npz file to write.")] = Path("psf.npz"),
+    out: Annotated[Path | None, Option(help="The .npz file to write.", show_default="psf.npz")] = None,
     wavelengths: Annotated[str, Option(help="In nm.")] = "400:10:700",
     pixel_pitch: Annotated[float, Option(help="In µm.")] = 2.74,
     field: Annotated[str, Option(help="Degrees from the axis: one angle, or Y,X.")] = "0",
@@ -47,7 +47,8 @@ def psf(
     """
     from ..io.psfs import psf_path
 
-    refuse_overwriting(filter(None, [psf_path(out), plot]), [lens])
+    out = out or unnamed_output("psf.npz", "spectra_psf.npy")  # the archive's header
+    refuse_overwriting([psf_path(out), plot])
     opened = spectra.optics.open_lens(lens, glasses=dict(map(_glass, glass or ())))
     angles = _pair(field, "--field", float, "10 or 6,8")
     stack = spectra.optics.trace_psf(

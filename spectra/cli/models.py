@@ -34,10 +34,7 @@ def fit(
 
     found = files.open(scenes)
     measured = images and o.open_images(images, encoding)
-    refuse_overwriting(
-        [writable(out)],
-        [*found.paths.values(), *(measured.paths.values() if measured else ()), *flags.files],
-    )
+    refuse_overwriting([writable(out)])
     camera = flags.build(files.wavelengths) if flags.given or not measured else None
     if measured and len(found) == len(measured) == 1:
         measured = {next(iter(found)): next(iter(measured.values()))}
@@ -76,7 +73,7 @@ def reconstruct(
     def write(name: str, target: Path) -> None:
         spectra.save_cube(fitted(found[name].chunk(y=256), allow_other_camera=allow_other_camera), target)
 
-    write_each(found.paths, out, kind, write, model)
+    write_each(found.paths, out, kind, write, "reconstruct")
 
 
 def score(

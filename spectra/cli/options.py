@@ -11,10 +11,13 @@ from typer import Argument, Option
 
 import spectra
 
+from .outputs import protect, protecting
+
 DEFAULT_RESPONSE = "Nikon 5100"
 USUAL_NPE = 1000
 SOME_SCENES_FAILED = 3
 """The exit status of a command that finished without them."""
+_OUTPUTS = "out", "plot", "store", "cache"
 
 
 def flag(panel: str | None, text: str, *names: str, default: str | bool = False) -> Any:
@@ -23,14 +26,19 @@ def flag(panel: str | None, text: str, *names: str, default: str | bool = False)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Return a command in which each parameter that is a dataclass has become the flags that are its fields."""
+    """Return a command in which each parameter that is a dataclass has become the flags that are its fields.
+
+    Every file that an argument names is protected as an input, except those of the flags for outputs.
+    """
     parameters = inspect.signature(command).parameters
     groups = {name: p.annotation for name, p in parameters.items() if dataclasses.is_dataclass(p.annotation)}
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
+        inputs = [value for name, value in given.items() if name not in _OUTPUTS]
         filled = {name: kind(*(given.pop(f.name) for f in dataclasses.fields(kind))) for name, kind in groups.items()}  # type: ignore[operator]
-        command(**given, **filled)
+        with protecting(inputs):
+            command(**given, **filled)
 
     flags = [p for name, p in parameters.items() if name not in groups]
     flags += [p for kind in groups.values() for p in inspect.signature(kind).parameters.values()]  # type: ignore[arg-type]
@@ -60,7 +68,7 @@ class FileFlags:
 
     def open(self, path: Path, **options: Any) -> Any:
         """Return the scenes at a path."""
-        return spectra.open_scenes(path, **dataclasses.asdict(self) | options)
+        return protect(spectra.open_scenes(path, **dataclasses.asdict(self) | options))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,11 +98,6 @@ class ResponseFlags:
     ] = None
     response_camera: Annotated[str | None, flag("Camera", "The camera to take from a response file of many.")] = None
     illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: a name such as D65, or a file.")] = None
-
-    @property
-    def files(self) -> list[Any]:
-        """The files that the flags may name, which no output may replace."""
-        return [self.response, self.illuminant]
 
     def _settings(self, wavelengths: str | None) -> dict[str, Any]:
         return {"illuminant": light_from(self.illuminant)}
@@ -130,11 +133,6 @@ class CameraFlags(ResponseFlags):
     exposure: Annotated[float | None, flag("Camera", "Bring each image's mean to this.", default="fixed gain")] = None
     bits: Annotated[int | None, flag("Camera", "Round down to this depth.")] = None
     jpeg: Annotated[int | None, flag("Camera", "Pass through JPEG at this quality.")] = None
-
-    @property
-    def files(self) -> list[Any]:
-        """The files that the flags may name, which no output may replace."""
-        return [*super().files, self.psf]
 
     @property
     def given(self) -> bool:
@@ -224,4 +222,4 @@ def open_images(path: Path, encoding: str | None) -> Any:
         raise ValueError(
             f"{path} holds {len(files)} images with {len(paths)} names; give each PNG, TIFF or JPEG its own"
         )
-    return SceneFiles(paths, functools.partial(spectra.open_image, encoding=encoding))
+    return protect(SceneFiles(paths, functools.partial(spectra.open_image, encoding=encoding)))

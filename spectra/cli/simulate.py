@@ -31,7 +31,7 @@ def capture(
     def photograph(name: str, target: Path) -> None:
         spectra.save_image(camera.capture(found[name], seed=scene_seed(seed, name, "noise")), target)
 
-    write_each(found.paths, out, kind, photograph, *flags.files, *found.image_paths.values())
+    write_each(found.paths, out, kind, photograph, "capture")
 
 
 def metamer(
@@ -70,4 +70,4 @@ def metamer(
             )
         spectra.save_cube(twin, target)
 
-    write_each(found.paths, out, kind, write, *flags.files)
+    write_each(found.paths, out, kind, write, "metamer")

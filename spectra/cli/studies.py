@@ -9,6 +9,7 @@ import spectra
 
 from . import options as o
 from .options import flag
+from .outputs import refuse_among, refuse_overwriting
 from .training import TrainingFlags
 
 STUDIES = (
@@ -30,6 +31,12 @@ def _finish(results: Any, out: Path) -> None:
     print(f"\nReport: {out / results.attrs['study']}.html, beside its tables and results")
     if results.attrs["failed"] != "{}":
         raise Exit(o.SOME_SCENES_FAILED)
+
+
+def _require_apart(out: Path, names: list[str]) -> None:
+    """Refuse a folder in which a study's files would replace its inputs, or lie among its scenes."""
+    refuse_overwriting(out / name for name in names)
+    refuse_among(out, "have the results among its scenes")
 
 
 def _generated(files: o.SplitFlags) -> list[Any]:
@@ -78,6 +85,7 @@ def study(
     Example: spectra study metamer-training --train cave/train --valid cave/valid --wavelengths 400:10:700
     """
     from .. import _checks
+    from ..studies.exporting import file_names
 
     _checks.one_of(name := name.replace("_", "-"), STUDIES, "the study")
     if dataset and name != "across-datasets":
@@ -94,9 +102,10 @@ def study(
             raise ValueError("across-datasets needs real scenes beside the generated ones; add --train and --valid")
         first = train.resolve().parent.name if train and valid else str(train or "generated")
         sets = [_datasets({first: sets}, dataset or [], files)]
+    _require_apart(out, file_names(function := name.replace("-", "_")))
     models = {text: saved.get(text, text) for text in model} if model else None
     with cluster.started():
-        run = getattr(spectra.studies, name.replace("-", "_"))
+        run = getattr(spectra.studies, function)
         results = run(*sets, camera, models=models, preset=preset, seeds=seeds, training=training.settings, out=out)
     _finish(results, out)
 
@@ -136,6 +145,8 @@ def design(
 
     Example: spectra design cave/train --valid cave/valid --wavelengths 400:10:700 --channels 2-9
     """
+    from ..studies.exporting import file_names
+
     named = {"efficiency": efficiency, "keep": keep, "catalogue": catalogue}
     closed: dict[str, Any] = {key: spectra.open_response(path) for key, path in named.items() if path}
     closed |= {} if colour_weight is None else {"colour_weight": colour_weight}
@@ -148,6 +159,7 @@ def design(
     if keep and channels is None:
         counts = [closed["keep"].sizes["channel"] + added for added in range(1, 7)]
     sets = _sets(files, train, valid)
+    _require_apart(out, file_names("channel_count", counts, transmittances=bool(efficiency)))
     with cluster.started():
         results = spectra.studies.channel_count(
             *sets,

@@ -1,6 +1,7 @@
 """``spectra train``."""
 
 import dataclasses
+import itertools
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ import spectra
 
 from . import options as o
 from .options import flag
-from .outputs import save_figure
+from .outputs import refuse_overwriting, save_figure
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +44,18 @@ def _metamers(text: str | None) -> Any:
     return spectra.nn.Metamers(alpha=(ends[0], ends[-1]))
 
 
+def _draw_history(history: Any, folder: Path) -> str:
+    """Draw a run's curves under the first name that holds no file of the user's, and return that name."""
+    from ..io.ledger import Ledger
+
+    ledger = Ledger(folder, "spectra train")
+    names = itertools.chain(["history.png"], (f"history_{number}.png" for number in itertools.count(2)))
+    target = next(filter(ledger.may_write, map(folder.joinpath, names)))
+    save_figure(spectra.plot.history(history), target)
+    ledger.enter(target)
+    return target.name
+
+
 def train(
     scenes: o.Scenes,
     files: o.SplitFlags,
@@ -68,13 +81,16 @@ def train(
     Example: spectra train cave/train --valid cave/valid --wavelengths 400:10:700 --metamers range --out run
     """
     simulated = flags.given or not images
+    sets = {
+        "scenes": files.open_part(scenes, "train"),
+        "images": o.open_images(images, encoding) if images else None,
+        "valid": files.open_part(valid, "valid") if valid else None,
+        "valid_images": o.open_images(valid_images, encoding) if valid_images else None,
+    }
+    refuse_overwriting([out / "last.safetensors", out / "best.safetensors", cache])
     model = spectra.nn.train(
-        files.open_part(scenes, "train"),
-        flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
+        camera=flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
         network=spectra.open_model(network) if o.names_a_file(network) else network,
-        images=o.open_images(images, encoding) if images else None,
-        valid=files.open_part(valid, "valid") if valid else None,
-        valid_images=o.open_images(valid_images, encoding) if valid_images else None,
         preset=preset,
         out=out,
         every=every,
@@ -82,13 +98,13 @@ def train(
         metamers=_metamers(metamers),
         scaling=scaling,
         seed=seed,
-        **training.settings,
+        **sets | training.settings,
     )
     if int(os.environ.get("RANK", 0)) == 0 and model.history is not None and model.history.sizes["step"]:
-        save_figure(spectra.plot.history(model.history), out / "history.png")
+        picture = _draw_history(model.history, out.expanduser())
         last = model.history.drop_dims("step").isel(checkpoint=-1)
         scores = ", ".join(f"{str(name).replace('_', ' ')} {float(value):.4g}" for name, value in last.items())
         print(f"{model.name} after {int(last.checkpoint)} steps: {scores}")
-        print(f"Wrote last.safetensors, best.safetensors and history.png in {out}")
+        print(f"Wrote last.safetensors, best.safetensors and {picture} in {out}")
     if model.training["failed"]:
         raise Exit(o.SOME_SCENES_FAILED)

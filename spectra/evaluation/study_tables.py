@@ -59,6 +59,13 @@ def _pairs(results: xr.Dataset) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(list(columns)[:4], int))
 
 
+def table_names(study: str) -> list[str]:
+    """Return the names of the `tables` that a study will have."""
+    return {"natural_metamers": ["pairs", "shares"], "metamer_validation": ["scores", "clipping"]}.get(
+        study, ["scores"]
+    )
+
+
 def tables(results: xr.Dataset) -> dict[str, pd.DataFrame]:
     """Return a study's tables by name. A column whose name ends in " ±" holds half the interval of the one before."""
     if study_of(results) == "natural_metamers":

@@ -22,7 +22,7 @@ from ..io.files import PathLike, made_folder
 from ..light import illuminate, is_radiance
 from ..models.regression import Regression
 from ..scoring import METRICS
-from .exporting import exported
+from .exporting import exporting, require_room
 from .runs import described, run_all, warn_of, without_failures
 from .surveys import surveyed
 
@@ -82,6 +82,7 @@ def _one_count(make: Any, sensors: Mapping[int, Any], test: Scenes, metrics: lis
     return found.expand_dims(channels=[count]).assign_attrs(failed=failed | model.training["failed"])
 
 
+@exporting
 def channel_count(
     train: Scenes,
     valid: Scenes | None = None,
@@ -145,6 +146,7 @@ def channel_count(
     counts, npe = sorted(set(map(int, counts))), (0 if preset else 1000) if npe is None else npe
     _checks.number(npe, "npe", 0)
     folder = None if out is None else made_folder(out)
+    require_room(folder, "channel_count", counts, transmittances=options.get("efficiency") is not None)
     train, watched, test = three_way_split(train, seed) if valid is None else (train, None, valid)
     if preset:
         train, watched, test = (s and Derived(s, {n: (n, _as_in_the_paper) for n in s}) for s in (train, watched, test))  # type: ignore[assignment]
@@ -166,4 +168,4 @@ def channel_count(
     facts = {key: parts[0].attrs[key] for key in ("light", "generated_scenes")}
     facts |= {"method": method, "shared_light": int(shared_light), "seed": seed, "failed": json.dumps(failed)}
     results.attrs = described("channel_count", preset, **facts)
-    return exported(results, folder)
+    return results

@@ -1,42 +1,107 @@
-"""Writing a study's results, report and tables to a folder."""
+"""Writing a study's results, report and tables to a folder, in which nothing else is replaced."""
 
+import contextlib
+import functools
+import re
+import shutil
 import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any, ParamSpec
 
+import numpy as np
 import xarray as xr
 
-from ..evaluation.study_tables import filters_of, study_of, summarise, tables
-from ..io.files import PathLike, atomic, made_folder, reading
-from ..io.responses import save_response
+from ..evaluation.study_tables import filters_of, study_of, summarise, table_names, tables
+from ..io.files import PathLike, draft_of, reading
+from ..io.ledger import Ledger
+from ..io.locks import held_folder
+from ..io.responses import open_response, save_response
 from ..io.text_tables import write_csv
 from ..report.latex import write_latex
 from ..report.study_page import write_study_report
 
-__all__ = ["export", "exported", "summarise"]
+__all__ = ["export", "exporting", "file_names", "require_room", "summarise"]
+
+Arguments = ParamSpec("Arguments")
+
+_CURVES = {"response": "filters", "transmittance": "transmittances"}
 
 
-def _curves(results: xr.Dataset) -> dict[str, xr.DataArray]:
-    """Return the responses of a channel study by the names of their files."""
-    return {
-        f"{stem}_{count}.csv": filters_of(results, count, variable)
-        for variable, stem in (("response", "filters"), ("transmittance", "transmittances"))
-        if variable in results
-        for count in results.channels.values.tolist()
-    }
+def file_names(study: str, counts: Iterable[int] = (), *, transmittances: bool = False) -> list[str]:
+    """Return the files that a study writes. `counts` are the channel study's numbers of channels."""
+    stems = list(_CURVES.values())[: 1 + transmittances]
+    return [
+        f"{study}.nc",
+        f"{study}.html",
+        *(f"{study}_{table}.{ending}" for table in table_names(study) for ending in ("csv", "tex")),
+        *(f"{stem}_{count}.csv" for count in counts for stem in stems),
+    ]
 
 
-def _remove_earlier_curves(earlier: Path, curves: dict[str, xr.DataArray]) -> None:
-    """Remove the files of the results at `earlier` that `curves` will not replace, if they are as they were written."""
-    try:
-        with reading(earlier, "a study's results"):
-            stale = _curves(xr.load_dataset(earlier, engine="h5netcdf"))
-    except ValueError:  # then nothing shows which files are ours
-        return
+@contextlib.contextmanager
+def _rendered(results: xr.Dataset) -> Iterator[list[Path]]:
+    """Yield all the files of some results, in a scratch folder."""
+    study = study_of(results)
     with tempfile.TemporaryDirectory() as scratch:
-        for name in stale.keys() - curves.keys():
-            save_response(stale[name], written := Path(scratch, name))
-            if (path := earlier.with_name(name)).is_file() and path.read_bytes() == written.read_bytes():
-                path.unlink()
+        Path(scratch, f"{study}.nc").write_bytes(results.to_netcdf(engine="h5netcdf"))
+        for name, table in tables(results).items():
+            flat = table.reset_index()
+            write_csv([list(flat.columns), *flat.itertuples(index=False)], Path(scratch, f"{study}_{name}.csv"))
+            write_latex(table, Path(scratch, f"{study}_{name}.tex"))
+        for variable in _CURVES.keys() & results.keys():
+            for count in results.channels.values.tolist():
+                save_response(filters_of(results, count, variable), Path(scratch, f"{_CURVES[variable]}_{count}.csv"))
+        write_study_report(results, Path(scratch, f"{study}.html"))
+        yield sorted(Path(scratch).iterdir())
+
+
+def _text_of(path: Path) -> bytes:
+    """Return a file without its pictures, whose bytes depend on Matplotlib's version."""
+    return re.sub(rb'base64,[^"]*', b"", path.read_bytes())
+
+
+def _ledger(folder: Path, study: str) -> Ledger:
+    """Return a study's ledger. Where it has none yet, its earlier files are those that its results give again."""
+    ledger, kept = Ledger(folder, study), folder / f"{study}.nc"
+    if ledger.is_empty and kept.is_file():
+        with (
+            contextlib.suppress(ValueError),  # then nothing shows which files are ours
+            reading(kept, "a study's results"),
+            _rendered(xr.load_dataset(kept, engine="h5netcdf")) as files,
+        ):
+            for file in files:
+                if (old := folder / file.name).is_file() and (old == kept or _text_of(old) == _text_of(file)):
+                    ledger.enter(old)
+    return ledger
+
+
+def require_room(folder: Path | None, study: str, counts: Iterable[int] = (), *, transmittances: bool = False) -> None:
+    """Refuse, before the work, a folder in which a study would replace a file that is not its own."""
+    if folder is not None:
+        names = file_names(study, counts, transmittances=transmittances)
+        _ledger(folder, study).require_writable(folder / name for name in names)
+
+
+def _is_source(path: Path, arguments: Iterable[Any]) -> bool:
+    """Tell whether a file of curves holds all those of some argument, which may then have been read from it."""
+    curves = open_response(path).values.T
+    given = (np.atleast_2d(np.asarray(value).T) for value in arguments if isinstance(value, xr.DataArray | np.ndarray))
+    return any(all(any(np.array_equal(own, curve) for curve in curves) for own in table) for table in given)
+
+
+def _write(results: xr.Dataset, folder: Path, arguments: Collection[Any] = ()) -> Path:
+    ledger = _ledger(folder, study := study_of(results))
+    with _rendered(results) as files:
+        targets = {folder / file.name: file for file in files}
+        ledger.require_writable(targets)
+        for target, file in targets.items():
+            with draft_of(target) as draft:
+                ledger.enter(target, shutil.copyfile(file, draft))
+    for earlier in {path for stem in _CURVES.values() for path in folder.glob(f"{stem}_*.csv")} - targets.keys():
+        if ledger.may_write(earlier) and not _is_source(earlier, arguments):
+            earlier.unlink()
+    return folder / f"{study}.html"
 
 
 def export(results: xr.Dataset, folder: PathLike) -> Path:
@@ -51,29 +116,35 @@ def export(results: xr.Dataset, folder: PathLike) -> Path:
     Path
         The report.
 
+    Raises
+    ------
+    FileExistsError
+        If one of those names is taken by a file that the same study did not write, or that has been edited.
+
     Examples
     --------
     >>> import spectra
     >>> results = spectra.studies.channel_count(spectra.datasets.generated_scenes(3, shape=(30, 30)), channels=[3])
-    >>> sorted(path.name for path in spectra.studies.export(results, "design").parent.iterdir())[1:]
-    ['channel_count.nc', 'channel_count_scores.csv', 'channel_count_scores.tex', 'filters_3.csv']
+    >>> sorted(path.name for path in spectra.studies.export(results, "design").parent.glob("*.csv"))
+    ['channel_count_scores.csv', 'filters_3.csv']
     """
-    study, folder = study_of(results), made_folder(folder)
-    if curves := _curves(results):
-        _remove_earlier_curves(folder / f"{study}.nc", curves)
-    with atomic(folder / f"{study}.nc") as file:
-        file.write(results.to_netcdf(engine="h5netcdf"))
-    for name, table in tables(results).items():
-        flat = table.reset_index()
-        write_csv([list(flat.columns), *flat.itertuples(index=False)], folder / f"{study}_{name}.csv")
-        write_latex(table, folder / f"{study}_{name}.tex")
-    for name, response in curves.items():
-        save_response(response, folder / name)
-    return write_study_report(results, folder / f"{study}.html")
+    study_of(results)  # before the folder is made
+    with held_folder(Path(folder)) as held:
+        assert held is not None
+        return _write(results, held)
 
 
-def exported(results: xr.Dataset, folder: PathLike | None) -> xr.Dataset:
-    """Return a study's results, once they are in its folder if it has one."""
-    if folder is not None:
-        export(results, folder)
-    return results
+def exporting(study: Callable[Arguments, xr.Dataset]) -> Callable[Arguments, xr.Dataset]:
+    """Make a study hold the folder that its keyword ``out`` names while it runs, and write its results there."""
+
+    @functools.wraps(study)
+    def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> xr.Dataset:
+        out: Any = options.get("out")
+        with held_folder(out) as folder:
+            require_room(folder, study.__name__)
+            results = study(*arguments, **options)
+            if folder is not None:
+                _write(results, folder, options.values())
+            return results
+
+    return run

@@ -12,7 +12,7 @@ from .._responses import checked_response
 from .._scenes import Scenes
 from ..camera import Camera
 from ..evaluation.conditions import built_in_lens
-from .exporting import exported
+from .exporting import exporting
 from .runs import Training, Trial, run_study
 from .settings import PAPER_NPE, Settings, is_untrained, lens_of
 from .surveys import require_apart, survey, surveyed
@@ -20,6 +20,7 @@ from .surveys import require_apart, survey, surveyed
 AS_TRAINED = "as trained"
 
 
+@exporting
 def less_data(
     train: Scenes, valid: Scenes, camera: Camera, *, fractions: Sequence[float] = (1, 0.5, 0.2), **options: Any
 ) -> xr.Dataset:
@@ -55,9 +56,10 @@ def less_data(
     dataset = surveyed(train, valid, settings.models, settings.progress).dataset
     camera, trial = settings.camera(camera, dataset), Trial(valid, {AS_TRAINED: settings.condition(dataset)})
     ways = {f"{100 * fraction:g} %": Training(train, camera, fraction=fraction) for fraction in shares}
-    return exported(run_study("less_data", settings, ways, [trial], watched=trial), settings.out)
+    return run_study("less_data", settings, ways, [trial], watched=trial)
 
 
+@exporting
 def unseen_images(train: Scenes | None, valid: Scenes, camera: Camera | None = None, **options: Any) -> xr.Dataset:
     """Validate under noise, compression and a lens that training did not have: Table 3.
 
@@ -83,9 +85,10 @@ def unseen_images(train: Scenes | None, valid: Scenes, camera: Camera | None = N
         "npe 1000, lossless, lens": {"npe": PAPER_NPE, "jpeg": None, "psf": lens_of(camera, found.grid)},
     }
     trial = Trial(valid, {name: settings.condition(found.dataset, camera=change) for name, change in changes.items()})
-    return exported(run_study("unseen_images", settings, {"plain": Training(train, camera)}, [trial]), settings.out)
+    return run_study("unseen_images", settings, {"plain": Training(train, camera)}, [trial])
 
 
+@exporting
 def across_datasets(datasets: Mapping[str, tuple[Scenes, Scenes]], camera: Camera, **options: Any) -> xr.Dataset:
     """Train on each dataset, and validate on all: Table 4.
 
@@ -126,7 +129,7 @@ def across_datasets(datasets: Mapping[str, tuple[Scenes, Scenes]], camera: Camer
         dataset = surveys[name][0].dataset or surveys[name][1].dataset or name
         ways[str(name)] = Training(train, own := settings.camera(camera, dataset, npe=0))
         trials.append(Trial(valid, {str(name): settings.condition(dataset)}, own, f"{name}: "))
-    return exported(run_study("across_datasets", settings, ways, trials), settings.out)
+    return run_study("across_datasets", settings, ways, trials)
 
 
 def _shifted(camera: Camera, grid: np.ndarray, nanometres: float) -> np.ndarray:
@@ -145,6 +148,7 @@ def _other_psfs(grid: np.ndarray) -> dict[str, xr.DataArray]:
     }
 
 
+@exporting
 def other_camera(
     train: Scenes | None,
     valid: Scenes,
@@ -205,4 +209,4 @@ def other_camera(
         if way.camera.replace(**change).weights(found.grid).shape[1] != camera.channels:
             raise ValueError(f"one of responses has not the camera's {camera.channels} channels; leave it out")
     trial = Trial(valid, {name: settings.condition(found.dataset, camera=change) for name, change in changes.items()})
-    return exported(run_study("other_camera", settings, {"through the lens": way}, [trial]), settings.out)
+    return run_study("other_camera", settings, {"through the lens": way}, [trial])

@@ -10,7 +10,7 @@ from .._scenes import Scenes
 from ..camera import Camera
 from ..metamers import clipping_error
 from ..scoring import METRICS
-from .exporting import exported
+from .exporting import exporting
 from .runs import Training, Trial, run_study
 from .settings import PAPER_NPE, Settings, lens_of
 from .surveys import surveyed
@@ -25,6 +25,7 @@ def _clipping(camera: Camera, _name: Any, cube: xr.DataArray, _extra: None) -> x
     return xr.concat(misses, xr.DataArray(list(_ALPHAS), dims="alpha", name="alpha"), data_vars="all")
 
 
+@exporting
 def metamer_validation(train: Scenes | None, valid: Scenes, camera: Camera | None = None, **options: Any) -> xr.Dataset:
     """Validate ordinary models on metamers: Table 5, Fig. 4 and Appendix B.
 
@@ -59,7 +60,7 @@ def metamer_validation(train: Scenes | None, valid: Scenes, camera: Camera | Non
     misses, _ = from_each_scene(functools.partial(_clipping, camera), valid, "Clipping", settings.progress)
     parts = [miss.expand_dims(scene=[str(name)]) for name, miss in misses.items()]
     clipped = xr.concat(parts, "scene", data_vars="all").sel(scene=results.scene)
-    return exported(results.assign({f"clipping_{name}": clipped[name] for name in clipped}), settings.out)
+    return results.assign({f"clipping_{name}": clipped[name] for name in clipped})
 
 
 def _on_metamers(
@@ -83,9 +84,10 @@ def _on_metamers(
     pooled = scores.mean("condition", skipna=False).assign(scored=scores.scored.all("condition"))
     parts = [results, pooled.expand_dims(condition=[POOLED])]
     whole = xr.concat(parts, "condition", data_vars="minimal", coords="minimal", compat="override", join="outer")
-    return exported(whole.assign_attrs(results.attrs), settings.out)
+    return whole.assign_attrs(results.attrs)
 
 
+@exporting
 def metamer_training(train: Scenes, valid: Scenes, camera: Camera, **options: Any) -> xr.Dataset:
     """Train with no metamers, a fixed one, α drawn for each patch, and random blacks: Tables 6 and 7, and Fig. 5.
 
@@ -104,6 +106,7 @@ def metamer_training(train: Scenes, valid: Scenes, camera: Camera, **options: An
     return _on_metamers("metamer_training", train, valid, camera, Settings(**options), lens=False)
 
 
+@exporting
 def aberration_advantage(train: Scenes, valid: Scenes, camera: Camera, **options: Any) -> xr.Dataset:
     """Do what `metamer_training` does, with and without a lens: Table 8, and Figs. 6 and 7.
 

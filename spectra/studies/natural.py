@@ -20,7 +20,7 @@ from ..evaluation import previews
 from ..evaluation.trial import estimate_for, light_in_words
 from ..models.calling import Model, record_of
 from ..scoring import score
-from .exporting import exported
+from .exporting import exporting
 from .runs import Training, described, run_all, trained, warn_of
 from .settings import Settings
 from .surveys import surveyed
@@ -114,6 +114,7 @@ def _trained(settings: Settings, way: Training, job: tuple[str, int]) -> Model:
     return trained(settings.models[job[0]], way, job[1], settings)
 
 
+@exporting
 def natural_metamers(
     train: Scenes | None,
     valid: Scenes,
@@ -181,4 +182,4 @@ def natural_metamers(
         preview_scene=str(best),
         preview_step=previews.thinning(cube),
     )
-    return exported(results, settings.out)
+    return results

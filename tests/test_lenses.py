@@ -161,12 +161,11 @@ def test_a_floating_stop_is_a_radius(shared):
     assert (lens.focal_length, lens.f_number) == pytest.approx((35, 2), rel=0.05)
 
 
-def test_an_unknown_glass_is_never_replaced_unasked(shared):
-    with pytest.raises(ValueError, match=r"Smith1998b.zmx: surface 2: the glass LAFN21 .*N-LAF21.*glasses="):
-        optics.open_lens(path := shared / "data/lenses/Smith1998b.zmx")
-    for glass in ("N-LAF21", (1.78831, 47.47)):
-        lens = optics.open_lens(path, glasses={"lafn21": glass})
-        assert (lens.focal_length, lens.f_number) == pytest.approx((52, 3.5), rel=0.01)
+def test_a_tessar_of_classic_glasses(shared):
+    for glasses in (None, {"lafn21": "N-LAF21"}, {"LAFN21": (1.78831, 47.47)}):
+        lens = optics.open_lens(shared / "data/lenses/Smith1998b.zmx", glasses=glasses)
+        assert (lens.focal_length, lens.f_number) == pytest.approx((52.05, 3.5), rel=0.0015)
+    assert lens.surfaces[1].glass == (1.78831, 47.47)
 
 
 @pytest.mark.parametrize(("unit", "size"), [("MM", 1), ("IN", 25.4), ("CM", 10), ("METER", 1000)])
@@ -185,7 +184,7 @@ def test_units_and_habits(tmp_path, unit, size, habit):
         ("SURF 3\n", "SURF 3\nTYPE COORDBRK\n", "surface 3: its type is 'COORDBRK'"),
         ("SURF 2\n", "SURF 2\nGLAS MIRROR\nOBSC 0 1\n", "surface 2: it is a mirror"),
         ("SURF 2\n", "SURF 2\nCLAP 1 9\n", "surface 2: it has an obscuration"),
-        ("___BLANK 1 0 1.6727", "SF1000 0 0 1.6727", "surface 7: the glass SF1000"),
+        ("___BLANK 1 0 1.6727 32.1", "SF1000 0 0 1.5 40", "surface 7: the glass SF1000 .*glasses="),
         ("___BLANK 1 0 1.6727", "F2 0 0 1.6727", "surface 7: several makers"),
         ("DISZ 6.7", "DISZ six", "surface 3: its DISZ is 'SIX'"),
         ("STOP", "", r"marked as the stop are \[\]"),

@@ -8,7 +8,8 @@ import xarray as xr
 
 from .. import _checks
 from .files import blaming, reading
-from .text_tables import number, read_text
+from .text import decoded_text
+from .text_tables import number
 
 _NUMBER = r"(\d{1,20}(?:[.,]\d*)?(?:E[-+]?\d+)?)"
 _MOST_PIXELS_A_SIDE = 8192
@@ -28,7 +29,7 @@ def _binning(samples: int, centre: int, ratio: float) -> np.ndarray:
 
 def read_zemax(path: Path, pixel_pitch: float | None) -> xr.DataArray:
     """Return one (y, x) kernel, with its wavelength unless it is for a range of them."""
-    text = read_text(path)
+    text = decoded_text(path)
     with reading(path, "a Zemax listing of a PSF"):
         found = [
             re.search(pattern, text)

@@ -109,7 +109,7 @@ class Beam:
 
 def _locate(lens: Lens, angle: float, wavelength: float) -> tuple[complex, float]:
     """Return the middle of the beam on the vertex plane, and a radius that holds it."""
-    distance, radius = lens.entrance_pupil
+    distance, radius = lens.entrance_pupil[0], abs(lens.marginal_heights[0])
     side = np.linspace(-1, 1, _PILOT_SIDE)
     # Far off the axis, the real pupil may lie well away from the paraxial one.
     for rows, reach in ((1, 2 * radius), (8, 4 * radius + abs(distance * math.tan(angle)))):

@@ -1,101 +1,111 @@
-"""Glasses: a maker's, found by its exact name in optiland's catalogue, or a model from nd and vd."""
+"""The index of a glass: a maker's from optiland's database, or a model's from nd, vd and perhaps ΔPgF."""
 
 import functools
 import importlib.resources
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .. import _checks
+from . import glass_names
 
-Glass = str | tuple[float, float]
+Glass = str | tuple[float, ...]
 
 D_LINE = 587.5618  # nm
-_MODEL_RANGE = 350.0, 1100.0  # nm
-_COMMON = {
-    "F_SILICA": "main/SiO2/Malitson.yml",
-    "SILICA": "main/SiO2/Malitson.yml",
-    "CAF2": "main/CaF2/Malitson.yml",
-    "PMMA": "organic/(C5H8O2)n - poly(methyl methacrylate)/Sultanova.yml",
-    "ACRYLIC": "organic/(C5H8O2)n - poly(methyl methacrylate)/Sultanova.yml",
-    "E48R": "other/commercial plastics/ZeonexE48R/Sultanova.yml",
-    "POLYSTYR": "organic/(C8H8)n - polystyren/Sultanova.yml",
-    "POLYCARB": "organic/(C16H14O3)n - polycarbonate/Sultanova.yml",
-}
+_LINES = np.array([435.8343, 486.1327, 656.2725])  # g, F and C
+_MODEL_RANGE = 350.0, 1100.0
 
 
-@dataclass(frozen=True)
-class _Entry:
-    file: str
-    span: tuple[float, float]
+def _normal_line(vd: float) -> float:
+    """Return the partial dispersion PgF of a normal glass, as Schott defines it."""
+    return 0.6438 - 0.001682 * vd
+
+
+def _model(nd: float, vd: float, deviation: float | None = None) -> Callable[[Any], np.ndarray]:
+    """Return a model glass's index by wavelength in µm. Of optiland's models, Buchdahl's alone holds in the blue."""
+    from optiland.materials import AbbeMaterial
+
+    if not vd:
+        return lambda microns: np.full(np.shape(microns), nd)
+    typical = AbbeMaterial(nd, vd, model="buchdahl").model.predict_n
+    if deviation is None:
+        return typical
+
+    def terms(microns: Any) -> np.ndarray:
+        offsets = np.asarray(microns)[..., None] - D_LINE / 1000
+        return (offsets / (1 + 2.5 * offsets)) ** [1, 2]
+
+    # The typical glass's first two terms change so that nF − ng and nC − nF are those of this one.
+    wanted = -(nd - 1) / vd * np.array([_normal_line(vd) + deviation, 1])
+    changes = np.linalg.solve(np.diff(terms(_LINES / 1000), axis=0), wanted - np.diff(typical(_LINES / 1000)))
+    return lambda microns: typical(microns) + terms(microns) @ changes
+
+
+@functools.lru_cache(maxsize=512)
+def dispersion(glass: Glass) -> Callable[[Any], np.ndarray]:
+    """Return the function that gives a glass's index at wavelengths in µm."""
+    from optiland.materials import MaterialFile
+
+    if not isinstance(glass, str):
+        return _model(*glass)
+    file = glass_names.database()[glass].file
+    return MaterialFile(str(importlib.resources.files("optiland") / "database/data-nk" / file)).n
 
 
 @functools.cache
-def _catalogue() -> dict[str, _Entry]:
-    """Return the glasses under names such as ``SCHOTT:N-BK7``."""
-    _checks.require_extra("optiland", "optics", "a glass from a catalogue")
-    import pandas as pd
-
-    table = pd.read_csv(str(importlib.resources.files("optiland") / "database/catalog_nk.csv"))
-    entries = {
-        row.filename: _Entry(row.filename, (1000 * row.min_wavelength, 1000 * row.max_wavelength))
-        for row in table.itertuples()
-    }
-    makers = {file: file.removesuffix(".yml").upper().split("/") for file in entries if file.startswith("glass/")}
-    named = {f"{parts[1]}:{parts[-1]}": entries[file] for file, parts in makers.items()}
-    return named | {name: entries[file] for name, file in _COMMON.items()}
+def figures(glass: str) -> tuple[float, float, float]:
+    """Return nd, vd and ΔPgF for a full name."""
+    d, g, f, c = np.ravel(dispersion(glass)(np.array([D_LINE, *_LINES]) / 1000)).tolist()
+    vd = (d - 1) / (f - c) if f != c else 0.0
+    return d, vd, (g - f) / (f - c) - _normal_line(vd) if vd else 0.0
 
 
-def full_name(name: str, makers: Sequence[str] = ()) -> str:
-    """Return the catalogue's name for a glass, from the first of `makers` that has it, or else its only maker."""
-    catalogue, name = _catalogue(), name.strip().upper()
-    if name in catalogue:
-        return name
-    found = [f"{maker}:{name}" for maker in makers] if makers else [k for k in catalogue if k.endswith(f":{name}")]
-    found = [key for key in found if key in catalogue]
-    if len(found) > 1 and not makers:
+def is_like(glass: str, nd: float, vd: float, *_: float) -> bool:
+    """Tell whether a glass has these figures, to within what different makers' melts and rounding allow."""
+    own = figures(glass)
+    return abs(own[0] - nd) < 6e-4 and abs(own[1] - vd) < 0.01 * vd
+
+
+def full_name(name: str) -> str:
+    """Return the database's name for a glass, unless different glasses go by that name."""
+    if not (found := glass_names.meanings(name := name.strip().upper())):
+        raise ValueError(glass_names.unknown(name))
+    if not all(is_like(other, *figures(found[0])) for other in found[1:]):
         raise ValueError(f"several makers have a glass {name}; name one of {', '.join(map(repr, found))}")
-    if not found:
-        own = [key for key in catalogue if not makers or key.partition(":")[0] in makers]
-        nearest = _checks.similar(f"{makers[0]}:{name}" if makers else name, own or catalogue)
-        where = f"the catalogue of {' or '.join(makers)}" if makers else "any catalogue"
-        raise ValueError(f"the glass {name} is not in {where}, which has the other glasses {nearest}")
     return found[0]
 
 
 def checked_glass(glass: Any) -> Glass:
-    """Return a full name, or nd and vd as floats."""
+    """Return a full name, or a model's figures as floats."""
     if isinstance(glass, str):
         return full_name(glass)
-    if np.shape(glass) != (2,):
-        raise ValueError(f"glass is {glass!r}; pass a name such as 'N-BK7', or (nd, vd)")
-    _checks.number(glass[0], "nd", 1.2, 2.5)
-    _checks.number(glass[1], "vd", 10, 120)
-    return float(glass[0]), float(glass[1])
+    if np.shape(glass) not in ((2,), (3,)):
+        raise ValueError(f"glass is {glass!r}; pass a name such as 'N-BK7', or (nd, vd), or (nd, vd, ΔPgF)")
+    _checks.number(glass[0], "nd", 1, 4.5)
+    if glass[1] != 0:
+        _checks.number(glass[1], "vd", 5, 200)
+    for deviation in glass[2:]:
+        _checks.number(deviation, "ΔPgF", -0.5, 0.5)
+    return tuple(map(float, glass))
 
 
 def span(glass: Glass) -> tuple[float, float]:
     """Return the wavelengths in nm between which a glass's index is known."""
-    return _catalogue()[glass].span if isinstance(glass, str) else _MODEL_RANGE
-
-
-def material(glass: Glass) -> Any:
-    """Return optiland's material. Of its models, Buchdahl's alone holds in the blue."""
-    from optiland.materials import AbbeMaterial, MaterialFile
-
     if isinstance(glass, str):
-        return MaterialFile(str(importlib.resources.files("optiland") / "database/data-nk" / _catalogue()[glass].file))
-    return AbbeMaterial(*glass, model="buchdahl")
+        return glass_names.database()[glass].span
+    return _MODEL_RANGE if glass[1] else (0, math.inf)
 
 
-@functools.cache
-def d_line_index(glass: Glass | None) -> float:
-    """Return nd, which for air is 1."""
-    if isinstance(glass, str):
-        return float(np.ravel(material(glass).n(D_LINE / 1000))[0])
-    return 1.0 if glass is None else glass[0]
+@functools.lru_cache(maxsize=1024)
+def index_at(glass: Glass | None, wavelength: float) -> float:
+    """Return the index at a wavelength in nm, which for air is 1."""
+    if glass is None:
+        return 1.0
+    if not isinstance(glass, str) and wavelength == D_LINE:  # which needs no optiland
+        return glass[0]
+    return float(np.ravel(dispersion(glass)(np.array([wavelength / 1000])))[0])
 
 
 def fused_silica(wavelengths: Any) -> np.ndarray:

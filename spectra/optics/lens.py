@@ -1,6 +1,7 @@
 """A lens as a list of surfaces, and its first-order figures."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -8,16 +9,25 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _checks
-from .glasses import Glass, checked_glass, d_line_index
+from .glasses import D_LINE, Glass, checked_glass, index_at
 
 MOST_SURFACES = 200
+NEAREST_OBJECT = 1e-6  # mm
+_NO_POWER = 1e-12  # per mm
+
+
+def _checked_radius(radius: Any, name: str) -> float:
+    if radius in (None, 0, math.inf, -math.inf):
+        return math.inf
+    _checks.number(radius, name)
+    return radius
 
 
 @dataclasses.dataclass(frozen=True)
 class Surface:
     """One row of a prescription. Lengths are in mm.
 
-    The sag is ``c r² / (1 + √(1 − (1 + k) c² r²)) + A4 r⁴ + A6 r⁶ + …``, with ``c = 1 / radius``.
+    The sag is ``c r² / (1 + √(1 − (1 + k) c² r²)) + A2 r² + A3 r³ + A4 r⁴ + …``, with ``c = 1 / radius``.
 
     Parameters
     ----------
@@ -26,13 +36,18 @@ class Surface:
     thickness : float
         To the next surface, or to the image.
     glass : str or (nd, vd), optional
-        What follows the surface, if not air: an exact name such as ``"N-BK7"`` or ``"schott:F2"``, or a model.
+        What follows the surface, if not air: a name such as ``"N-BK7"`` or ``"schott:F2"``, or a model.
+        A model may have ΔPgF as a third figure, and with a vd of 0 it has no dispersion.
     semi_diameter : float, optional
         Rays further from the axis are stopped.
     conic : float
         ``k``
     aspheric : sequence of float
         ``A4, A6, …``
+    quadratic : float
+        ``A2``
+    odd : sequence of float
+        ``A3, A5, …``
     stop : bool
         Whether this is the aperture stop.
 
@@ -50,20 +65,20 @@ class Surface:
     _: dataclasses.KW_ONLY
     conic: float = 0.0
     aspheric: Sequence[float] = ()
+    quadratic: float = 0.0
+    odd: Sequence[float] = ()
     stop: bool = False
 
     def __post_init__(self) -> None:
-        if self.radius in (None, 0, math.inf, -math.inf):
-            object.__setattr__(self, "radius", math.inf)
-        else:
-            _checks.number(self.radius, "radius")
+        object.__setattr__(self, "radius", _checked_radius(self.radius, "radius"))
         _checks.number(self.thickness, "thickness", -1e6, 1e6)
         _checks.number(self.conic, "conic")
         if self.semi_diameter is not None:
-            _checks.number(self.semi_diameter, "semi_diameter", 1e-4, 1e6)
-        for term in self.aspheric:
+            _checks.number(self.semi_diameter, "semi_diameter", 1e-9, 1e6)
+        for term in (self.quadratic, *self.aspheric, *self.odd):
             _checks.number(term, "an aspheric term")
-        object.__setattr__(self, "aspheric", tuple(map(float, self.aspheric)) if any(self.aspheric) else ())
+        for name, terms in (("aspheric", self.aspheric), ("odd", self.odd)):
+            object.__setattr__(self, name, tuple(map(float, terms)) if any(terms) else ())
         object.__setattr__(self, "glass", None if self.glass is None else checked_glass(self.glass))
 
     @property
@@ -71,10 +86,16 @@ class Surface:
         """In 1/mm."""
         return 1 / self.radius
 
+    @property
+    def series(self) -> list[float]:
+        """The coefficients of r, r², r³, … in the sag, up to the last that is not 0."""
+        higher = itertools.chain.from_iterable(itertools.zip_longest(self.odd, self.aspheric, fillvalue=0.0))
+        return list(np.trim_zeros([0.0, self.quadratic, *higher], "b"))
+
     def sag(self, heights: np.ndarray) -> np.ndarray:
         """Return how far the surface lies behind its vertex, at distances from the axis."""
         root = np.sqrt((1 - (1 + self.conic) * (self.curvature * heights) ** 2).clip(0))
-        return self.curvature * heights**2 / (1 + root) + np.polynomial.Polynomial([0, 0, *self.aspheric])(heights**2)
+        return self.curvature * heights**2 / (1 + root) + np.polynomial.Polynomial([0, *self.series])(abs(heights))
 
 
 def _surface(row: Any) -> Surface:
@@ -83,9 +104,10 @@ def _surface(row: Any) -> Surface:
     cells = {str(key).strip().casefold(): value for key, value in row.items() if value == value}  # NaN is an empty cell
     if "nd" in cells or "vd" in cells:
         cells["glass"] = cells.pop("nd", None), cells.pop("vd", None)
+        cells["glass"] += (cells.pop("dpgf"),) if "dpgf" in cells else ()
     known = [field.name for field in dataclasses.fields(Surface)]
     for column in cells:
-        _checks.one_of(column, [*known, "nd", "vd"], "a column")
+        _checks.one_of(column, [*known, "nd", "vd", "dpgf"], "a column")
     return Surface(**{"radius": None} | cells)  # type: ignore[arg-type]
 
 
@@ -97,11 +119,15 @@ class Lens:
     ----------
     surfaces : table
         From the object's side. Each row is a `Surface`, a tuple of its arguments or a dict of them, in which
-        ``nd`` and ``vd`` may stand for the glass; a pandas DataFrame serves too. One row is the stop, and has a
-        semi-diameter.
+        ``nd``, ``vd`` and perhaps ``dpgf`` may stand for the glass; a pandas DataFrame serves too. One row is the
+        stop, and has a semi-diameter.
     name : str
     object_distance : float
         From the scene to the first surface, in mm.
+    image_radius : float
+        Of a sensor that is not flat, in mm, with the sign of a surface's.
+    may_diverge : bool
+        Accept a lens that has no positive power and forms no real image, which in a typed table is usually a slip.
 
     Examples
     --------
@@ -114,6 +140,9 @@ class Lens:
     surfaces: Sequence[Surface]
     name: str = "lens"
     object_distance: float = math.inf
+    _: dataclasses.KW_ONLY
+    image_radius: float = math.inf
+    may_diverge: bool = dataclasses.field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         table: Any = self.surfaces
@@ -134,26 +163,33 @@ class Lens:
         if surfaces[-1].glass is not None:
             raise ValueError(f"surface {len(surfaces)} is the last, but glass follows it; add the glass's back surface")
         if self.object_distance != math.inf:
-            _checks.number(self.object_distance, "object_distance", 1e-3)
-        if not (power := -self._paraxial(1, 0)[1]) > 1e-9:
+            _checks.number(self.object_distance, "object_distance", NEAREST_OBJECT)
+        object.__setattr__(self, "image_radius", _checked_radius(self.image_radius, "image_radius"))
+        heights, slope = self.paraxial(1, 1 / self.object_distance)
+        if not abs(heights[self.stop]) > 0:
+            raise ValueError(f"surface {self.stop + 1} is the stop, but lies at a focus; mark another as the stop")
+        power = -self.paraxial(1, 0)[1]
+        if not (self.may_diverge or power > _NO_POWER or -slope * heights[-1] > _NO_POWER):
             raise ValueError(
-                f"the lens has a power of {power:.3g} per mm, so it forms no image; check the radii's signs"
+                f"the lens has a power of {power:.3g} per mm, so it forms no image; "
+                "check the radii's signs, or pass may_diverge=True"
             )
 
-    def _paraxial(self, height: float, slope: float) -> tuple[list[float], float]:
-        """Return a paraxial ray's height at each surface, and its last slope."""
+    def paraxial(self, height: float, slope: float, wavelength: float = D_LINE) -> tuple[list[float], float]:
+        """Return the height in mm at each surface, and the last slope, of a paraxial ray that meets the first so."""
         index, heights = 1.0, []
         for surface in self.surfaces:
             heights.append(height)
-            after = d_line_index(surface.glass)
-            slope, index = (index * slope - height * surface.curvature * (after - index)) / after, after
+            after = index_at(surface.glass, wavelength)
+            power = (surface.curvature + 2 * surface.quadratic) * (after - index)
+            slope, index = (index * slope - height * power) / after, after
             height += slope * surface.thickness
         return heights, slope
 
     @property
     def marginal_heights(self) -> list[float]:
         """Where the paraxial ray from the object's centre to the stop's rim meets each surface, in mm."""
-        heights = self._paraxial(1, 1 / self.object_distance)[0]
+        heights = self.paraxial(1, 1 / self.object_distance)[0]
         return [height / heights[self.stop] * (self.surfaces[self.stop].semi_diameter or 0) for height in heights]
 
     @property
@@ -163,31 +199,35 @@ class Lens:
 
     @property
     def focal_length(self) -> float:
-        """The effective focal length in mm, at 587.6 nm."""
-        return -1 / self._paraxial(1, 0)[1]
+        """The effective focal length in mm, at 587.6 nm. It is negative if the lens diverges or relays its image."""
+        return 1 / power if abs(power := -self.paraxial(1, 0)[1]) > _NO_POWER else math.inf
 
     @property
     def entrance_pupil(self) -> tuple[float, float]:
         """The distance behind the first surface, and the radius, of the stop's paraxial image, in mm."""
-        parallel, tilted = self._paraxial(1, 0)[0][self.stop], self._paraxial(0, 1)[0][self.stop]
+        parallel, tilted = self.paraxial(1, 0)[0][self.stop], self.paraxial(0, 1)[0][self.stop]
+        parallel = parallel or _NO_POWER  # the pupil of a telecentric lens is as good as infinitely far
         return tilted / parallel, abs((self.surfaces[self.stop].semi_diameter or 0) / parallel)
 
     @property
     def f_number(self) -> float:
         """The focal length over the entrance pupil's diameter."""
-        return self.focal_length / (2 * self.entrance_pupil[1])
+        return abs(self.focal_length) / (2 * self.entrance_pupil[1])
 
     def replace(self, **changes: Any) -> Self:
         """Return this lens with another `name`, `surfaces` or `object_distance`."""
         return dataclasses.replace(self, **changes)
 
+    def with_stop(self, semi_diameter: float) -> Self:
+        """Return this lens with the stop at another semi-diameter, in mm."""
+        surfaces = list(self.surfaces)
+        surfaces[self.stop] = dataclasses.replace(surfaces[self.stop], semi_diameter=semi_diameter)
+        return self.replace(surfaces=surfaces)
+
     def stopped_to(self, f_number: float) -> Self:
         """Return this lens with the stop at another size."""
         _checks.number(f_number, "f_number", 0.5, 1000)
-        surfaces, stop = list(self.surfaces), self.surfaces[self.stop]
-        radius = (stop.semi_diameter or 0) * self.f_number / f_number
-        surfaces[self.stop] = dataclasses.replace(stop, semi_diameter=radius)
-        return self.replace(surfaces=surfaces)
+        return self.with_stop((self.surfaces[self.stop].semi_diameter or 0) * self.f_number / f_number)
 
     def __repr__(self) -> str:
         return f"<Lens {self.name!r}: {self.focal_length:.5g} mm, F/{self.f_number:.3g}, {len(self.surfaces)} surfaces>"

@@ -5,154 +5,156 @@ floating stop, and takes inches for millimetres.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from .. import _checks
 from ..io.files import PathLike, blaming, existing
-from ..io.text_tables import read_text
-from .glasses import Glass, full_name
-from .lens import MOST_SURFACES, Lens, Surface
-
-_Records = dict[str, list[str]]
+from ..io.text import decoded_text
+from .glasses import D_LINE, Glass
+from .lens import NEAREST_OBJECT, Lens, Surface
+from .rays import Rays, trace
+from .zmx import media, shapes
+from .zmx.records import Records, is_automatic, number, split_records, word
 
 _MILLIMETRES = {"MM": 1.0, "CM": 10.0, "IN": 25.4, "METER": 1000.0, "M": 1000.0}
-_NARROWEST_RIM = 0.85  # of a paraxial ray's height; real rays run lower
+_NARROWEST_RIM = 0.85  # of the stated aperture
 _FAR = 1e10  # Zemax's own infinity
-_UNSUPPORTED = {
-    **dict.fromkeys(("OBSC", "SQOB", "ELOB", "SPID"), "an obscuration"),
-    **dict.fromkeys(("SQAP", "ELAP", "USAP", "UDAD"), "an aperture that is not round"),
-    **dict.fromkeys(("SCBD", "OBDC"), "a tilt or a shift"),
-}
+_ENDS = "the object and the image must be flat (the image may be a sphere), and at the two ends of a whole file"
 
 
-def _records(text: str) -> tuple[_Records, list[_Records]]:
-    """Return the words after each keyword: of the header, and of each surface."""
-    parts: list[_Records] = [{}]
-    for keyword, *words in filter(None, map(str.split, text.upper().splitlines())):
-        if keyword == "SURF":
-            if words[:1] != [str(len(parts) - 1)] or len(parts) > MOST_SURFACES + 2:
-                raise ValueError(
-                    f"SURF {' '.join(words)} stands where surface {len(parts) - 1} should; "
-                    f"number the surfaces in order, from 0 to at most {MOST_SURFACES + 1}"
-                )
-            parts.append({})
-        elif keyword == "PARM" and words:
-            parts[-1][f"PARM {words[0]}"] = words[1:]
-        else:
-            parts[-1][keyword] = words
-    return parts[0], parts[1:]
+def _object_distance(records: Records, unit: float) -> float:
+    if word(records, "GLAS") not in ("", "AIR"):
+        raise ValueError(f"the object lies in {word(records, 'GLAS')}; only lenses in air can be traced")
+    if abs(distance := number(records, "DISZ") * unit) >= _FAR:
+        return math.inf
+    if distance < 0:
+        raise ValueError(f"the object is virtual, as its thickness is {distance:g} mm; put it before the lens")
+    if number(records, "CURV", default=0):
+        raise ValueError(_ENDS)
+    return max(distance, NEAREST_OBJECT)
 
 
-def _number(records: _Records, keyword: str, place: int = 0, default: float | None = None) -> float:
-    if keyword not in records and default is not None:
-        return default
-    try:
-        return float(records[keyword][place].replace(",", "."))
-    except (KeyError, IndexError, ValueError):
-        found = f"is {' '.join(records[keyword])!r}" if keyword in records else "is missing"
-        raise ValueError(f"its {keyword} {found}; check that the file is whole") from None
-
-
-def _glass(records: _Records, makers: list[str], replacements: Mapping[str, Glass]) -> Glass | None:
-    name, mode, *_ = [*records.get("GLAS", []), "", ""]
-    if not name or name in replacements:
-        return replacements.get(name)
-    if name == "MIRROR":
-        raise ValueError("it is a mirror; only lenses that refract can be traced")
-    if name == "___BLANK" or mode == "1":
-        return _number(records, "GLAS", 3), _number(records, "GLAS", 4)
-    try:
-        if mode == "4":
-            raise ValueError(f"the glass {name} has an offset to its index")
-        return full_name(name, makers)
-    except ValueError as error:
-        raise ValueError(f"{error}; say what to use, as with glasses={{{name!r}: (nd, vd)}}") from None
-
-
-def _surface(records: _Records, glass: Glass | None, bounds_glass: bool, unit: float) -> Surface:
-    kind = " ".join(records.get("TYPE", ["STANDARD"])[:1])
-    _checks.one_of(kind, ("STANDARD", "EVENASPH"), "its type")
-    terms = [_number(records, f"PARM {order}", default=0) / unit ** (2 * order - 1) for order in range(1, 9)]
-    faults = [what for keyword, what in _UNSUPPORTED.items() if keyword in records]
-    faults += ["an obscuration"] * bool(_number(records, "CLAP", default=0))
-    faults += ["an aspheric term in r²"] * bool(kind == "EVENASPH" and terms[0])
-    if faults:
-        raise ValueError(f"it has {faults[0]}, which cannot be traced; remove that, or export a PSF for open_psf")
-    aperture = _number(records, "CLAP", 1, 0) or _number(records, "FLAP", 1, 0)
-    # A semi-diameter that Zemax worked out is a real rim on glass, and nothing on a surface in the air.
-    is_rim = bounds_glass or "STOP" in records or records.get("DIAM", [])[1:2] != ["0"]
-    semi_diameter = aperture or is_rim * _number(records, "DIAM", default=0)
-    curvature = _number(records, "CURV") / unit
-    return Surface(
-        1 / curvature if curvature else math.inf,
-        _number(records, "DISZ") * unit,
-        glass,
-        semi_diameter * unit or None,
-        conic=_number(records, "CONI", default=0),
-        aspheric=terms[1:] if kind == "EVENASPH" else (),
-        stop="STOP" in records,
+def _image_radius(records: Records, unit: float) -> float:
+    radius = shapes.radius_of(records, unit, default=0)
+    is_aspheric = radius != math.inf and (
+        number(records, "CONI", 0, 0) or word(records, "TYPE") not in ("", "STANDARD")
     )
+    # A thickness on the last surface shows that the file was cut short, unless the lines that end one follow it.
+    goes_on = number(records, "DISZ", default=0) and not records.keys() & {"MNUM", "TOL", "BLNK"}
+    if is_aspheric or goes_on:
+        raise ValueError(_ENDS)
+    return radius
 
 
-def _stated_f_number(header: _Records, lens: Lens, unit: float) -> float:
-    if "FNUM" in header:
-        if header["FNUM"][1:2] == ["1"] and lens.object_distance < math.inf:
-            raise ValueError("its aperture is a working F-number; set it to float by stop size, and save it again")
-        return _number(header, "FNUM")
-    if "ENPD" in header:
-        diameter = _number(header, "ENPD") * unit
-    else:
-        value, in_degrees = _number(header, "OBNA"), header["OBNA"][1:2] == ["1"]
+def _primary_wavelength(header: Records) -> float:
+    """Return it in nm."""
+    place = int(number(header, "PWAV", default=1))
+    found = 1000 * number(header, f"WAVM {place}", default=number(header, "WAVL", place - 1, D_LINE / 1000))
+    _checks.number(found, "its primary wavelength in nm", 10, 1e6)
+    return found
+
+
+def _marginal_heights(header: Records, lens: Lens, unit: float) -> list[float]:
+    """Return where the paraxial ray to the rim of the aperture that the header states meets each surface."""
+    wavelength, distance = _primary_wavelength(header), lens.object_distance
+    # In the visible the d line stands for it, so that `Lens.f_number` is exactly the file's.
+    paraxial = functools.partial(lens.paraxial, wavelength=D_LINE if 400 <= wavelength <= 700 else wavelength)
+    (heights, slope), (parallel, slope_of_parallel) = paraxial(1, 1 / distance), paraxial(1, 0)
+    per_pupil_radius = parallel[lens.stop] / (heights[lens.stop] or math.nan)
+    if "OBNA" in header:
+        value, in_degrees = number(header, "OBNA"), word(header, "OBNA", 1) == "1"
         _checks.number(value, "its OBNA", 0, 89 if in_degrees else 0.999)
-        angle = math.radians(value) if in_degrees else math.asin(value)
-        diameter = 2 * math.tan(angle) * abs(lens.object_distance + lens.entrance_pupil[0])
-    _checks.number(diameter, "its entrance pupil's diameter", 1e-3)
-    return lens.focal_length / diameter
+        first = math.tan(math.radians(value) if in_degrees else math.asin(value)) * distance
+    elif "ENPD" in header:
+        first = number(header, "ENPD") * unit / 2 * per_pupil_radius
+    elif word(header, "FNUM", 1) == "1":  # the working F-number
+        first = 1 / (2 * number(header, "FNUM") * slope or math.nan)
+    else:
+        first = per_pupil_radius / (2 * number(header, "FNUM") * slope_of_parallel or math.nan)
+    _checks.number(abs(first), "the height of the marginal ray that its aperture sets", 1e-9)
+    return [abs(first * height) for height in heights]
 
 
-def _lens(header: _Records, rows: list[_Records], name: str, replacements: Mapping[str, Glass]) -> Lens:
-    if len(rows) < 3 or header.get("MODE", ["SEQ"]) != ["SEQ"]:
-        raise ValueError("it is no sequential prescription; save the lens from Zemax as a .zmx text file")
-    _checks.one_of(unit_name := " ".join(header.get("UNIT", ["MM"])[:1]), _MILLIMETRES, "its unit")
-    unit, surfaces = _MILLIMETRES[unit_name], list[Surface]()
-    for number, records in enumerate(rows):
-        with blaming(f"surface {number}"):
-            if 0 < number < len(rows) - 1:
-                glass = _glass(records, header.get("GCAT", []), replacements)
-                surfaces.append(_surface(records, glass, bool(glass or (surfaces and surfaces[-1].glass)), unit))
-            elif (
-                _number(records, "CURV", default=0)
-                or records.get("GLAS")
-                or (number and _number(records, "DISZ", 0, 0))
-            ):
-                raise ValueError("the object and the image must be flat, in air, and at the two ends of a whole file")
-    with blaming("surface 0"):
-        distance = _number(rows[0], "DISZ") * unit
-    distance = distance if distance < _FAR else math.inf
-    if not header.keys() & {"FNUM", "ENPD", "OBNA"}:
-        return Lens(surfaces, name, distance)
-    # The header sets the stop's size, so any will do until then.
-    surfaces = [dataclasses.replace(surface, semi_diameter=1.0) if surface.stop else surface for surface in surfaces]
-    lens = Lens(surfaces, name, distance)
-    lens = lens.stopped_to(_stated_f_number(header, lens, unit))
-    for number, (surface, height) in enumerate(zip(lens.surfaces, lens.marginal_heights, strict=True), 1):
-        if (rim := surface.semi_diameter or math.inf) < _NARROWEST_RIM * abs(height):
+def _axial_ray(header: Records, lens: Lens, height: float) -> Rays:
+    return trace(lens, np.array([1j * height]), 0, _primary_wavelength(header))
+
+
+def _with_stated_aperture(header: Records, rows: list[Records], lens: Lens, unit: float) -> Lens:
+    heights = _marginal_heights(header, lens, unit)
+    lens = lens.with_stop(heights[lens.stop])
+    for place, (records, surface, needed) in enumerate(zip(rows[1:], lens.surfaces, heights, strict=False), 1):
+        rim = surface.semi_diameter or math.inf
+        is_narrow = rim < _NARROWEST_RIM * needed and not is_automatic(records)
+        # In a fast lens, real rays run far lower than paraxial ones.
+        if is_narrow and not _axial_ray(header, lens, _NARROWEST_RIM * heights[0]).passed.all():
             raise ValueError(
-                f"surface {number}: its semi-diameter is {rim:.4g} mm, and the file's F/{lens.f_number:.3g} needs "
-                f"{abs(height):.4g} mm; make the two agree"
+                f"surface {place}: its semi-diameter is {rim:.4g} mm, and the file's F/{lens.f_number:.3g} needs "
+                f"{needed:.4g} mm; make the two agree"
             )
     return lens
 
 
+def _misses_its_image(header: Records, image: Records, lens: Lens, unit: float) -> bool:
+    """Tell whether the marginal ray lands beyond all of Zemax's own rays, by 1 % of the aperture."""
+    if not (is_automatic(image) and (reach := number(image, "DIAM") * unit)):
+        return False
+    heights = np.abs(lens.marginal_heights)
+    return bool(abs(_axial_ray(header, lens, heights[0]).position[0]) > reach + 0.01 * heights.max())
+
+
+def _require_noted_glasses(header: Records, rows: list[Records], lens: Lens, unit: float) -> None:
+    """Refuse figures that Zemax left from an earlier glass beside the name of one that we do not have."""
+    for place, (records, surface) in enumerate(zip(rows[1:], lens.surfaces, strict=False), 1):
+        if media.is_from_notes(records, surface.glass):
+            if _misses_its_image(header, rows[-1], lens, unit):
+                name = word(records, "GLAS")
+                raise ValueError(
+                    f"surface {place}: the glass {name} is in no catalogue that spectra has, and with the figures "
+                    f"beside it, {surface.glass}, the lens misses its own image; {media.remedy(name)}"
+                )
+            return
+
+
+def _lens(header: Records, rows: list[Records], name: str, replacements: Mapping[str, Glass]) -> Lens:
+    if len(rows) < 3 or word(header, "MODE", default="SEQ") != "SEQ":
+        raise ValueError("it is no sequential prescription; save the lens from Zemax as a .zmx text file")
+    _checks.one_of(unit_name := word(header, "UNIT", default="MM"), _MILLIMETRES, "its unit")
+    unit, surfaces, glasses = _MILLIMETRES[unit_name], list[Surface](), list[Glass | None]([None])
+    with blaming("surface 0"):
+        distance = _object_distance(rows[0], unit)
+    for place, records in enumerate(rows[1:-1], 1):
+        with blaming(f"surface {place}"):
+            glasses.append(media.medium(records, glasses, header.get("GCAT", []), replacements))
+            surfaces.append(shapes.surface(records, glasses[-2], glasses[-1], unit))
+    with blaming(f"surface {len(rows) - 1}"):
+        image_radius = _image_radius(rows[-1], unit)
+        if surfaces[-1].glass is not None:
+            if image_radius != math.inf or not word(rows[-1], "DISZ"):
+                raise ValueError(
+                    "glass comes before it, but it is no flat image; add the glass's back, or the rest of the file"
+                )
+            surfaces.append(Surface(math.inf, 0))  # the image lies on the back of a cover glass
+    if is_stated := header.keys() & {"FNUM", "ENPD", "OBNA"}:
+        surfaces = [dataclasses.replace(each, semi_diameter=1.0) if each.stop else each for each in surfaces]
+    lens = Lens(surfaces, name, distance, image_radius=image_radius, may_diverge=True)
+    lens = _with_stated_aperture(header, rows, lens, unit) if is_stated else lens
+    _require_noted_glasses(header, [{} if word(row, "GLAS") in replacements else row for row in rows], lens, unit)
+    return lens
+
+
 def open_lens(path: PathLike, *, glasses: Mapping[str, Glass] | None = None) -> Lens:
-    """Open a Zemax .zmx file of spheres, conics and even aspheres.
+    """Open a Zemax .zmx file of a refracting lens about one axis.
 
     Parameters
     ----------
     path : path
     glasses : Mapping, optional
-        For a glass in the file that no catalogue has, another's name, or (nd, vd). None is ever replaced unasked.
+        What to use for glasses in the file, by their names: another name, (nd, vd) or (nd, vd, ΔPgF). It is needed
+        only for a glass that no catalogue has and whose figures the file does not give.
 
     Returns
     -------
@@ -170,6 +172,7 @@ def open_lens(path: PathLike, *, glasses: Mapping[str, Glass] | None = None) -> 
     <Lens 'singlet': 101.6 mm, F/4, 2 surfaces>
     """
     path = existing(path)
-    text = read_text(path)
+    text = decoded_text(path)
+    replacements = {name.upper(): glass for name, glass in (glasses or {}).items()}
     with blaming(path):
-        return _lens(*_records(text), path.stem, {name.upper(): glass for name, glass in (glasses or {}).items()})
+        return _lens(*split_records(text), path.stem, replacements)

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _checks
 from . import glasses
-from .lens import Lens
+from .lens import Lens, Surface
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,31 @@ def _quietly() -> Iterator[None]:
         yield
 
 
+@functools.cache
+def _clear_glass() -> Any:
+    """Return a class of material that absorbs nothing, since optiland's own print what they do not know of that."""
+    from optiland.materials import BaseMaterial
+
+    class ClearGlass(BaseMaterial):
+        def __init__(self, glass: glasses.Glass) -> None:
+            super().__init__()
+            self.index_at = glasses.dispersion(glass)
+
+        def _calculate_n(self, wavelength: Any, **_: Any) -> Any:
+            return self.index_at(wavelength)
+
+        def _calculate_k(self, wavelength: Any, **_: Any) -> Any:
+            return np.zeros(np.shape(wavelength))
+
+    return ClearGlass
+
+
+def _shape(surface: Surface) -> dict[str, Any]:
+    if surface.odd:
+        return {"surface_type": "odd_asphere", "coefficients": surface.series}
+    return {"surface_type": "even_asphere", "coefficients": surface.series[1::2]} if surface.series else {}
+
+
 @functools.lru_cache(maxsize=8)
 def _optic(lens: Lens) -> Any:
     _checks.require_extra("optiland", "optics", "tracing a lens")
@@ -54,15 +79,14 @@ def _optic(lens: Lens) -> Any:
     optic = Optic()
     optic.surfaces.add(index=0, thickness=math.inf)
     for index, surface in enumerate(lens.surfaces, 1):
-        shape = {"surface_type": "even_asphere", "coefficients": [0, *surface.aspheric]} if surface.aspheric else {}
         optic.surfaces.add(
             index=index,
             radius=surface.radius,
             thickness=surface.thickness,
             conic=surface.conic,
-            material="air" if surface.glass is None else glasses.material(surface.glass),
+            material="air" if surface.glass is None else _clear_glass()(surface.glass),
             aperture=surface.semi_diameter and RadialAperture(r_max=surface.semi_diameter),
-            **shape,
+            **_shape(surface),
         )
     optic.surfaces.add(index=len(lens.surfaces) + 1)
     return optic

@@ -2,6 +2,7 @@
 
 import cmath
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,12 +16,20 @@ from .._progress import progress_bar
 from .._psfs import FIELD
 from . import stacks
 from .beams import Beam, trace_beam
-from .lens import Lens
+from .lens import Lens, Surface
 from .rays import require_indices
 
 _USUAL_RAYS, _USUAL_WAVES = 0.9999, 0.99
 _FADING = 2.0, 3.0
 """Between these RMS radii of the rays, in Airy radii, a band passes from waves to rays."""
+_FARTHEST_IMAGE = 1e9  # mm
+
+
+def _nearest_image(lens: Lens) -> float:
+    """Return the least image distance, which is negative if the focus may lie before plates or dummies at the end."""
+    flats = itertools.takewhile(lambda surface: not (surface.curvature or surface.series), reversed(lens.surfaces))
+    before = lens.surfaces[-1 - len(list(flats)) : -1]
+    return min(0.0, -sum(surface.thickness for surface in before))
 
 
 class _Bench:
@@ -35,26 +44,35 @@ class _Bench:
         self.lens = lens if f_number is None else lens.stopped_to(f_number)
         self.wavelengths = np.append(grid, focus)
         require_indices(lens, self.wavelengths)
-        nominal = lens.surfaces[-1].thickness
+        nominal, nearest = lens.surfaces[-1].thickness, _nearest_image(lens)
         if distance is None:
             distance = nominal + float(trace_beam(self.lens, 0, self.wavelengths[-1:]).best_focus[0])
-            if distance < 0:
-                raise ValueError(f"{lens.name} forms no real image behind it; move its object further away")
-        _checks.number(distance, "image_distance", 0)
+            if not nearest <= distance < _FARTHEST_IMAGE:
+                raise ValueError(f"{lens.name} forms no real image behind it; give it another object_distance")
+        _checks.number(distance, "image_distance", nearest)
         self._shift = distance - nominal
         self.attrs = {"f_number": self.lens.f_number, "image_distance": float(distance)}
         self.beam = functools.cache(self._beam)
         self.angle_at = functools.cache(self._angle_at)
 
+    def _on_sensor(self, angle: float, wavelengths: np.ndarray) -> Beam:
+        """Return a beam on the plane in which the last wavelength meets the sensor."""
+        beam = met = trace_beam(self.lens, angle, wavelengths).moved(self._shift)
+        sensor = Surface(self.lens.image_radius, 0)
+        for _ in range(8 if sensor.curvature else 0):
+            met = beam.moved(float(sensor.sag(abs(met.centroids[-1]))))
+        return met
+
     def _beam(self, angle: float) -> Beam:
         """Return the beam of all bands, followed by the focus wavelength."""
-        return trace_beam(self.lens, angle, self.wavelengths).moved(self._shift)
+        return self._on_sensor(angle, self.wavelengths)
 
     def _angle_at(self, height: float) -> float:
         """Return the field angle whose image is `height` mm from the axis, distortion and all."""
-        tangent = height / self.lens.focal_length / (1 + 2 * self.lens.focal_length / self.lens.object_distance)
+        heights, slope = self.lens.paraxial(-self.lens.entrance_pupil[0], 1)
+        tangent = height / abs(heights[-1] + slope * self.attrs["image_distance"])
         for _ in range(3 if height else 0):
-            beam = trace_beam(self.lens, math.atan(tangent), self.wavelengths[-1:]).moved(self._shift)
+            beam = self._on_sensor(math.atan(tangent), self.wavelengths[-1:])
             tangent *= height / abs(beam.centroids[0])
         return math.atan(tangent)
 

@@ -17,17 +17,25 @@ def _holds_arrays(path: Path) -> bool:
         return path.suffix.casefold() == ".npz"
 
 
-def open_model(path: PathLike, *, channel_order: str | None = None, wavelengths: Any = None, module: Any = None) -> Any:
+def open_model(
+    path: PathLike,
+    *,
+    channel_order: str | None = None,
+    wavelengths: Any = None,
+    module: Any = None,
+    weights: str | None = None,
+    trained_with: str | None = None,
+) -> Any:
     """Open a model that ``model.save`` or training wrote, or an authors' checkpoint. No code in the file is ever run.
 
     Parameters
     ----------
     path : path
         Networks need the ``torch`` extra. The folder of a training run stands for its last checkpoint.
-    channel_order, module
+    channel_order, module, weights, trained_with
         As for `nn.load`.
     wavelengths : sequence of float or str, optional
-        For an authors' checkpoint, which does not record them, if they are not 400:10:700 nm.
+        For a checkpoint that spectra did not write, if its bands are not 400:10:700 nm.
 
     Returns
     -------
@@ -45,4 +53,11 @@ def open_model(path: PathLike, *, channel_order: str | None = None, wavelengths:
     """
     if _holds_arrays(path := existing(path)):
         return open_classical(path)
-    return nn.open_network(path, module=module, channel_order=channel_order, wavelengths=wavelengths)
+    return nn.open_network(
+        path,
+        module=module,
+        channel_order=channel_order,
+        wavelengths=wavelengths,
+        weights=weights,
+        trained_with=trained_with,
+    )

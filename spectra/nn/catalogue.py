@@ -107,3 +107,8 @@ def create(name: str = DEFAULT, *, channels: int = 3, bands: int = 31, **options
     network = architecture.build(int(channels), int(bands), **options)
     network.recipe = {"name": name, "channels": int(channels), "bands": int(bands), **options}
     return network
+
+
+def as_tested(network: nn.Module, protocol: str | None) -> nn.Module:
+    """Return a network as the script behind a scoring protocol runs it on whole images: nearly always, itself."""
+    return awan.Cropped(network) if protocol == "mst++" and isinstance(network, awan.AWAN) else network

@@ -1,6 +1,7 @@
 """Our own checkpoints, and opening anyone's. The format is described in docs/formats.md."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,15 @@ from .._checks import MissingOptionError
 from ..io.files import PathLike, atomic, existing, reading, require_mappings, require_version
 from ..models.storage import pack_camera, plain, unpack_camera
 from .catalogue import create
-from .model import Network, own_copy, title_of
+from .model import Network, own_copy, scaling_of, title_of
 from .projection import Decoder
-from .published import load_published
+from .published import load_into, load_published
+from .state_dicts import is_safetensors
 
 LAST, BEST, RESULT = "last.safetensors", "best.safetensors", "model.safetensors"
 _FORMAT, _VERSION, _KIND = "spectra-network", 1, "a network saved by spectra"
 _FACTS = "scaling", "multiple", "training", "light"
+_METADATA = {"spectra", "checksum"}
 _PUBLISHED_BANDS = "400:10:700"
 
 
@@ -34,6 +37,15 @@ def within(tensors: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 def under(prefix: str, tensors: Mapping[Any, Any]) -> dict[str, Any]:
     """Return entries with a prefix on their names."""
     return {f"{prefix}.{key}": value for key, value in tensors.items()}
+
+
+def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+    """Return the CRC-32 of the header, and of each tensor's name, type, shape and bytes."""
+    crc = zlib.crc32(header.encode())
+    for name, values in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {values.dtype} {list(values.shape)}".encode(), crc)
+        crc = zlib.crc32(values.reshape(-1).view(torch.uint8).numpy(), crc) if values.numel() else crc
+    return f"{crc:08x}"
 
 
 def write_checkpoint(model: Network, path: PathLike, others: Mapping[str, Tensor] | None = None) -> None:
@@ -53,7 +65,8 @@ def write_checkpoint(model: Network, path: PathLike, others: Mapping[str, Tensor
     tensors |= under("network", model.module.state_dict()) | dict(others or {})
     # Copied, since the format takes neither tied weights nor another layout.
     tensors = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
-    content = safetensors.torch.save(tensors, {"spectra": json.dumps(header, default=plain)})
+    text = json.dumps(header, default=plain)
+    content = safetensors.torch.save(tensors, {"spectra": text, "checksum": _checksum(text, tensors)})
     with atomic(path) as file:
         file.write(content)
 
@@ -61,10 +74,15 @@ def write_checkpoint(model: Network, path: PathLike, others: Mapping[str, Tensor
 def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Return the header and the tensors of one of our checkpoints."""
     with reading(path, _KIND), safetensors.safe_open(path, "pt") as file:
-        header = json.loads((file.metadata() or {}).get("spectra", "{}"))
-        if header.get("format") != _FORMAT:
-            raise ValueError("it has no header of ours")
+        metadata = file.metadata() or {}
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    text = metadata.get("spectra", "{}")
+    # The first release wrote the header alone. Any other entry calls for a checksum, whose own name may be damaged.
+    if metadata.keys() - {"spectra", "format"} and metadata.get("checksum") != _checksum(text, tensors):
+        raise ValueError(f"{path} is damaged: it does not match its checksum; copy it again, or use another checkpoint")
+    with reading(path, _KIND):
+        if (header := json.loads(text)).get("format") != _FORMAT:
+            raise ValueError("it has no header of ours")
     require_version(path, header, _VERSION)
     return header, tensors
 
@@ -115,10 +133,6 @@ def _open_ours(path: Path, module: nn.Module | None) -> Network:
         return Network(module.eval(), header["name"], camera, grid, history=history_in(header, tensors), **facts)
 
 
-def _published_scaling(module: nn.Module) -> str:
-    return "8 bits to 12" if module.recipe["name"] == "stiebel_unet" else "min-max"
-
-
 def _file_at(path: PathLike) -> Path:
     """Return a checkpoint, for which the folder of a run may stand."""
     if not (path := existing(path)).is_dir():
@@ -126,13 +140,21 @@ def _file_at(path: PathLike) -> Path:
     return path / RESULT if (path / RESULT).exists() else existing(path / LAST)
 
 
-def _is_safetensors(path: Path) -> bool:
-    with reading(path, "a checkpoint"), path.open("rb") as file:
-        return file.read(9)[8:] == b"{"
+def _is_ours(path: Path) -> bool:
+    if not is_safetensors(path):
+        return False
+    with reading(path, "a checkpoint"), safetensors.safe_open(path, "pt") as file:
+        return bool(_METADATA & set(file.metadata() or ()))
 
 
 def open_network(
-    path: PathLike, *, module: nn.Module | None = None, channel_order: str | None = None, wavelengths: Any = None
+    path: PathLike,
+    *,
+    module: nn.Module | None = None,
+    channel_order: str | None = None,
+    wavelengths: Any = None,
+    weights: str | None = None,
+    trained_with: str | None = None,
 ) -> Network:
     """Open our checkpoint or an authors', as a model with the scaling that its weights expect.
 
@@ -145,26 +167,28 @@ def open_network(
     >>> spectra.nn.open_network(path).name
     'Wiener+'
     """
-    if not _is_safetensors(path := _file_at(path)):
-        return _open_published(path, module, channel_order, wavelengths)
-    model = _open_ours(path, module)
-    if wavelengths is not None:
-        _grids.require_same(_grids.as_grid(wavelengths), "wavelengths", model.wavelengths, str(path))
-    return model
-
-
-def _open_published(path: Path, module: Any, channel_order: str | None, wavelengths: Any) -> Network:
-    if module is not None:
-        raise ValueError(f"{path} is no checkpoint of ours, so module= cannot be filled from it; use load_state_dict")
-    module = load_published(path, channel_order=channel_order)
-    grid, recipe = _grids.as_grid(_PUBLISHED_BANDS if wavelengths is None else wavelengths), module.recipe
-    if grid.size != recipe["bands"]:
+    grid = None if wavelengths is None else _grids.as_grid(wavelengths)
+    if _is_ours(path := _file_at(path)):
+        model = _open_ours(path, module)
+        if grid is not None:
+            _grids.require_same(grid, "wavelengths", model.wavelengths, str(path))
+        return model
+    module = load(path, module=module, channel_order=channel_order, weights=weights, trained_with=trained_with)
+    grid, recipe = _grids.as_grid(_PUBLISHED_BANDS) if grid is None else grid, getattr(module, "recipe", {})
+    if grid.size != recipe.get("bands", grid.size):
         raise MissingOptionError(f"{path} gives {recipe['bands']} bands, not {grid.size}; pass theirs as wavelengths=")
-    training = {"images": {"channels": recipe["channels"], "encoding": "linear"}}
-    return Network(module, title_of(module), None, grid, _published_scaling(module), training)
+    training = {"images": {"channels": recipe["channels"], "encoding": "linear"}} if recipe else {}
+    return Network(module, title_of(module), None, grid, module.expected_scaling, training)
 
 
-def load(path: PathLike, *, channel_order: str | None = None, module: nn.Module | None = None) -> nn.Module:
+def load(
+    path: PathLike,
+    *,
+    channel_order: str | None = None,
+    module: nn.Module | None = None,
+    weights: str | None = None,
+    trained_with: str | None = None,
+) -> nn.Module:
     """Return the torch module in a checkpoint, ours or its authors'. No code in the file is run.
 
     The network is recognised from the file and loaded strictly. It scales nothing; `spectra.open_model` gives it with
@@ -176,7 +200,13 @@ def load(path: PathLike, *, channel_order: str | None = None, module: nn.Module 
     channel_order : {"rgb", "bgr"}, optional
         For the authors' Stiebel U-Net only, which needs it: the order that its weights expect. The module takes RGB.
     module : torch.nn.Module, optional
-        For a checkpoint of your own network: one like it, of which a filled copy is returned.
+        For a checkpoint of your own network, saved by spectra or by your own script: one like it, of which a filled
+        copy is returned.
+    weights : str, optional
+        Where the weights lie in a file that has several sets for one network, such as ``"params_ema"``.
+    trained_with : {"mst++"}, optional
+        For HRNet's weights, unless they are saved as the MST++ scripts do: that they are from that code. Those of
+        HRNet's own authors look the same, but are for another network.
 
     Returns
     -------
@@ -191,9 +221,14 @@ def load(path: PathLike, *, channel_order: str | None = None, module: nn.Module 
     >>> spectra.nn.load(path)(torch.rand(1, 3, 8, 8)).shape
     torch.Size([1, 31, 8, 8])
     """
-    if _is_safetensors(path := _file_at(path)) or module is not None:
-        module, scaling = (model := open_network(path, module=module)).module, model.scaling
+    if _is_ours(path := _file_at(path)):
+        module, scaling = (model := _open_ours(path, module)).module, model.scaling
+    elif module is not None:
+        if channel_order or trained_with:
+            raise ValueError("channel_order and trained_with are for the authors' networks; drop them, or module")
+        module, scaling = load_into(own_copy(module), path, weights), scaling_of(module)
     else:
-        scaling = _published_scaling(module := load_published(path, channel_order=channel_order))
+        module = load_published(path, channel_order=channel_order, weights=weights, trained_with=trained_with)
+        scaling = "8 bits to 12" if module.recipe["name"] == "stiebel_unet" else "min-max"
     module.expected_scaling = scaling  # for `wrap` and `train`
     return module

@@ -2,9 +2,7 @@
 
 import configparser
 import functools
-import pickle
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +11,11 @@ from torch import Tensor, nn
 
 from .. import _checks
 from .._checks import MissingOptionError
-from ..io.files import PathLike, blaming, existing, reading, require_small_archive
+from ..io.files import PathLike, blaming, existing, reading
 from .catalogue import NETWORKS, create
 from .networks import stiebel_unet
 from .networks.naming import PublishedKeys
+from .state_dicts import USUAL, find_weights
 
 _UNSUPPORTED = {
     "GMSR": "VSS1.",
@@ -27,9 +26,12 @@ _UNSUPPORTED = {
     "SSTHyper": "ssags.",
 }
 """Other networks whose checkpoints look much the same, and a part of a key that gives each away."""
+_READABLE = {name: architecture.keys for name, architecture in NETWORKS.items() if architecture.keys is not None}
 
 
-def load_published(path: PathLike, *, channel_order: str | None = None) -> nn.Module:
+def load_published(
+    path: PathLike, *, channel_order: str | None = None, weights: str | None = None, trained_with: str | None = None
+) -> nn.Module:
     """Return the network in a checkpoint that its authors' code wrote, on the CPU and in evaluation mode.
 
     The network is recognised by the names of its tensors. No code in the file is run.
@@ -37,11 +39,10 @@ def load_published(path: PathLike, *, channel_order: str | None = None) -> nn.Mo
     Parameters
     ----------
     path
-        A PyTorch file with a state dict, bare or under "state_dict". For the Stiebel U-Net, a ModelConfig.ini beside
+        A PyTorch or safetensors file with a state dict anywhere in it. For the Stiebel U-Net, a ModelConfig.ini beside
         it says whether the activations are SELUs, which the weights do not show.
-    channel_order
-        For the Stiebel U-Net only, which needs it: "rgb" or "bgr", the order in which the weights expect the channels.
-        The network that is returned always takes RGB.
+    channel_order, weights, trained_with
+        As for `load`.
 
     Returns
     -------
@@ -64,10 +65,17 @@ def load_published(path: PathLike, *, channel_order: str | None = None) -> nn.Mo
     """
     if channel_order is not None:
         _checks.one_of(channel_order, ("rgb", "bgr"), "channel_order")
-    file = existing(path)
-    published = _read_tensors(file)
-    name, keys = _recognise(published, file)
-    title = NETWORKS[name].title
+    if trained_with is not None:
+        _checks.one_of(trained_with, ("mst++",), "trained_with")
+    place, published = find_weights(file := existing(path), lambda names: _nearest(names)[0], weights)
+    name = _recognise(published, file)
+    keys, title = _READABLE[name], NETWORKS[name].title
+    if name == "hrnet" and place != USUAL and trained_with is None:
+        raise MissingOptionError(
+            f"{file} holds HRNet, but not as the MST++ scripts save it. HRNet's own authors use the same names for "
+            "another network, with BGR input, reflected padding and channel gates, which spectra does not have; "
+            "if these weights are from the MST++ code, pass trained_with='mst++'"
+        )
     options = _sizes(published, keys)
     if name == "stiebel_unet":
         options |= stiebel_unet.options_of(published) | {"selu": _uses_selu(file)}
@@ -88,27 +96,13 @@ def load_published(path: PathLike, *, channel_order: str | None = None) -> nn.Mo
     return network.eval()
 
 
-def _read_tensors(file: Path) -> dict[str, Tensor]:
-    with reading(file, "a PyTorch checkpoint"), file.open("rb") as stream:
-        if zipfile.is_zipfile(stream):
-            require_small_archive(stream)
-        stream.seek(0)
-        try:
-            content = torch.load(stream, weights_only=True, map_location="cpu")
-        except pickle.UnpicklingError:  # PyTorch's own message suggests running the file's code
-            raise ValueError(
-                "it is no pickle of tensors and plain values alone, and loading anything else could run code"
-            ) from None
-    state = content.get("state_dict", content) if isinstance(content, Mapping) else content
-    if not isinstance(state, Mapping) or not state:
-        raise ValueError(f"{file} holds no state dict; save one, bare or under 'state_dict'")
-    for key, value in state.items():
-        if not isinstance(key, str) or not isinstance(value, Tensor):
-            raise ValueError(
-                f"{file} holds a {type(value).__name__} under {key!r}, where a named tensor should be; "
-                "save a state dict, bare or under 'state_dict'"
-            )
-    return {key.removeprefix("module."): value for key, value in state.items()}
+def load_into(module: nn.Module, path: Path, weights: str | None) -> nn.Module:
+    """Fill a module from the state dict that its own training script saved, and return it in evaluation mode."""
+    own = set(module.state_dict())
+    state = find_weights(path, lambda names: _overlap(own, set(names)), weights)[1]
+    with reading(path, f"the weights of a {type(module).__name__}"):
+        module.load_state_dict(state)
+    return module.eval()
 
 
 @functools.cache
@@ -117,23 +111,31 @@ def _usual_keys(name: str, keys: PublishedKeys) -> frozenset[str]:
         return frozenset(map(keys.translate, create(name).state_dict()))
 
 
-def _recognise(published: Mapping[str, Tensor], file: Path) -> tuple[str, PublishedKeys]:
-    """Return the network whose keys overlap most with the file's."""
-    readable = {name: architecture.keys for name, architecture in NETWORKS.items() if architecture.keys is not None}
-    remedy = f"the networks that can be read are {', '.join(NETWORKS[name].title for name in readable)}"
+def _overlap(first: Set[str], second: Set[str]) -> float:
+    return len(first & second) / (len(first | second) or 1)
+
+
+def _nearest(names: Iterable[str]) -> tuple[float, str]:
+    """Return how much a checkpoint's names overlap with those of the network that is nearest, and that network."""
+    names = list(names)
+    return max(
+        (_overlap(_usual_keys(name, keys), {key for key in names if not keys.ignores(key)}), name)
+        for name, keys in _READABLE.items()
+    )
+
+
+def _recognise(published: Mapping[str, Tensor], file: Path) -> str:
+    remedy = (
+        f"the networks that can be read are {', '.join(NETWORKS[name].title for name in _READABLE)}, "
+        "and for any other you can pass a module= to fill"
+    )
     for title, mark in _UNSUPPORTED.items():
         if any(mark in key for key in published):
             raise ValueError(f"{file} holds {title}, which spectra does not have; {remedy}")
-
-    def overlap(name: str) -> float:
-        usual = _usual_keys(name, readable[name])
-        found = {key for key in published if not readable[name].ignores(key)}
-        return len(usual & found) / len(usual | found)
-
-    nearest = max(readable, key=overlap)
-    if overlap(nearest) == 0:
+    overlap, name = _nearest(published)
+    if not overlap:
         raise ValueError(f"{file} holds no known network (its first key is {next(iter(published))!r}); {remedy}")
-    return nearest, readable[nearest]
+    return name
 
 
 def _sizes(published: Mapping[str, Tensor], keys: PublishedKeys) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from .precision import softmax_average
 
 WIDTH = 96
 KEY_WIDTH = 3
+_TEST_MARGIN = 118
 
 KEYS = PublishedKeys(
     {
@@ -106,3 +107,22 @@ class AWAN(nn.Module):
         for block in self.blocks:
             main, side = block(main, side)
         return self.attention(self.tail(self.after_blocks(main) + embedded))
+
+
+class Cropped(nn.Module):
+    """AWAN as the MST++ test script runs it, on an image that has lost 118 pixels on each side to save memory.
+
+    Every output depends on the whole input, so the published scores depend on that. The margin of the result, which
+    those scores leave out, repeats the pixels next to it.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: Tensor) -> Tensor:
+        """Return the cubes for a batch of whole images."""
+        if min(image.shape[2:]) <= 2 * _TEST_MARGIN:  # too small to be scored in that way at all
+            return self.network(image)
+        inner = slice(_TEST_MARGIN, -_TEST_MARGIN)
+        return F.pad(self.network(image[..., inner, inner]), [_TEST_MARGIN] * 4, mode="replicate")

@@ -5,12 +5,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from ._checks import MissingOptionError
+from ._dispatch.arrays import to_host
 from ._dispatch.tasks import WorkersKilledError, run_tasks
 from ._progress import progress_bar
-from ._scenes import Scenes, UnusableSceneError, checked_scene, naming, scene_names
+from ._scenes import Scenes, UnusableSceneError, checked_scene, naming, require_scaled, scene_names
+from .camera import Camera
+
+_SAMPLED_SIDE = 64
+_HIGHLIGHTS = 0.01  # the share of an image that may be far too bright, as lamps are
 
 
 class FailedScenesWarning(UserWarning):
@@ -22,6 +28,29 @@ class Failure:
     """Why a scene gave no result."""
 
     reason: str
+
+
+def require_usable(cube: xr.DataArray, camera: Camera | None = None, *, may_be_black: bool = False) -> None:
+    """Pass a scene from which something can be learned and which, under any camera, is neither in percent nor counts.
+
+    A scene that is masked or black fails alone. One in the wrong unit ends the run, since the others will be too.
+    """
+    steps = {dim: slice(None, None, max(1, cube.sizes.get(dim, 1) // _SAMPLED_SIDE)) for dim in "yx"}
+    for part in (cube.isel(steps, missing_dims="ignore"), cube):  # a sample settles nearly every scene
+        spectra = to_host(part.variable.transpose(..., "wavelength").data)
+        spectra = spectra[np.isfinite(spectra).all(axis=-1)]
+        if spectra.size and (may_be_black or (spectra > 0).any()):
+            break
+    else:
+        raise UnusableSceneError(
+            "it is black or masked throughout, which is too little data to use"
+            if spectra.size
+            else "every pixel has a masked sample, and 0 usable pixels are too little data; "
+            "drop any band that is masked throughout"
+        )
+    if camera is not None and camera.exposure is None:
+        image = spectra.clip(0) @ camera.weights(cube.wavelength.values)
+        require_scaled(image.clip(max=np.quantile(image, 1 - _HIGHLIGHTS, method="higher")))
 
 
 def _scene_task(shared: tuple[Callable[..., Any], Scenes | None], item: tuple[Any, Scenes | None, Any]) -> Any:

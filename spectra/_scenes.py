@@ -12,6 +12,7 @@ from array_api_compat import array_namespace
 
 from . import _grids
 from ._dispatch.arrays import as_float, as_fractions, to_host
+from ._kernels.agreement import are_strangers
 
 Scenes = Mapping[Any, xr.DataArray]
 
@@ -97,24 +98,43 @@ def whole_digest(values: np.ndarray) -> str:
     return digest.hexdigest()[:32]
 
 
-def paired_image(images: Mapping[Any, Any], name: Any, cube: xr.DataArray) -> xr.DataArray:
-    """Return a scene's real image as (y, x, channel) floats, once it is known to have the scene's pixels."""
+def labelled_image(image: Any) -> xr.DataArray:
+    """Return an image with names for its dimensions. A bare one is (y, x, channel)."""
+    if isinstance(image, xr.DataArray):
+        return image
+    if np.ndim(image) != 3:
+        found = f"of shape {np.shape(image)}" if np.ndim(image) else f"a {type(image).__name__}"
+        raise TypeError(f"its image is {found}; pass a (y, x, channel) array, or spectra.open_image(path)")
+    return xr.DataArray(to_host(image), dims=("y", "x", "channel"))
+
+
+def given_image(images: Mapping[Any, Any], name: Any, cube: xr.DataArray) -> xr.DataArray:
+    """Return a scene's real image as (y, x, channel), once it is known to show the scene pixel for pixel."""
+    if not isinstance(images, Mapping):
+        raise TypeError(f"images is a {type(images).__name__}; pass a dict from each scene's name to its image")
     if name not in images:
         raise ValueError("images has none of that name; give every scene its image")
     try:
-        image = images[name]
+        image = labelled_image(images[name])
     except (ValueError, OSError) as error:
         raise UnusableSceneError(str(error)) from None
-    image = (
-        image
-        if isinstance(image, xr.DataArray)
-        else xr.DataArray(to_host(image), dims=("y", "x", "channel")[-np.ndim(image) :])
-    )
     if dict(image.sizes) != {"y": cube.sizes["y"], "x": cube.sizes["x"], "channel": image.sizes.get("channel")}:
         raise ValueError(
             f"it has sizes {dict(cube.sizes)} but its image has {dict(image.sizes)}; give both the same pixels"
         )
-    return image.copy(data=as_float(as_fractions(image.data), "the image")).transpose("y", "x", "channel")
+    image = image.transpose("y", "x", "channel").compute()
+    if are_strangers(to_host(cube.data), to_host(image.data)):
+        raise ValueError(
+            "its image does not show it: the spectra explain almost none of the image's detail, so the pairs are "
+            "shuffled, or one of the two is turned or shifted; give each spectrum its own pixel in images"
+        )
+    return image
+
+
+def paired_image(images: Mapping[Any, Any], name: Any, cube: xr.DataArray) -> xr.DataArray:
+    """Return the `given_image` as floats."""
+    image = given_image(images, name, cube)
+    return image.copy(data=as_float(as_fractions(image.data), "the image"))
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from ._kernels.colour_difference import difference_sums
 from ._kernels.errors import Rules, error_sums, sum_count, with_bands_as_asked
 from ._protocols import PROTOCOLS, Protocol, from_sums
 from .colorimetry import xyz_weights
+from .light import is_radiance
 
 LABELS = {
     "mrae": "MRAE",
@@ -43,9 +44,19 @@ def metric_names(metrics: str | Sequence[str]) -> list[str]:
     return names
 
 
+def _require_one_quantity(truth: xr.DataArray, estimate: xr.DataArray) -> None:
+    said = ["radiance" if is_radiance(cube.attrs) else cube.attrs.get("quantity") for cube in (truth, estimate)]
+    if set(said) == {"radiance", "reflectance"}:
+        raise ValueError(
+            f"truth is {said[0]} but estimate is {said[1]}, so the scores would be those of the light; light the "
+            "reflectances with spectra.illuminate, or compare them as they are with estimate.drop_attrs()"
+        )
+
+
 def _aligned(truth: xr.DataArray, estimate: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
     grids = _grids.labelled_grid(truth, "truth"), _grids.labelled_grid(estimate, "estimate")
     _grids.require_same(grids[0], "truth", grids[1], "estimate")
+    _require_one_quantity(truth, estimate)
     for dim in {*truth.dims, *estimate.dims} - {"wavelength"}:
         sizes = truth.sizes.get(dim), estimate.sizes.get(dim)
         if sizes[0] != sizes[1] and (None not in sizes or dim in SPATIAL):
@@ -131,7 +142,8 @@ def score(
     Parameters
     ----------
     truth, estimate : DataArray or array
-        Scores are over ``y``, ``x`` and ``wavelength``; other dimensions remain.
+        Scores are over ``y``, ``x`` and ``wavelength``; other dimensions remain. A reflectance and a radiance that
+        both say so are refused.
     metrics : sequence of str
         From ``"mrae"``, ``"rmse"``, ``"psnr"``, ``"sam"``, ``"gfc"``, ``"delta_e"`` and ``"si_rmse"``.
         `spectra.metrics` has their equations.

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 
@@ -176,3 +177,12 @@ def test_a_random_metamer_takes_no_alpha(run, valid, tmp_path):
     code, _, error = run("metamer", "scene.nc", "--random", 0.5, "--alpha", -1, "--out", "twin.nc")
     assert (code, (tmp_path / "twin.nc").exists()) == (1, False)
     assert "no --alpha" in error
+
+
+@pytest.mark.parametrize(("arguments", "spelled"), [("train --help", "values of alpha"), ("info α.nc", "alpha.nc")])
+def test_output_that_lacks_greek_letters(run, monkeypatch, arguments, spelled):
+    for stream in ("stdout", "stderr"):
+        monkeypatch.setattr(sys, stream, io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    monkeypatch.setenv("COLUMNS", "200")
+    run(*arguments.split())
+    assert spelled in (sys.stdout.buffer.getvalue() + sys.stderr.buffer.getvalue()).decode("cp1252")

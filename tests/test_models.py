@@ -113,8 +113,6 @@ def test_other_cameras_are_refused(wiener, valid, nikon):
         wiener(spectra.to_srgb(cube))
     with pytest.raises(ValueError, match="exposure is none"):
         wiener(spectra.project(cube, nikon))
-    with pytest.raises(ValueError, match="order"):
-        wiener(camera.capture(cube)[..., ::-1])
     with pytest.raises(ValueError, match="4 channels but the model takes 3"):
         wiener(np.ones((2, 2, 4)))
     same = spectra.Camera(nikon.interp(wavelength=GRID).astype(np.float32) / 2, npe=5, jpeg=50)

@@ -1,5 +1,7 @@
 """The command line. Commands import the library only once they run, so that help comes at once."""
 
+import codecs
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -9,7 +11,7 @@ import typer
 import spectra
 
 from . import audit, cubes, lenses, models, simulate, studies, training
-from .messages import in_flags
+from .messages import in_flags, in_plain_letters
 from .options import with_groups
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -47,6 +49,10 @@ def _spectra(
 
 def main() -> None:
     """Run a command. Bad input ends it with one message and status 1."""
+    codecs.register_error("spectra", in_plain_letters)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="spectra")
     try:
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         app(prog_name="spectra")

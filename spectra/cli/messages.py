@@ -1,6 +1,7 @@
 """Putting the library's advice in the command line's terms."""
 
 import re
+from typing import Any
 
 _KEYWORD = re.compile(
     r"(?<= )(wavelengths|variable|divisor|axis|encoding|matlab|channel_order|cache|allow_other_camera)"
@@ -13,8 +14,17 @@ _ADVICE = {
     "use open_image": "use spectra reconstruct",
     "lower learning_rate": "lower --learning-rate",
     "diffraction=False": "--no-diffraction",
+    "with estimate.drop_attrs()": "with --any-quantity",
+    "give the camera an exposure": "pass --exposure",
     "or protocol=None": "or leave out --protocol",
 }
+_PLAIN = str.maketrans({"α": "alpha", "Δ": "d", "−": "-", "∞": "inf", "λ": "lambda", "…": "...", "“": '"', "”": '"'})
+
+
+def in_plain_letters(error: Any) -> tuple[str, int]:
+    """Spell what the output's encoding lacks. This is an error handler for `codecs`."""
+    text = error.object[error.start : error.end].translate(_PLAIN)
+    return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
 def in_flags(message: str) -> str:

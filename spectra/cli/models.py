@@ -84,6 +84,7 @@ def score(
     files: o.SceneFlags,
     metrics: Annotated[str, Option(help="Also gfc, delta_e and si_rmse.")] = "mrae,rmse,psnr,sam",
     protocol: o.Protocol = None,
+    any_quantity: Annotated[bool, Option("--any-quantity", help="Compare even reflectance with radiance.")] = False,
 ) -> None:
     """Score estimates against the truth. --variable, --divisor and --split concern the truth alone.
 
@@ -91,6 +92,7 @@ def score(
     """
     from .._progress import progress_bar
     from .._scenes import naming
+    from ..evaluation.near_zero import near_zero_of_cubes
     from ..report.terminal import print_scores
 
     truths = files.open(truth, chunks="auto")
@@ -101,11 +103,14 @@ def score(
         raise ValueError(
             f"{estimate} has no estimate of {len(missing)} scenes, such as {missing[0]}; add them, or choose a --split"
         )
-    names, rows = [name.strip() for name in metrics.split(",")], {}
+    names, rows, doubts = [name.strip() for name in metrics.split(",")], {}, {}
     with progress_bar("Scoring", len(pairs), None) as advance:
         for name, other in pairs.items():
             with naming(name):
-                found = spectra.score(truths[name], estimates[other], metrics=names, protocol=protocol).compute()
+                cubes = truths[name], estimates[other].drop_attrs() if any_quantity else estimates[other]
+                found = spectra.score(*cubes, metrics=names, protocol=protocol).compute()
             rows[name] = [float(found[metric].mean(skipna=False)) for metric in names]
+            if "mrae" in names:
+                doubts[name] = near_zero_of_cubes(*cubes)
             advance()
-    print_scores(names, rows)
+    print_scores(names, rows, doubts)

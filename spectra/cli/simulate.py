@@ -23,13 +23,15 @@ def capture(
 
     Example: spectra capture scene.mat --illuminant D65 --npe 1000 --bits 8 --out scene.png
     """
+    from .._scene_tasks import require_usable
     from .._scenes import scene_seed
 
     found = files.open(scenes)
     camera = flags.build(files.wavelengths)
 
     def photograph(name: str, target: Path) -> None:
-        spectra.save_image(camera.capture(found[name], seed=scene_seed(seed, name, "noise")), target)
+        require_usable(cube := found[name], camera, may_be_black=True)
+        spectra.save_image(camera.capture(cube, seed=scene_seed(seed, name, "noise")), target)
 
     write_each(found.paths, out, kind, photograph, "capture")
 

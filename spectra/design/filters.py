@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from .. import _checks, _grids
-from .._scenes import UNSCALED, Scenes
+from .._scenes import Scenes
 from ..camera import Camera
 from ..io.files import blaming
 from ..light import illuminant_name
@@ -72,7 +72,8 @@ def design_filters(
     With ``μ`` the scenes' mean spectrum, ``K`` their second moments and ``A`` the electrons that each band gives each
     channel, the mean squared error is ``tr(K − KA (AᵀKA + diag(Aᵀμ + read_noise²))⁻¹ AᵀK) / bands``. The filters
     minimise its logarithm plus a price on their curvature. They are never worse on these scenes than evenly spaced
-    Gaussian filters, and the same arguments give the same filters.
+    Gaussian filters, and the same arguments give the same filters. On an uneven grid, each band's error counts by
+    its width.
 
     Parameters
     ----------
@@ -131,11 +132,6 @@ def design_filters(
         scenes if isinstance(scenes, SceneStatistics) else scene_statistics(scenes, progress, channels=channels)
     )
     statistics.require_enough_for(channels)
-    if camera.npe and statistics.mean.mean() > UNSCALED:
-        raise ValueError(
-            f"scenes have a mean of {statistics.mean.mean():.4g} where 1 is white, so they are probably in counts and "
-            "noise would be far too weak; open them with divisor= the value that means 1"
-        )
     grid, error = statistics.grid, WienerError.of(statistics, camera, colour_weight)
     old, old_labels = (kept.on(grid), kept.labels) if kept else (np.empty((grid.size, 0)), [])
     under, count = sensor.on(grid) if sensor else np.ones((grid.size, 1)), channels - len(old_labels)
@@ -161,7 +157,7 @@ def design_filters(
     if sensor:
         response.coords["transmittance"] = RESPONSE_DIMS, np.hstack([np.full_like(old, np.nan), filters[:, order]])
     return response.assign_attrs(
-        training_rmse=math.sqrt(WienerError.of(statistics, camera)(response.values)),
+        training_rmse=math.sqrt(WienerError.of(statistics, camera, by_width=False)(response.values)),
         vora_value=vora_value(response, illuminant=illuminant) if spans_visible(grid) else math.nan,
         npe=camera.npe or 0.0,
         read_noise=camera.read_noise,

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
+from .. import _grids
 from ..camera import Camera, require_camera
 from ..colorimetry import xyz_weights
 from ..models.pooling import gram_inverse
@@ -52,9 +53,9 @@ def wiener_decoder(statistics: SceneStatistics, camera: Camera) -> np.ndarray:
     return gram_inverse(gram) @ cross
 
 
-def _metric(statistics: SceneStatistics, colour_weight: float) -> np.ndarray:
-    """Return a blend of the mean over bands and CIELAB's squared distance near grey, each scaled to trace 1."""
-    spectral = np.eye(statistics.grid.size) / statistics.grid.size
+def _metric(statistics: SceneStatistics, colour_weight: float, widths: np.ndarray) -> np.ndarray:
+    """Return a blend of the mean over bands of some widths and CIELAB's squared distance near grey, of like size."""
+    spectral = np.diag(widths) / widths.size
     if not colour_weight:
         return spectral
     try:
@@ -62,7 +63,7 @@ def _metric(statistics: SceneStatistics, colour_weight: float) -> np.ndarray:
     except ValueError as error:
         raise ValueError(f"colour_weight is {colour_weight:g} but {error}, or colour_weight=0") from None
     to_lab = to_xyz / white @ _LAB_NEAR_GREY.T
-    return (1 - colour_weight) * spectral + colour_weight * to_lab @ to_lab.T / np.square(to_lab).sum()
+    return (1 - colour_weight) * spectral + colour_weight * to_lab @ to_lab.T / (np.square(to_lab).T / widths).sum()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,12 +84,18 @@ class WienerError:
     offset: float
 
     @classmethod
-    def of(cls, statistics: SceneStatistics, camera: Camera, colour_weight: float = 0.0) -> Self:
-        """Return the error under the light and noise of `camera`, whose response is set aside."""
+    def of(
+        cls, statistics: SceneStatistics, camera: Camera, colour_weight: float = 0.0, *, by_width: bool = True
+    ) -> Self:
+        """Return the error under the light and noise of `camera`, whose response is set aside.
+
+        Each band counts by its width, so that filters do not depend on where the grid is dense. Scores count all alike.
+        """
         _require_unlit(statistics, camera)
         grid = statistics.grid
         clear = camera.replace(response=xr.DataArray(np.ones((grid.size, 1)), {"wavelength": grid}, RESPONSE_DIMS))
-        seen, metric = clear.weights(), _metric(statistics, colour_weight)
+        widths = _grids.relative_widths(grid) if by_width else np.ones(grid.size)
+        seen, metric = clear.weights(), _metric(statistics, colour_weight, widths)
         cross = seen * statistics.second_moments
         power = float(np.vdot(metric, statistics.second_moments))
         return cls(

@@ -9,8 +9,9 @@ import xarray as xr
 
 from .. import _grids
 from .._dispatch.arrays import to_host
-from .._scene_tasks import announce, for_each_scene
+from .._scene_tasks import announce, for_each_scene, require_usable
 from .._scenes import Scenes, scene_names
+from ..camera import Camera
 from ..light import is_radiance
 from ..models.pooling import RunningTotal, common_light, known_strips, light_of
 from .threads import one_blas_thread
@@ -76,6 +77,7 @@ def _require_bands(grid: np.ndarray, channels: int) -> None:
 def _of_one_scene(_name: Any, cube: xr.DataArray, _extra: None, *, channels: int) -> SceneStatistics:
     grid = _grids.labelled_grid(cube, "it")
     _require_bands(grid, channels)
+    require_usable(cube, Camera(np.ones((grid.size, 1))))  # a clear filter
     sums, products, pixels = np.zeros(grid.size), np.zeros((grid.size, grid.size)), 0
     for (spectra,) in known_strips(to_host(cube.data)):
         sums += np.ones(len(spectra)) @ spectra.clip(0, out=spectra)  # several times faster than `sum`
@@ -90,7 +92,8 @@ def scene_statistics(
     """Gather the mean ``E[s]`` and the second moments ``E[s sᵀ]`` of the spectra ``s`` in some scenes.
 
     Scenes are read once, one at a time, on the active Dask scheduler if one was chosen. Masked pixels are left out,
-    and negative samples count as zero, as they do for a camera. Scenes that cannot be read are named in a warning.
+    and negative samples count as zero, as they do for a camera. Scenes that cannot be used are named in a warning,
+    and those in percent or counts are refused.
 
     Parameters
     ----------

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from .. import _checks, _grids, optics
-from ..camera import Camera
+from ..camera import Camera, require_camera
 from ..metamers import metamer, natural_bound, random_metamer
 from ..optics import built_in
 
@@ -58,6 +58,10 @@ class Condition:
     def __post_init__(self) -> None:
         if not isinstance(self.camera, Mapping):
             raise TypeError(f"camera is a {type(self.camera).__name__}; pass only the changes, such as {{'npe': 100}}")
+        for setting in self.camera:
+            _checks.one_of(setting, [known.name for known in fields(Camera)], "a setting of the camera")
+        if not (self.transform is None or callable(self.transform)):
+            raise TypeError(f"transform is a {type(self.transform).__name__}; pass a function from cube to cube")
         _checks.number(self.light, "light", 1e-9)
         if self.alpha is not None and self.strength is not None:
             raise ValueError(
@@ -134,7 +138,7 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
     ['baseline', 'no noise', 'npe 10000', 'npe 100', '8 bits', 'JPEG 90']
     """
     changes: dict[str, dict[str, Any]] = {BASELINE: {}}
-    if camera.npe:
+    if require_camera(camera).npe:
         changes["no noise"] = {"npe": 0}
     if camera.has_efficiencies:
         levels = (10 * camera.npe, camera.npe / 10) if camera.npe else (1000, 100)

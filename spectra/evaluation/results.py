@@ -12,7 +12,7 @@ from .._scene_tasks import Failure
 from ..models.calling import Model, record_of
 from . import previews
 from .batch import Outcomes
-from .trial import Plan, light_in_words
+from .trial import TRAINED_ON, Outcome, Plan, light_in_words
 
 FORMAT_VERSION = 1
 
@@ -23,13 +23,21 @@ def require_known_format(results: xr.Dataset) -> None:
         raise ValueError(f"results have format version {version}, too new for this spectra; upgrade it")
 
 
-def _training_notes(plan: Plan, model: Model, scenes: Mapping[Any, Any], light: str) -> dict[str, Any]:
+def kind_of(results: Any) -> str:
+    """Return, for a message, what was given in place of results."""
+    if isinstance(results, xr.Dataset):
+        return "a Dataset without all the variables and attributes of results"
+    return "one variable" if isinstance(results, xr.DataArray) else f"a {type(results).__name__}"
+
+
+def _training_notes(plan: Plan, model: Model, scenes: Mapping[Any, Outcome], light: str) -> dict[str, Any]:
     """Return what a fitted model's record says that bears on these results."""
     training, lit = record_of(model), getattr(model, "light", None)
-    trained_on = set(training.get("scenes", ()))
+    names = set(training.get("scenes", ()))
+    seen = [str(name) in names or any(TRAINED_ON in row for row in own.rows.values()) for name, own in scenes.items()]
     own_light = light_in_words(lit, plan.camera) if isinstance(lit, dict) and plan.camera is not None else light
     return {
-        "also_tested": sum(str(name) in trained_on for name in scenes),
+        "also_tested": sum(seen),
         "failed": training.get("failed", {}),
         "other_light": "" if own_light == light else own_light,
     }
@@ -39,7 +47,7 @@ def tabulate(plan: Plan, outcomes: Mapping[Any, Outcomes | Failure]) -> xr.Datas
     """Return a Dataset over (model, condition, scene), with NaN and a reason for each scene that failed."""
     scored = {name: found for name, found in outcomes.items() if not isinstance(found, Failure)}
     firsts = [found[next(iter(plan.models))] for found in scored.values()]
-    columns = dict.fromkeys(name for row in firsts[0].rows.values() for name in row)
+    columns = dict.fromkeys(name for row in firsts[0].rows.values() for name in row if name != TRAINED_ON)
 
     def column(name: str) -> list[Any]:
         return [
@@ -61,6 +69,10 @@ def tabulate(plan: Plan, outcomes: Mapping[Any, Outcomes | Failure]) -> xr.Datas
         "error": ("scene", [found.reason if isinstance(found, Failure) else "" for found in outcomes.values()]),
     }
     light = "; ".join(dict.fromkeys(outcome.light for outcome in firsts))
+    notes = {
+        name: _training_notes(plan, model, {scene: found[name] for scene, found in scored.items()}, light)
+        for name, model in plan.models.items()
+    }
     attrs = {
         "camera": "" if camera is None else repr(camera),
         "camera_settings": json.dumps(camera and camera.settings()),
@@ -68,7 +80,7 @@ def tabulate(plan: Plan, outcomes: Mapping[Any, Outcomes | Failure]) -> xr.Datas
         "light": light,
         "generated_scenes": sum(outcome.generated for outcome in firsts),
         "failed_scenes": len(outcomes) - len(scored),
-        "training": json.dumps({name: _training_notes(plan, m, scored, light) for name, m in plan.models.items()}),
+        "training": json.dumps(notes),
         "seed": plan.seed,
         "protocol": plan.protocol or "default",
         "version": __version__,

@@ -5,14 +5,19 @@ import pandas as pd
 import xarray as xr
 
 from ..scoring import LABELS, METRICS
-from .results import require_known_format
+from .results import kind_of, require_known_format
 from .summary import margin_of
 
 
 def study_of(results: xr.Dataset) -> str:
     """Return the name of the study that gave some results."""
+    if isinstance(results, xr.Dataset) and "camera_settings" in results.attrs:
+        raise TypeError(
+            "results are those of an audit or an evaluation, not of a study; use spectra.write_report, "
+            "spectra.summarise or spectra.plot.changes, or save them with results.to_netcdf"
+        )
     if not isinstance(results, xr.Dataset) or "study" not in results.attrs:
-        raise TypeError(f"results is a {type(results).__name__} or a part of one; pass what a study returned")
+        raise TypeError(f"results is {kind_of(results)}; pass what a study returned")
     require_known_format(results)
     return results.attrs["study"]
 

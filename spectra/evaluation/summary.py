@@ -8,7 +8,7 @@ import xarray as xr
 
 from ..scoring import METRICS
 from .conditions import BASELINE
-from .results import require_known_format
+from .results import kind_of, require_known_format
 
 FEWEST_FOR_INTERVAL = 5
 
@@ -16,8 +16,13 @@ FEWEST_FOR_INTERVAL = 5
 def as_tables(results: xr.Dataset) -> dict[str, xr.Dataset]:
     """Return, for each model, the results of `audit` or `evaluate` over (condition, scene), failed scenes aside."""
     needed = {"scene", "model", "error", "saturated", "black", "electrons_at_white"}
+    if isinstance(results, xr.Dataset) and "study" in results.attrs:
+        raise TypeError(
+            f"results are those of the study {results.attrs['study']}, not of an audit; "
+            "use spectra.studies.summarise, or spectra.plot.study_figures"
+        )
     if not isinstance(results, xr.Dataset) or "camera_settings" not in results.attrs or needed - set(results.variables):
-        raise TypeError(f"results is a {type(results).__name__} or a part of one; pass what audit or evaluate returned")
+        raise TypeError(f"results is {kind_of(results)}; pass what audit or evaluate returned")
     require_known_format(results)
     if "condition" not in results.coords:
         results = results.assign_coords(condition=BASELINE, kind=BASELINE, settings="", lens=False)

@@ -9,26 +9,29 @@ import numpy as np
 import xarray as xr
 
 from .. import _grids
-from .._dispatch.arrays import beside
+from .._dispatch.arrays import as_float, as_fractions, beside, to_host
 from .._dispatch.drivers import mover_to
 from .._dispatch.labels import unlabel
 from .._protocols import PROTOCOLS
-from .._scenes import UnusableSceneError, checked_scene, paired_image, require_scaled, scene_seed
+from .._scene_tasks import require_usable
+from .._scenes import UnusableSceneError, checked_scene, content_digest, given_image, scene_seed
 from ..camera import Camera, require_camera
 from ..light import illuminant_name, is_radiance
-from ..models.calling import Model, reconstruct
-from ..models.fitting import NEAR_ZERO
+from ..models.calling import Model, reconstruct, record_of
+from ..models.inputs import as_learned
 from ..models.matching import require_own_camera, without_record
 from ..optics import separability
 from ..scoring import score
 from . import previews
 from .conditions import BASELINE, Condition
+from .near_zero import near_zero
 
 Row = dict[str, float]
 _Scored = tuple[dict[str, Row], np.ndarray | None]
 """One model's rows by condition, and any packed preview."""
 
-_ROWS_FOR_DIAGNOSIS = 120
+TRAINED_ON = "trained_on"
+"""In a row, whether the model's record has the scene's content. The results only count these."""
 
 
 @dataclass(frozen=True)
@@ -91,16 +94,12 @@ def _expose(truth: xr.DataArray, camera: Camera, light: float, seed: int) -> xr.
 def _shoot(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light: float) -> _Shot:
     masked = ~np.isfinite(exposed.data[..., 0])
     known = masked.size - int(np.count_nonzero(masked))
-    if not known:
-        raise UnusableSceneError("every pixel has a masked sample; drop any band that is masked throughout")
     image = camera.digitise(exposed)
     facts = {
         "saturated": int(np.count_nonzero(_in_any_channel(exposed.data >= 1))) / known,
         "black": 1 - int(np.count_nonzero(_in_any_channel(image.data > 0))) / known,
         "electrons_at_white": camera.electrons_at_white(_grids.labelled_grid(truth, "the scene")),
     }
-    if facts["saturated"] > 0.5:
-        require_scaled(exposed.data[~masked] / light)
     if known < masked.size:
         # A pixel with one masked band has no image, so none of it can be scored. And a network would spread NaN.
         truth = truth.copy(deep=False, data=np.where(masked[..., None], np.nan, truth.data))
@@ -109,11 +108,11 @@ def _shoot(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light: fl
 
 
 def _given_shot(images: Mapping[Any, Any], name: Any, truth: xr.DataArray) -> _Shot:
-    image = paired_image(images, name, truth)
-    image = image.copy(data=beside(image.data, truth.data))
+    image = given_image(images, name, truth)
+    levels = to_host(as_fractions(image.data))
     facts = {
-        "saturated": float(_in_any_channel(image.data >= 1).mean()),
-        "black": 1 - float(_in_any_channel(image.data > 0).mean()),
+        "saturated": float(_in_any_channel(levels >= 1).mean()),
+        "black": 1 - float(_in_any_channel(levels > 0).mean()),
         "electrons_at_white": np.nan,
     }
     return _Shot(truth, image, 1, facts)
@@ -124,26 +123,18 @@ def _scores(truth: xr.DataArray, estimate: xr.DataArray, **options: Any) -> Row:
     return {str(name): float(found.variables[name].data) for name in found}
 
 
-def _near_zero(truth: Any, estimate: Any) -> Row:
-    """Return, for bare cubes, the share of samples too small to divide by and the MRAE of the others."""
-    step = max(1, len(truth) // _ROWS_FOR_DIAGNOSIS)
-    truth, estimate = truth[::step], estimate[::step]
-    level = np.abs(truth[:: max(1, truth.shape[0] // 32), :: max(1, truth.shape[1] // 32)])
-    level = level[np.isfinite(level)]
-    floor = NEAR_ZERO * float(level.mean()) if level.size else 0
-    found = {
-        name: float(value) for name, value in score(truth, estimate, metrics="mrae", mrae_floor=floor, axis=-1).items()
-    }
-    return {"near_zero": max(0.0, found["mrae_left_out"] - found["masked"]), "mrae_above_floor": found["mrae"]}
-
-
 def _estimate(plan: Plan, model: Model, shot: _Shot) -> xr.DataArray:
-    image = shot.image.copy()  # a model may write to it
+    own = own if isinstance(own := getattr(model, "camera", None), Camera) else None
+    image = as_learned(shot.image.copy(), own, record_of(model).get("images", {}))  # a model may write to its copy
+    if plan.images is not None:
+        image = image.copy(deep=False, data=beside(as_float(image.data, "the image"), shot.truth.data))
     if plan.allow_other_camera:
         image = without_record(image)
-    elif isinstance(own := getattr(model, "camera", None), Camera):
+    elif own:
         require_own_camera(own, unlabel(image, name="image", dim="channel"))
     estimate = reconstruct(model, image, _grids.labelled_grid(shot.truth, "the scene"))
+    if plan.allow_other_camera or ((camera := plan.camera or own) and camera.illuminant is None):
+        estimate.attrs = {}  # such a camera sees a reflectance and a radiance alike, so the estimate serves for either
     return estimate if shot.light == 1 else estimate.copy(deep=False, data=estimate.data / shot.light)
 
 
@@ -177,7 +168,7 @@ def _has_separability(condition: Condition, camera: Camera) -> bool:
 
 def _row(plan: Plan, shot: _Shot, estimate: xr.DataArray) -> Row:
     row = _scores(shot.truth, estimate, metrics=plan.metrics, protocol=plan.protocol)
-    return row | shot.facts | (_near_zero(shot.truth.data, estimate.data) if "mrae" in row else {})
+    return row | shot.facts | (near_zero(shot.truth.data, estimate.data) if "mrae" in row else {})
 
 
 def _on_given_image(plan: Plan, model: str, shot: _Shot, preview: bool) -> _Scored:
@@ -202,10 +193,13 @@ def _under_conditions(
     rows: dict[str, dict[str, Row]] = {model: {} for model in models}
     pictures: dict[str, dict[str, xr.DataArray]] = {model: {} for model in models}
     sam_on_scene: dict[tuple[str, Any], float] = {}  # the scene's half of `sam_pair`, by model and setting
-    separability_map = None
+    separability_map, usable = None, set()
     for label, condition in plan.conditions.items():
         scene = cube if condition.transform is None else checked_scene(condition.transform(cube))
         camera = condition.camera_from(base, scene)
+        if (seen := (id(condition.transform), camera.exposure)) not in usable:
+            require_usable(scene, camera, may_be_black=True)
+            usable.add(seen)
         truth = condition.metamer_of(scene, camera, black_seed) if condition.is_metamer else scene
         shot = photograph(truth, camera, condition)
         bounded = condition.is_exact_metamer and "sam" in plan.metrics
@@ -235,11 +229,15 @@ def try_scene(
     """Return the rows of some of the plan's models. All get the same noise, so that their differences are paired."""
     if not (cube.data[::8, ::8] > 0).any() and not (cube.data > 0).any():  # a sample settles nearly every scene
         raise UnusableSceneError("it is black or masked throughout")
+    digests = {model: record_of(plan.models[model]).get("digests", ()) for model in models}
+    digest = content_digest(to_host(cube.data)) if any(digests.values()) else None
     cube = cube if plan.device is None else cube.copy(deep=False, data=mover_to(plan.device)(cube.data))
     if plan.images is None:
         scored = _under_conditions(plan, name, cube, models, preview)
     else:
         shot = _given_shot(plan.images, name, cube)
         scored = {model: _on_given_image(plan, model, shot, preview) for model in models}
+    for model in (model for model in models if digest in digests[model]):
+        next(iter(scored[model][0].values()))[TRAINED_ON] = 1.0
     light, generated = light_in_words(cube.attrs, plan.camera), cube.attrs.get("origin") == "generated"
     return {model: Outcome(light, generated, *scored[model]) for model in models}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from array_api_compat import is_array_api_obj
+from array_api_compat import is_array_api_obj, is_torch_array
 
 from .. import _grids
 from .._dispatch.arrays import as_float, beside, detached
@@ -13,6 +13,13 @@ from .._dispatch.labels import require_same_labels
 from ..camera import Camera, require_camera
 
 Model = Callable[..., Any]
+
+_WRAP = "make a model of it with spectra.nn.wrap(module, camera, wavelengths=...)"
+
+
+def is_module(model: Any) -> bool:
+    """Tell whether something is a torch module, without importing torch."""
+    return hasattr(model, "state_dict")
 
 
 def model_name(model: Model) -> str:
@@ -33,8 +40,22 @@ def camera_for(model: Model, camera: Any) -> Camera:
             f"model is a {type(model).__name__}; pass a function from image to cube, or spectra.open_model(path)"
         )
     if camera is None and not isinstance(camera := getattr(model, "camera", None), Camera):
-        raise ValueError(f"the model {model_name(model)} records no camera; pass camera=spectra.Camera(response)")
+        remedy = _WRAP if is_module(model) else "pass camera=spectra.Camera(response)"
+        raise ValueError(f"the model {model_name(model)} records no camera; {remedy}")
     return require_camera(camera)
+
+
+def called(model: Model, image: Any) -> Any:
+    """Return what a model makes of an image."""
+    try:
+        return model(image)
+    except (TypeError, AttributeError, RuntimeError) as error:
+        if not is_module(model) or is_torch_array(image):
+            raise
+        raise TypeError(
+            f"the model {model_name(model)} is a bare torch module, which failed on a (y, x, channel) image that is "
+            f"no tensor; {_WRAP}"
+        ) from error
 
 
 def checked_result(cube: Any, shape: tuple[int, ...]) -> Any:
@@ -47,7 +68,7 @@ def checked_result(cube: Any, shape: tuple[int, ...]) -> Any:
 
 def reconstruct(model: Model, image: xr.DataArray, grid: np.ndarray) -> xr.DataArray:
     """Return a model's cube for a (y, x, channel) image, labelled alike, once it is known to have the right shape."""
-    cube, dims, wanted = model(image), (*image.dims[:-1], "wavelength"), (*image.shape[:-1], grid.size)
+    cube, dims, wanted = called(model, image), (*image.dims[:-1], "wavelength"), (*image.shape[:-1], grid.size)
     own, attrs = getattr(model, "wavelengths", None), {}
     if isinstance(cube, xr.DataArray):
         if set(cube.dims) != set(dims):

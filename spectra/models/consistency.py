@@ -8,7 +8,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .. import _grids
-from .._dispatch.arrays import Array, as_fractions, beside
+from .._dispatch.arrays import Array, beside
 from .._dispatch.blocks import map_pixels, sum_images
 from .._dispatch.labels import unlabel
 from .._dispatch.memo import by_content
@@ -17,10 +17,16 @@ from .._kernels.encoding import brightness_sums
 from .._kernels.linear import mix
 from ..camera import Camera
 from ..io.files import PathLike
-from .calling import Model, camera_for, checked_result, model_name, reconstruct
-from .matching import require_own_camera, without_record
+from .calling import Model, called, camera_for, checked_result, model_name, reconstruct
+from .inputs import model_input
+from .matching import without_record
 
-_pseudo_inverse = by_content(functools.partial(np.linalg.pinv, rtol=1e-7))
+
+@by_content
+def _pseudo_inverse(weights: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """Return the matrix from an image's miss to the least change of spectrum, with bands weighted by their width."""
+    roots = np.sqrt(_grids.relative_widths(grid))
+    return np.linalg.pinv(weights / roots[:, None], rtol=1e-7) / roots
 
 
 def _at_level_of(image: Array, own_sums: Array, other_sums: Array) -> Array:
@@ -49,13 +55,12 @@ class Consistent:
 
     def __call__(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
         """Return the cube for a labelled or bare image. The inner model gets a bare one with its channels last."""
-        bare = unlabel(image := as_fractions(image), axis, name="image", dim="channel")
-        require_own_camera(self.camera, bare, allow_other_camera=allow_other_camera)
+        bare = model_input(image, self.camera, {}, axis=axis, allow_other_camera=allow_other_camera)
         if bare.source is None:
             given = bare.data[tuple(0 if axis is None else slice(None) for axis in bare.axes)]
-            cube = checked_result(self.model(given), (*given.shape[:-1], self.wavelengths.size))
+            cube = checked_result(called(self.model, given), (*given.shape[:-1], self.wavelengths.size))
         else:
-            given = (without_record(image) if allow_other_camera else image).transpose(
+            given = (without_record(bare.source) if allow_other_camera else bare.source).transpose(
                 *(d for d in bare.axes if d is not None)
             )
             cube = reconstruct(self.model, given, self.wavelengths)
@@ -65,9 +70,8 @@ class Consistent:
             seen = map_pixels(functools.partial(mix, matrix=weights), spectra, bands=bare.bands)
             sums = (sum_images(brightness_sums, data, totals=2)[..., None, None, :] for data in (target, seen))
             target = map_pixels(_at_level_of, target, *sums)
-        data = map_pixels(
-            functools.partial(corrected, weights=weights, inverse=_pseudo_inverse(weights)), spectra, target
-        )
+        inverse = _pseudo_inverse(weights, self.wavelengths)
+        data = map_pixels(functools.partial(corrected, weights=weights, inverse=inverse), spectra, target)
         return bare.restore(data, dim="wavelength", labels=self.wavelengths, attrs=estimate.attrs)
 
     def save(self, path: PathLike) -> None:
@@ -81,8 +85,9 @@ def consistent(model: Model, camera: Camera | None = None, *, wavelengths: Any =
     """Wrap a model so that its output projects back to its input exactly: ``S + (I − S A) A⁺``.
 
     ``A`` is `Camera.weights`. This is the smallest change that makes the two agree, and it never raises the RMSE
-    for a noiseless, sharp image. It also passes all the image's noise on, and may leave negative values. Under
-    automatic exposure the model's mean brightness is kept, and the two agree once exposed.
+    for a noiseless, sharp image; on an uneven grid, both weight each band by its width. It also passes all the
+    image's noise on, and may leave negative values. Under automatic exposure the model's mean brightness is kept,
+    and the two agree once exposed.
 
     Parameters
     ----------

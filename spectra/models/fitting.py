@@ -11,11 +11,13 @@ from .. import _checks, _grids
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import require_same_labels
 from .._kernels.encoding import brightness_sums, exposure_gain
-from .._scene_tasks import announce, for_each_scene
-from .._scenes import Scenes, content_digest, paired_image, scene_names, scene_seed
+from .._responses import channel_labels
+from .._scene_tasks import announce, for_each_scene, require_usable
+from .._scenes import Scenes, UnusableSceneError, content_digest, paired_image, scene_names, scene_seed
 from ..camera import Camera, require_camera
 from ..cubes import as_cube
 from .features import METHODS, expand, terms
+from .inputs import in_one_order
 from .matching import image_record
 from .pooling import RunningTotal, common_light, gram_inverse, known_strips, light_of
 from .regression import Regression
@@ -80,6 +82,7 @@ def scene_moments(
 ) -> Moments:
     """Return one scene's share of the normal equations."""
     spectra, gain, noise, record = to_host(cube.data), 1.0, None, {}
+    require_usable(cube, source if isinstance(source, Camera) else None)
     if not isinstance(source, Camera):
         measured = paired_image(source, name, cube)
         record = image_record(measured)
@@ -104,6 +107,8 @@ def scene_moments(
         pixels += len(truth)
         if noise is not None:
             gram += (weights.T @ (noise[0] * features + noise[1]))[:, None] * np.eye(count)
+    if not pixels:
+        raise UnusableSceneError("its image is masked wherever it has a whole spectrum")
     grid, images = _grids.labelled_grid(cube, "it"), record | {"channels": image.shape[-1]}
     return Moments(gram, cross, pixels, grid, light_of(cube), images, (content_digest(spectra),))
 
@@ -132,9 +137,9 @@ def _as_one_scene(cube: xr.DataArray, image: Any) -> tuple[Scenes, Scenes]:
         )
     rows = (to_host(array).reshape(1, -1, np.shape(array)[-1]) for array in (spectra.data, values))
     scene = as_cube(next(rows), _grids.labelled_grid(cube, "scenes")).assign_attrs(cube.attrs)
-    return {"pairs": scene}, {
-        "pairs": xr.DataArray(next(rows), dims=("y", "x", "channel"), attrs=getattr(image, "attrs", {}))
-    }
+    measured = xr.DataArray(next(rows), dims=("y", "x", "channel"), attrs=getattr(image, "attrs", {}))
+    labels = channel_labels(image)
+    return {"pairs": scene}, {"pairs": measured if labels is None else measured.assign_coords(channel=labels)}
 
 
 def fit(
@@ -152,8 +157,8 @@ def fit(
     """Fit a classical model: the matrix ``M`` that minimises ``mean(w (φ(I) M − S)²) + ridge · ‖M‖²`` in each band.
 
     Scenes are read one at a time, and memory does not grow with their number. Masked pixels are left out.
-    The work runs on the active Dask scheduler, if one was chosen. Scenes that cannot be read are named in a warning
-    and in ``model.training["failed"]``.
+    The work runs on the active Dask scheduler, if one was chosen. Scenes that cannot be read, or that are black or
+    have no whole spectrum, are named in a warning and in ``model.training["failed"]``.
 
     Parameters
     ----------
@@ -168,7 +173,7 @@ def fit(
     images : Mapping of str to DataArray, or one array, optional
         Measured images under the scenes' names, for a camera whose response is not known. Beside one cube, such as
         a chart's (patches, wavelength) spectra, it is one (patches, channels) array. ``"wiener"`` is then plain
-        least squares.
+        least squares. An image that does not show its scene is refused.
     degree : int, optional
         By default 2.
     error : {"squared", "relative"}
@@ -194,6 +199,8 @@ def fit(
     >>> model(camera.capture(scenes["generated_train_0"], seed=0)).dims
     ('y', 'x', 'wavelength')
     """
+    if not isinstance(method, str):
+        raise TypeError(f"method is a {type(method).__name__}; name it first, as in fit('wiener', scenes, camera)")
     _checks.one_of(method, METHODS, "method")
     _checks.one_of(error, ("squared", "relative"), "error")
     _checks.number(ridge, "ridge", 0)
@@ -206,8 +213,8 @@ def fit(
         )
     if isinstance(scenes, xr.DataArray):
         scenes, images = ({"scene": scenes}, None) if images is None else _as_one_scene(scenes, images)
-    source, degree = require_camera(camera) if images is None else images, int(degree)
-    names = scene_names(scenes)
+    names, degree = scene_names(scenes), int(degree)
+    source = require_camera(camera) if images is None else in_one_order(images, names)
     work = functools.partial(
         scene_moments, method=method, degree=degree, relative=error == "relative", source=source, seed=seed
     )

@@ -30,11 +30,16 @@ def _has_centroids(response: Any, centroids: np.ndarray) -> bool:
     return bool((np.abs(grid @ table - centroids * totals) <= _CENTROID_TOLERANCE * totals).all())
 
 
+def gives_srgb(camera: Camera) -> bool:
+    """Tell whether a camera's values are those of linearised photographs."""
+    return getattr(camera.response, "name", None) == LINEAR_SRGB
+
+
 def mismatch(camera: Camera, record: Mapping[Any, Any]) -> str | None:
     """Return, in words, why a model of a camera must not be given an image with these attributes."""
     if record.get("encoding", "linear") != "linear":
         return f"its encoding is {record['encoding']!r}, not 'linear'"
-    if record.get("colour_space") == "srgb" and getattr(camera.response, "name", None) != LINEAR_SRGB:
+    if record.get("colour_space") == "srgb" and not gives_srgb(camera):
         return "it is a photograph in sRGB, not a sensor's own values, and needs the camera presets.srgb()"
     exposure = "fixed" if camera.exposure is None else camera.exposure
     if record.get("exposure", exposure) != exposure:
@@ -71,18 +76,15 @@ def _require_like_training(record: dict[str, Any], image: Bare) -> None:
 def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool = False) -> None:
     """Refuse an image that says it comes from another camera than a model's."""
     _require_channels(image, camera.channels)
-    if allow_other_camera:
-        return
-    if difference := mismatch(camera, image.attrs):
+    if not allow_other_camera and (difference := mismatch(camera, image.attrs)):
         _refuse(difference)
-    ours, theirs = channel_labels(camera.response), channel_labels(image.source)
-    if ours is not None and theirs is not None and set(ours) == set(theirs) and not ours.equals(theirs):
-        _refuse(f"its channels are in the order {list(theirs)}, not {list(ours)}")
 
 
 def image_record(image: xr.DataArray) -> dict[str, Any]:
     """Return the number of channels of a measured image, and what it says of itself."""
-    return {key: image.attrs[key] for key in _RECORDED if key in image.attrs} | {"channels": image.sizes["channel"]}
+    record = {key: image.attrs[key] for key in _RECORDED if key in image.attrs} | {"channels": image.sizes["channel"]}
+    labels = channel_labels(image)
+    return record if labels is None else record | {"labels": list(map(str, labels))}
 
 
 def require_fitting_image(

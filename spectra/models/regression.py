@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .._dispatch.arrays import Array, as_fractions
+from .._dispatch.arrays import Array
 from .._dispatch.blocks import map_pixels
 from .._dispatch.drivers import accelerated
-from .._dispatch.labels import unlabel
 from .._kernels.linear import mix, product_by_blas
 from ..camera import Camera
 from ..io.files import PathLike
 from .features import expand
-from .matching import require_fitting_image
+from .inputs import model_input
 
 
 def _predict_on_cpu(image: np.ndarray, *, method: str, degree: int, coefficients: np.ndarray) -> np.ndarray:
@@ -54,10 +53,10 @@ class Regression:
         """Return the cube for a labelled or bare image, whose channels lie along `axis`.
 
         An image that records another response, light, exposure mode or encoding would give a wrong cube without
-        any sign, so it is refused unless `allow_other_camera` is true.
+        any sign, so it is refused unless `allow_other_camera` is true. Labelled channels may come in any order.
         """
-        bare = unlabel(as_fractions(image), axis, name="image", dim="channel")
-        require_fitting_image(self.camera, self.training["images"], bare, allow_other_camera=allow_other_camera)
+        record = self.training["images"]
+        bare = model_input(image, self.camera, record, axis=axis, allow_other_camera=allow_other_camera)
         kernel = functools.partial(_predict, method=self.method, degree=self.degree, coefficients=self.coefficients)
         cube = map_pixels(kernel, bare.data, bands=self.wavelengths.size)
         return bare.restore(cube, dim="wavelength", labels=self.wavelengths, attrs=self.light)

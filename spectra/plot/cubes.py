@@ -17,16 +17,42 @@ from ..scoring import LABELS, metric_names, score
 from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, legend, show, some_pixels, tidy, white
 
 Points = Sequence[tuple[int, int]]
+Cubes = xr.DataArray | Mapping[str, xr.DataArray] | Sequence[xr.DataArray]
 
 _MOST_PIXELS_A_SIDE, _MOST_SCORES_A_SIDE = 700, 400
 
 
-def _in_memory(cube: Any) -> xr.DataArray:
+def _drawable(cube: Any) -> xr.DataArray:
     try:
-        cube = checked_scene(cube)
+        return checked_scene(cube)
     except (TypeError, ValueError) as error:
         raise type(error)(f"the cube cannot be drawn: {error}") from None
+
+
+def _in_memory(cube: Any) -> xr.DataArray:
+    cube = _drawable(cube)
     return cube.copy(data=to_host(cube.data))
+
+
+def _by_name(cubes: Any) -> dict[str, xr.DataArray]:
+    """Return one cube, or a list or mapping of them, by the names to show."""
+    if isinstance(cubes, list | tuple):
+        cubes = {f"cube {number}": cube for number, cube in enumerate(cubes, 1)}
+    if not isinstance(cubes, Mapping):
+        cubes = {getattr(cubes, "name", None) or "cube": cubes}
+    if not cubes:
+        raise ValueError("cubes is empty; pass at least one")
+    return {str(name): _in_memory(cube) for name, cube in cubes.items()}
+
+
+def _require_inside(points: Any, cube: xr.DataArray) -> None:
+    if len(points) and np.shape(points)[1:] != (2,):
+        raise ValueError(f"points is {points!r}; pass a list of (row, column) pairs, such as [(10, 20)]")
+    for point in points:
+        if not all(0 <= at < size for at, size in zip(point, cube.shape, strict=False)):
+            raise ValueError(
+                f"the point {point} lies outside the {cube.sizes['y']} rows and {cube.sizes['x']} columns; move it"
+            )
 
 
 def _require_same_pixels(first: xr.DataArray, first_name: str, second: xr.DataArray, second_name: str) -> None:
@@ -105,6 +131,7 @@ def metamer_pair(
     cube, metamer = _in_memory(cube), _in_memory(metamer)
     _grids.require_same(cube.wavelength.values, "cube", metamer.wavelength.values, "metamer")
     _require_same_pixels(cube, "cube", metamer, "metamer")
+    _require_inside(points, cube)
     figure, axes = grid_of_axes(figure, 2, 2, WIDTH * aspect(cube) + 0.5)
     # Weighted by the dimmer one's light, or it would be a band that the camera cannot see and the metamer lacks.
     places = some_pixels(cube.values)
@@ -119,23 +146,25 @@ def metamer_pair(
     return figure
 
 
-def spectra(cubes: Mapping[str, xr.DataArray], points: Points | None = None, *, figure: Figure | None = None) -> Figure:
-    """Plot the spectra of several cubes at each (row, column) point; by default at the first cube's `telling_points`.
+def spectra(cubes: Cubes, points: Points | None = None, *, figure: Figure | None = None) -> Figure:
+    """Plot the spectra of one cube or several at each (row, column) point; by default at the first's `telling_points`.
 
     Examples
     --------
     >>> import spectra
     >>> figure = spectra.plot.spectra(spectra.datasets.generated_scenes(2), [(10, 20), (80, 90)])
     """
-    cubes = {name: _in_memory(cube) for name, cube in cubes.items()}
-    points = telling_points(next(iter(cubes.values()))) if points is None else points
+    cubes = _by_name(cubes)
+    points = telling_points(next(iter(cubes.values()))) if points is None or not len(points) else points
+    for cube in cubes.values():
+        _require_inside(points, cube)
     rows, columns = (len(points) + 1) // 2, min(2, len(points))
     figure, axes = grid_of_axes(figure, rows, columns, 1.9 * rows + 0.8, sharex=True)
     for number, (panel, point) in enumerate(zip(axes.flat, points, strict=False), 1):
         lines = [
             panel.plot(
                 cube.wavelength.values,
-                cube.values[point],
+                cube.values[tuple(point)],
                 color=colour(index),
                 ls=("-", "--", "-.")[index % 3],
             )[0]
@@ -162,13 +191,9 @@ def overview(
     >>> import spectra
     >>> figure = spectra.plot.overview(spectra.datasets.generated_scenes(1)["generated_valid_0"], [(10, 20)])
     """
-    for point in points or ():
-        if not all(0 <= at < cube.sizes[dim] for at, dim in zip(point, "yx", strict=True)):
-            raise ValueError(
-                f"the point {point} lies outside the {cube.sizes['y']} rows and {cube.sizes['x']} columns; move it"
-            )
-    step = -(-max(cube.sizes.get("y", 1), cube.sizes.get("x", 1)) // _MOST_PIXELS_A_SIDE)
-    small = _in_memory(cube.isel(dict.fromkeys("yx", slice(None, None, step)), missing_dims="ignore"))
+    _require_inside(points or (), cube := _drawable(cube))
+    step = -(-max(cube.shape[:2]) // _MOST_PIXELS_A_SIDE)
+    small = _in_memory(cube[::step, ::step])
     points = points or [(row * step, column * step) for row, column in telling_points(small)]
     planes = _chosen_bands(small.wavelength.values, wavelengths)
     figure = Figure() if figure is None else figure
@@ -237,7 +262,7 @@ def error_maps(
     return figure
 
 
-def bands(cubes: Mapping[str, xr.DataArray], wavelengths: Any = None, *, figure: Figure | None = None) -> Figure:
+def bands(cubes: Cubes, wavelengths: Any = None, *, figure: Figure | None = None) -> Figure:
     """Show the bands nearest to some wavelengths in nm, by default four across the range, a row for each cube.
 
     Examples
@@ -245,7 +270,7 @@ def bands(cubes: Mapping[str, xr.DataArray], wavelengths: Any = None, *, figure:
     >>> import spectra
     >>> figure = spectra.plot.bands(spectra.datasets.generated_scenes(2), [450, 550, 650])
     """
-    cubes = {name: _in_memory(cube) for name, cube in cubes.items()}
+    cubes = _by_name(cubes)
     first = next(iter(cubes.values()))
     wanted = _chosen_bands(first.wavelength.values, wavelengths)
     height = (WIDTH - 0.4) / max(wanted.size, 2) * aspect(first) * len(cubes) + 0.35

@@ -1,7 +1,7 @@
 """Pictures of lenses and of their point spread functions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,8 @@ def spot_sizes(spots: xr.Dataset | xr.DataArray, *, figure: Figure | None = None
     >>> figure = spectra.plot.spot_sizes(spectra.optics.double_gauss())
     """
     spots = _spots_of(spots) if isinstance(spots, xr.DataArray) else spots
+    if not isinstance(spots, xr.Dataset) or "rms_radius" not in spots:
+        raise TypeError(f"spots is a {type(spots).__name__}; pass a labelled PSF, or what optics.trace_spots returned")
     figure, ((axes,),) = grid_of_axes(figure, 1, 1, 3.4)
     radii = spots.rms_radius.transpose(..., "wavelength")
     names = [f"{angle:g}° off the axis" for angle in np.ravel(spots.field)] if "field" in spots.coords else []
@@ -110,6 +112,8 @@ def layout(lens: Lens, field: float | Sequence[float] = 0.0, *, figure: Figure |
     >>> import spectra
     >>> figure = spectra.plot.layout(spectra.optics.double_gauss_lens(), [0, 10, 20])
     """
+    if not isinstance(lens, Lens):
+        raise TypeError(f"lens is a {type(lens).__name__}; pass spectra.optics.open_lens(path), or use plot.psf")
     vertices = np.cumsum([0, *(surface.thickness for surface in lens.surfaces)])
     fans = {
         angle: rays.paths(lens, beams.fan(lens, math.radians(angle)), math.radians(angle)) for angle in np.ravel(field)
@@ -139,7 +143,14 @@ def separability(found: Any, *, figure: Figure | None = None) -> Figure:
     >>> cube = spectra.datasets.generated_scenes(1)["generated_valid_0"]
     >>> figure = spectra.plot.separability(spectra.optics.separability(cube, camera))
     """
-    picture = (found if isinstance(found, xr.DataArray) else found["map"]).transpose("y", "x")
+    picture = found.get("map") if isinstance(found, Mapping) else found
+    if np.ndim(picture) != 2:
+        raise TypeError(f"found is a {type(found).__name__}; pass what optics.separability returned for one image")
+    picture = (
+        picture.transpose("y", "x")
+        if isinstance(picture, xr.DataArray)
+        else xr.DataArray(to_host(picture), dims=("y", "x"))
+    )
     figure, ((axes,),) = grid_of_axes(figure, 1, 1, 0.6 * WIDTH * aspect(picture) + 0.3)
     image = show(axes, values := to_host(picture.data), colours="magma", top=max(white(values), 1))
     figure.colorbar(image, ax=axes, extend="max", label="difference over noise")

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from .. import _checks
 from .._responses import channel_labels, checked_response
+from ..camera import Camera
 from ..evaluation import previews
 from ..evaluation.study_tables import filters_of, study_of, summarise
 from ..scoring import LABELS
@@ -28,6 +29,8 @@ def study(results: xr.Dataset, metric: str = "sam", *, figure: Figure | None = N
     >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"))
     >>> figure = spectra.plot.study(spectra.studies.less_data(train, valid, camera, models="wiener"), "rmse")
     """
+    if (name := study_of(results)) in ("channel_count", "natural_metamers"):
+        raise ValueError(f"results are those of {name}, which has figures of its own; use plot.study_figures")
     summary = summarise(results)
     _checks.one_of(metric, summary.metric.values.tolist(), "metric")
     summary = summary.sel(metric=metric)
@@ -80,20 +83,27 @@ def _middles(table: np.ndarray) -> np.ndarray:
     return (energy >= energy[-1] / 2).argmax(axis=0)
 
 
-def filters(found: xr.DataArray | xr.Dataset, *, figure: Figure | None = None) -> Figure:
-    """Plot a response's curves, or those of each camera of the channel study.
+def _require_channel_study(results: xr.Dataset) -> None:
+    if (name := study_of(results)) != "channel_count":
+        raise ValueError(f"results are those of {name}, not of channel_count; use plot.study_figures")
+
+
+def filters(found: xr.DataArray | Camera | xr.Dataset, *, figure: Figure | None = None) -> Figure:
+    """Plot the curves of a response or a camera, or those of each camera of the channel study.
 
     Examples
     --------
     >>> import spectra
     >>> figure = spectra.plot.filters(spectra.open_response("Nikon 5100"))
     """
-    if isinstance(found, xr.DataArray):
+    found = found.response if isinstance(found, Camera) else found
+    if not isinstance(found, xr.Dataset):
         figure, ((axes,),) = grid_of_axes(figure, 1, 1, 3)
         _draw_response(axes, found)
         axes.set(xlabel="wavelength (nm)", ylabel="response")
         legend(figure, loc="outside right center")
         return figure
+    _require_channel_study(found)
     counts = found.channels.values.tolist()
     rows = math.ceil(len(counts) / 2)
     figure, axes = grid_of_axes(figure, rows, min(2, len(counts)), 1.5 * rows + 0.5, sharex=True)
@@ -115,6 +125,7 @@ def channel_errors(results: xr.Dataset, *, figure: Figure | None = None) -> Figu
     >>> scenes = spectra.datasets.generated_scenes(3, shape=(30, 30))
     >>> figure = spectra.plot.channel_errors(spectra.studies.channel_count(scenes, channels=[2, 3]))
     """
+    _require_channel_study(results)
     figure, axes = grid_of_axes(figure, 2, 2, 4.4, sharex=True)
     for panel, name in zip(
         axes.flat, ("rmse", "mrae", "gfc", "delta_e" if "delta_e" in results else "sam"), strict=True

@@ -1,6 +1,7 @@
 """Pictures of training runs."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,8 +13,15 @@ from .drawing import colour, grid_of_axes, legend, tidy
 _MOST_POINTS = 200
 
 
-def history(runs: xr.Dataset | Mapping[str, xr.Dataset], *, figure: Figure | None = None) -> Figure:
-    """Plot the loss and the validation scores of a network's ``history``, or of several by name.
+def _history_of(run: Any) -> xr.Dataset:
+    found = run if isinstance(run, xr.Dataset) else getattr(run, "history", None)
+    if not isinstance(found, xr.Dataset) or "loss" not in found:
+        raise TypeError(f"runs has a {type(run).__name__} with no history of training; pass what nn.train returned")
+    return found
+
+
+def history(runs: Any, *, figure: Figure | None = None) -> Figure:
+    """Plot the loss and the validation scores of a trained network or its ``history``, or of several by name.
 
     Examples
     --------
@@ -22,7 +30,8 @@ def history(runs: xr.Dataset | Mapping[str, xr.Dataset], *, figure: Figure | Non
     >>> model = spectra.nn.train(scenes, spectra.Camera(spectra.open_response("Nikon 5100")), steps=2, valid=scenes)
     >>> figure = spectra.plot.history(model.history)
     """
-    named = {"": runs} if isinstance(runs, xr.Dataset) else runs
+    given = runs if isinstance(runs, Mapping) and not isinstance(runs, xr.Dataset) else {"": runs}
+    named = {label: _history_of(run) for label, run in given.items()}
     names = ["loss", *(name for name in ("sam", "rmse", "mrae") if all(name in run for run in named.values()))]
     side = 2 if len(names) > 1 else 1
     figure, axes = grid_of_axes(figure, side, side, 1.4 + 1.7 * side, sharex=True)

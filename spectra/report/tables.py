@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import pandas as pd
 import xarray as xr
 
+from ..evaluation.near_zero import rules_mrae
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
 from ..scoring import HIGHER_IS_BETTER, LABELS
 
 # MRAE is marked where this share of samples is near zero, or where those samples raise it by this factor.
-_MANY_NEAR_ZERO, _INFLATED = 0.05, 1.25
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,7 @@ def unreliable_mrae(table: xr.Dataset) -> list[str]:
     return [
         name
         for name in table.condition.values.tolist()
-        if mean(table, "near_zero", name) > _MANY_NEAR_ZERO
-        or mean(table, "mrae", name) > _INFLATED * mean(table, "mrae_above_floor", name)
+        if rules_mrae(*(mean(table, variable, name) for variable in ("mrae", "near_zero", "mrae_above_floor")))
     ]
 
 

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..evaluation import study_tables
+from ..evaluation.near_zero import rules_mrae
 from ..evaluation.summary import as_tables
 from ..scoring import LABELS
 from . import study_page
@@ -71,13 +72,21 @@ def print_results(results: xr.Dataset) -> None:
         console.print(Text("\n".join(comparison.verdict)))
 
 
-def print_scores(metrics: list[str], rows: dict[str, list[float]]) -> None:
-    """Print each scene's scores, and their means if there are several."""
+def print_scores(metrics: list[str], rows: dict[str, list[float]], near_zero: dict[str, dict[str, float]]) -> None:
+    """Print each scene's scores, their means if there are several, and where truths near zero rule MRAE."""
     table = _table("Scene", *(LABELS[metric] for metric in metrics))
     means = [("mean", np.mean(list(rows.values()), axis=0))] if len(rows) > 1 else []
     for name, values in [*rows.items(), *means]:
         table.add_row(Text(name), *(figure(value, digits=4) for value in values))
-    _console().print(table)
+    (console := _console()).print(table)
+    for name, facts in near_zero.items():
+        if rules_mrae(rows[name][metrics.index("mrae")], **facts):
+            note = (
+                f"Do not trust MRAE for {name}. It divides by the truth, and {100 * facts['near_zero']:.3g} % of the "
+                "true values are near zero: below 1 % of the scene's mean. "
+                f"Without those it is {figure(facts['mrae_above_floor'], digits=4)}."
+            )
+            console.print(Text(note, "yellow"), soft_wrap=True)
 
 
 def print_study(results: xr.Dataset) -> None:

@@ -163,7 +163,9 @@ def cautions(table: xr.Dataset) -> list[str]:
     if training.get("other_light"):
         notes.append(f"The model was fitted under other light than these scenes have: {training['other_light']}.")
     if seen := training.get("also_tested"):
-        notes.append(f"The model was fitted to {counted(seen, 'scene')} of the same name as here, which flatters it.")
+        notes.append(
+            f"The model was fitted to {counted(seen, 'scene')} of the same name or content as here, which flatters it."
+        )
     if count < FEWEST_FOR_INTERVAL:
         notes.append(
             f"With only {counted(count, 'scene')} there are no intervals; the changes of each scene stand instead."

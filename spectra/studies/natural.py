@@ -13,8 +13,8 @@ import xarray as xr
 
 from .. import _checks
 from .._dispatch.arrays import to_host
-from .._scene_tasks import announce, from_each_scene
-from .._scenes import Scenes, UnusableSceneError, scene_seed
+from .._scene_tasks import announce, from_each_scene, require_usable
+from .._scenes import Scenes, scene_seed
 from ..camera import Camera
 from ..evaluation import previews
 from ..evaluation.trial import estimate_for, light_in_words
@@ -78,8 +78,7 @@ def _of_scene(
     models: Mapping[tuple[str, int], Model], camera: Camera, tolerance: float, count: int, name: Any, cube: Any, _: None
 ) -> xr.Dataset:
     cube, weights = cube.copy(data=to_host(cube.data)), camera.weights(cube.wavelength)
-    if not (cube.values > 0).any():
-        raise UnusableSceneError("it is black or masked throughout")
+    require_usable(cube, camera)
     places, share = _pairs(cube.values, weights, tolerance, count)
     where, pair = tuple(np.moveaxis(places, -1, 0)), ("pair", "member")
     truth = _smoothed(np.where(np.isfinite(cube.values), cube.values, 0))[where]

@@ -14,7 +14,7 @@ from .._responses import checked_response
 from ..camera import Camera, require_camera
 from ..evaluation.conditions import Condition, built_in_lens
 from ..io.files import PathLike, made_folder
-from ..models.calling import camera_for, model_name
+from ..models.calling import camera_for, is_module, model_name
 from ..models.features import METHODS
 from ..models.matching import mismatch
 from ..nn.recipes import METAMERS, Metamers
@@ -27,7 +27,7 @@ _ICVL_SIDE = 512
 
 def is_untrained(model: Any) -> bool:
     """Tell a method's name, or a torch module, from a model that is ready."""
-    return isinstance(model, str) or hasattr(model, "state_dict")
+    return isinstance(model, str) or is_module(model)
 
 
 def lens_of(camera: Camera, grid: np.ndarray) -> Any:

@@ -1,0 +1,83 @@
+"""Giving a model an image in the form that it learned from: linear floats, with the channels in its order."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._dispatch.arrays import Array, as_fractions, beside, to_host
+from .._dispatch.blocks import map_pixels
+from .._dispatch.labels import Bare, unlabel
+from .._kernels.encoding import srgb_decoded
+from .._responses import channel_labels
+from .._scenes import labelled_image
+from ..camera import Camera
+from .matching import gives_srgb, require_fitting_image
+
+_INITIALS = {"red": "r", "green": "g", "blue": "b"}
+
+
+def _in_order(image: Any, labels: Any) -> Any:
+    """Return an image with its channels in the order of some labels, if it has those."""
+    if labels is None or (own := channel_labels(image)) is None:
+        return image
+    found, wanted = ([_INITIALS.get(text := str(n).casefold(), text) for n in names] for names in (own, labels))
+    if found == wanted or sorted(found) != sorted(set(wanted)):
+        return image
+    return image.isel(channel=[found.index(label) for label in wanted])
+
+
+def _decoded(encoded: Array) -> Array:
+    return beside(srgb_decoded(to_host(encoded)), encoded)
+
+
+def as_learned(image: Any, camera: Camera | None, record: Mapping[str, Any], axis: int = -1) -> Any:
+    """Return an image for the model of a camera or, if it has none, of images with this record.
+
+    For a model of sRGB, unsigned integers are a photograph's stored values unless they say that they are linear.
+    """
+    fractions = as_fractions(image)
+    encoding = getattr(image, "attrs", {}).get("encoding", "linear" if fractions is image else "srgb")
+    if encoding == "srgb" and (gives_srgb(camera) if camera else record.get("colour_space") == "srgb"):
+        bare = unlabel(fractions, axis, name="image", dim="channel")
+        attrs = bare.attrs | {"encoding": "linear", "colour_space": "srgb"}
+        fractions = bare.restore(map_pixels(_decoded, bare.data), attrs=attrs)
+    return _in_order(fractions, channel_labels(camera.response) if camera else record.get("labels"))
+
+
+def model_input(
+    image: Any, camera: Camera | None, record: Mapping[str, Any], *, axis: int, allow_other_camera: bool
+) -> Bare:
+    """Return what `as_learned` does without its labels, unless the image does not fit the model."""
+    bare = unlabel(as_learned(image, camera, record, axis), axis, name="image", dim="channel")
+    require_fitting_image(camera, {"channels": bare.bands, **record}, bare, allow_other_camera=allow_other_camera)
+    return bare
+
+
+@dataclass(frozen=True, eq=False)
+class _Ordered(Mapping[Any, Any]):
+    images: Mapping[Any, Any]
+    labels: Any
+
+    def __getitem__(self, name: Any) -> Any:
+        image = labelled_image(_in_order(self.images[name], self.labels))
+        if self.labels is None or image.sizes.get("channel") != len(self.labels):
+            return image.drop_vars("channel", errors="ignore")
+        return image.assign_coords(channel=self.labels)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.images
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.images)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+
+def in_one_order(images: Any, names: Sequence[Any]) -> Any:
+    """Return measured images whose channels all have the order and the labels of the first scene's."""
+    for name in names if isinstance(images, Mapping) else ():
+        with contextlib.suppress(KeyError, ValueError, OSError):  # the scene's own task will say what is wrong
+            return _Ordered(images, channel_labels(images[name]))
+    return images

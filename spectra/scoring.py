@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,9 @@ _LEFT_OUT = {name: f"{name}_left_out" for name in ("mrae", "sam", "gfc", "delta_
 
 def metric_names(metrics: str | Sequence[str]) -> list[str]:
     """Return the known metrics that were asked for, each once."""
-    names = list(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics))
+    names = list(
+        dict.fromkeys(metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics])
+    )
     for name in names or [""]:
         _checks.one_of(name, METRICS, "a metric")
     return names
@@ -71,6 +74,11 @@ def _aligned(truth: xr.DataArray, estimate: xr.DataArray) -> tuple[xr.DataArray,
 
 def _pair(truth: Any, estimate: Any, axis: int | None) -> tuple[Bare, Array]:
     """Return the two cubes with one shape, library and float type."""
+    for name, cube in {"truth": truth, "estimate": estimate}.items():
+        if callable(cube):
+            raise TypeError(f"{name} is a {type(cube).__name__}; pass a cube, or score a model with spectra.evaluate")
+        if isinstance(cube, str | os.PathLike | Mapping):
+            raise TypeError(f"{name} is a {type(cube).__name__}; pass one cube, such as spectra.open_cube(path)")
     labelled = [isinstance(cube, xr.DataArray) for cube in (truth, estimate)]
     if all(labelled):
         truth, estimate = _aligned(truth, estimate)

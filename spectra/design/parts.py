@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 
 from .. import _grids
 from .._responses import band_weights, channel_labels, checked_response
+from ..camera import Camera
 from ..io.files import blaming
 
 _MEASURING_ERROR = 0.05  # how far outside [0, 1] a measured fraction may stray
@@ -26,6 +28,9 @@ class Curves:
     @classmethod
     def checked(cls, response: Any, name: str, *, fractions: bool = False, prefix: str = "") -> "Curves":
         """Take a response, or one curve. `fractions` must lie in [0, 1]. Unlabelled ones are numbered from 0."""
+        if isinstance(response, os.PathLike):
+            raise TypeError(f"{name} is the path {response}; pass spectra.open_response(path)")
+        response = response.response if isinstance(response, Camera) else response
         if isinstance(response, xr.DataArray):
             response = response.expand_dims("channel") if response.dims == ("wavelength",) else response
         elif np.ndim(response) == 1:

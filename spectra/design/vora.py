@@ -8,6 +8,7 @@ from scipy.linalg import orth
 
 from .. import _grids, _tables
 from .._responses import checked_response
+from ..camera import Camera
 from ..light import band_power
 
 VISIBLE = (420.0, 680.0)
@@ -44,6 +45,8 @@ def vora_value(response: xr.DataArray, *, illuminant: Any = None) -> float:
     >>> round(spectra.vora_value(spectra.open_response("Nikon 5100")), 2)
     0.93
     """
+    if isinstance(response, Camera):
+        raise TypeError("response is a Camera; pass camera.response, and any illuminant=camera.illuminant")
     table, grid = checked_response(response)
     if grid is None:
         raise ValueError("response has no wavelengths; pass a DataArray over 'wavelength' and 'channel'")

@@ -193,5 +193,7 @@ def evaluate(
     >>> spectra.evaluate(model, spectra.datasets.generated_scenes(3)).rmse.shape
     (3,)
     """
+    if "conditions" in options:
+        raise TypeError("evaluate has only the baseline; pass conditions= to spectra.audit")
     results = audit(model, scenes, camera, seed=seed, store=store, conditions={BASELINE: Condition()}, **options)
     return results.isel(condition=0, drop=True)

@@ -1,6 +1,7 @@
 """Giving a model an image in the form that it learned from: linear floats, with the channels in its order."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -49,6 +50,10 @@ def model_input(
     image: Any, camera: Camera | None, record: Mapping[str, Any], *, axis: int, allow_other_camera: bool
 ) -> Bare:
     """Return what `as_learned` does without its labels, unless the image does not fit the model."""
+    if isinstance(image, str | os.PathLike | Mapping):
+        raise TypeError(f"image is a {type(image).__name__}; pass one array, such as spectra.open_image(path)")
+    if "wavelength" in (dims := getattr(image, "dims", ())) and "channel" not in dims:
+        raise ValueError("image is a cube, and a model takes what a camera makes of one; pass camera.capture(cube)")
     bare = unlabel(as_learned(image, camera, record, axis), axis, name="image", dim="channel")
     require_fitting_image(camera, {"channels": bare.bands, **record}, bare, allow_other_camera=allow_other_camera)
     return bare

@@ -46,7 +46,7 @@ def _by_name(cubes: Any) -> dict[str, xr.DataArray]:
 
 
 def _require_inside(points: Any, cube: xr.DataArray) -> None:
-    if len(points) and np.shape(points)[1:] != (2,):
+    if len(points) and (np.shape(points)[1:] != (2,) or np.asarray(points).dtype.kind not in "iu"):
         raise ValueError(f"points is {points!r}; pass a list of (row, column) pairs, such as [(10, 20)]")
     for point in points:
         if not all(0 <= at < size for at, size in zip(point, cube.shape, strict=False)):

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from .._dispatch.arrays import to_host
 from .._psfs import checked_psf
+from ..camera import Camera
 from ..optics import beams, rays
 from ..optics.lens import Lens
 from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, colour, grid_of_axes, hues, legend, show, tidy, white
@@ -34,6 +35,8 @@ def psf(psf: xr.DataArray, *, figure: Figure | None = None) -> Figure:
     >>> import spectra
     >>> figure = spectra.plot.psf(spectra.optics.double_gauss())
     """
+    if isinstance(psf, Camera | Lens):
+        raise TypeError(f"psf is a {type(psf).__name__}; pass camera.psf, or spectra.optics.trace_psf(lens, ...)")
     found = checked_psf(psf)
     if found.grid is None:
         raise ValueError("psf has no wavelengths to colour it by; label it with a 'wavelength' coordinate")

@@ -116,7 +116,8 @@ def across_datasets(datasets: Mapping[str, tuple[Scenes, Scenes]], camera: Camer
     >>> results.scene.values.tolist()
     ['A: generated_valid_0', 'B: generated_valid_0']
     """
-    if not isinstance(datasets, Mapping) or len(datasets) < 2 or any(len(pair) != 2 for pair in datasets.values()):
+    pairs = datasets.values() if isinstance(datasets, Mapping) else ()
+    if len(pairs) < 2 or not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in pairs):
         raise ValueError(
             "datasets must hold two or more; pass them as {'CAVE': (train, valid), 'ICVL': (train, valid)}"
         )
@@ -185,6 +186,9 @@ def other_camera(
     >>> spectra.studies.other_camera(train, valid, camera, psfs={}, models="wiener").condition.values.tolist()
     ['as trained', 'response moved 10 nm', 'illuminant A', 'illuminant FL11', 'no lens']
     """
+    for name, given in {"responses": responses, "psfs": psfs}.items():
+        if not isinstance(given, Mapping | None):
+            raise TypeError(f"{name} is a {type(given).__name__}; pass a dict that gives each a name")
     settings = Settings(**options)
     found = surveyed(train, valid, settings.models, settings.progress)
     camera = settings.camera(camera, found.dataset)

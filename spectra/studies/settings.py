@@ -54,6 +54,9 @@ def _named(models: Any) -> dict[str, Any]:
         named = {model if isinstance(model, str) else model_name(model): model for model in models}
     if not named or len(named) < len(models):
         raise ValueError(f"the {len(models)} models have the names {list(named)}; pass a dict that gives each its own")
+    for name, model in named.items():
+        if not callable(model) and (not isinstance(model, str) or "." in model):
+            raise TypeError(f"the model {name} is {model!r}; pass a name, a torch module or spectra.open_model(path)")
     if networks := [model for model in named.values() if isinstance(model, str) and model not in METHODS]:
         _checks.require_extra("torch", "torch", f"a model that is none of {', '.join(METHODS)}")
         from ..nn.catalogue import NETWORKS
@@ -106,6 +109,8 @@ class Settings:
             seeds = range(int(seeds))
         for seed in (seeds := list(seeds)) or [None]:
             _checks.number(seed, "a seed", 0, whole=True)
+        if not isinstance(self.training, Mapping):
+            raise TypeError(f"training is {self.training!r}; pass changes to the preset, such as {{'steps': 2000}}")
         for name in self.training.keys() & {"seed", "metamers", "network", "out", "preset", "valid"}:
             raise ValueError(f"training has {name!r}, which the study sets itself; leave it out")
         object.__setattr__(self, "seeds", tuple(dict.fromkeys(map(int, seeds))))

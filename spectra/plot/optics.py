@@ -146,7 +146,7 @@ def separability(found: Any, *, figure: Figure | None = None) -> Figure:
     >>> cube = spectra.datasets.generated_scenes(1)["generated_valid_0"]
     >>> figure = spectra.plot.separability(spectra.optics.separability(cube, camera))
     """
-    picture = found.get("map") if isinstance(found, Mapping) else found
+    picture: Any = found.get("map") if isinstance(found, Mapping) else found
     if np.ndim(picture) != 2:
         raise TypeError(f"found is a {type(found).__name__}; pass what optics.separability returned for one image")
     picture = (

@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 
@@ -147,15 +148,17 @@ def test_folders_are_not_spoiled_and_scores_pair_by_name(run, tmp_path):
 
 
 def test_psf(run, shared, tmp_path):
-    arguments = "psf", shared / "data/lenses/Smith1998b.zmx", "--wavelengths", "450:100:650", "--pixel-pitch", 5
+    text = (shared / "data/lenses/Smith1998b.zmx").read_text("utf-16")
+    (path := tmp_path / "lens.zmx").write_text(re.sub(r"GLAS LAFN21.*", "GLAS ODD", text))
+    arguments = "psf", path, "--wavelengths", "450:100:650", "--pixel-pitch", 5
     code, _, error = run(*arguments)
     assert code == 1
-    assert "--glass LAFN21=ND,VD" in error
+    assert "--glass ODD=ND,VD" in error
     code, out, _ = run(
-        *arguments, "--glass", "LAFN21=1.788,47.5", "--sensor", "900x1200", "--samples", 2, "--plot", "a.png"
+        *arguments, "--glass", "ODD=1.788,47.5", "--sensor", "900x1200", "--samples", 2, "--plot", "a.png"
     )
     assert (code, "F/3.5" in out, (tmp_path / "a.png").exists()) == (0, True, True)
-    lens = spectra.optics.open_lens(arguments[1], glasses={"LAFN21": (1.788, 47.5)})
+    lens = spectra.optics.open_lens(arguments[1], glasses={"ODD": (1.788, 47.5)})
     expected = spectra.optics.trace_psf(lens, "450:100:650", pixel_pitch=5, sensor=(900, 1200), samples=2)
     found = spectra.open_psf(tmp_path / "psf.npz")
     assert (found.dims, found.attrs) == (expected.dims, expected.attrs)

@@ -4,6 +4,7 @@ import json
 import re
 import struct
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,55 +12,27 @@ import imagecodecs
 import numpy as np
 import tifffile
 import xarray as xr
-from PIL import ExifTags, Image
+from PIL import Image
 
 from .. import _checks
 from .._checks import MissingOptionError
-from .._dispatch.arrays import to_host
+from .._dispatch.arrays import as_fractions, to_host
 from .._dispatch.elementwise import in_slabs, packed
 from .._dispatch.labels import unlabel
 from .._kernels.encoding import srgb_decoded
+from .colour_profiles import LINEAR, linear_srgb
 from .files import PathLike, atomic_from_memory, existing, reading
-from .stored import default_divisor
-from .tiff import read_pixels
+from .pictures import TAG, TIFF_SUFFIXES, Picture, read_picture
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+_WRITTEN = (".png", ".jpg", ".jpeg", *TIFF_SUFFIXES)
+SUFFIXES = (*_WRITTEN, ".bmp", ".webp")
 ENCODINGS = ("linear", "srgb")
 
-_TAG, _FORMAT_VERSION = "spectra", 1
+_FORMAT_VERSION = 1
 _RECORDED = ("encoding", "exposure", "colour_space", "response", "response_wavelengths", "centroids")
 _BASLER_CENTROIDS = [598.6, 536.9, 463.9]  # nm, of the channels of ARAD-1K's camera between 400 and 700 nm
-_EXIF_MARKS = b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"
 _AFTER_PNG_HEADER = 33
-
-
-def _decode(path: Path) -> tuple[np.ndarray, int, Any]:
-    """Return a file's pixels at full depth, its EXIF orientation, and our tag if it has one."""
-    if path.suffix.casefold() in (".tif", ".tiff"):
-        values, axes, notes = read_pixels(path)
-        pixels = values[...] if axes.startswith("YX") or len(axes) != 3 else np.moveaxis(values[...], 0, 2)
-        if notes["colours"] not in ("RGB", "MINISBLACK"):
-            raise ValueError(f"{path} keeps its colours as {notes['colours']}; save it as RGB or greyscale")
-        if pixels.dtype.kind == "u" and notes["bits"] < 8 * pixels.itemsize:
-            pixels = pixels / np.float32(2 ** notes["bits"] - 1)
-        return pixels, notes["orientation"], notes.get(_TAG)
-    with reading(path, "a PNG or JPEG image"), Image.open(path, formats=["PNG", "JPEG"]) as image:
-        if image.format == "PNG":  # Pillow would cut colour to 8 bits
-            pixels, tag = imagecodecs.png_decode(content := path.read_bytes()), image.info.get(_TAG)
-            # To look for EXIF behind the pixels, Pillow decodes them again.
-            exif = image.getexif() if any(mark in content for mark in _EXIF_MARKS) else Image.Image.getexif(image)
-        else:
-            pixels = np.asarray(image if image.mode == "L" else image.convert("RGB"))
-            comment, exif = image.info.get("comment", b""), image.getexif()
-            tag = comment if comment.startswith(b'{"format_version"') else None
-        orientation = exif.get(ExifTags.Base.Orientation, 1)
-        has_alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
-        return pixels[..., :-1] if has_alpha else pixels, orientation, tag and json.loads(tag)
-
-
-def _turned_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    flips = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
-    return np.flip(pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels, flips)
+_ROUND_OFF = 0.5 / 255  # by which a value may lie outside [0, 1] and still be stored
 
 
 def _dataset_record(path: Path) -> dict[str, Any]:
@@ -75,35 +48,83 @@ def _require_sound_tag(tag: Any, channels: int, path: Path) -> None:
             _checks.one_of(tag.get("encoding"), ENCODINGS, "its encoding")
             if tag.get("channels") and np.shape(tag["channels"]) != (channels,):
                 raise ValueError(f"it has {channels} channels, named {tag['channels']}")
+            _checks.number(tag.get("gain", 1), "its gain", 0)
             return
     raise ValueError(f"{path} has format version {tag['format_version']}, too new for this spectra; upgrade it")
 
 
-def _linear(pixels: np.ndarray, encoding: str) -> np.ndarray:
+def _encoding(given: str | None, picture: Picture, record: dict[str, Any], path: Path) -> str:
+    if picture.tag and given not in (None, record["encoding"]):
+        raise ValueError(f"{path} says that it is {record['encoding']!r}, but encoding is {given!r}; leave that out")
+    if encoding := given or record.get("encoding"):
+        return encoding
+    if picture.profile is None:
+        raise MissingOptionError(
+            f"{path} does not say how its values stand for light; pass encoding='srgb' for an ordinary photograph, "
+            "or encoding='linear' for a sensor's own values"
+        )
+    return "linear" if picture.profile == LINEAR else "srgb"
+
+
+def _fractions(pixels: np.ndarray, divisor: float, *, is_srgb: bool) -> np.ndarray:
     def fill(part: np.ndarray, out: np.ndarray) -> None:
-        np.divide(part, default_divisor(pixels.dtype), out=out, dtype=np.float32)
-        if encoding == "srgb":
+        np.divide(part, divisor, out=out, dtype=np.float32)
+        if is_srgb:
             out[...] = srgb_decoded(out)
 
-    is_ready = pixels.dtype == np.float32 and encoding == "linear" and pixels.flags.c_contiguous
+    is_ready = pixels.dtype == np.float32 and divisor == 1 and not is_srgb and pixels.flags.c_contiguous
     return pixels if is_ready else in_slabs(fill, np.float32, pixels, effort=4)
 
 
-def open_image(path: PathLike, *, encoding: str | None = None) -> xr.DataArray:
-    """Open a PNG, TIFF or JPEG image at full depth, upright and linear.
+def _conversion(picture: Picture, channels: int, path: Path) -> Callable[[np.ndarray], np.ndarray] | None:
+    try:
+        return linear_srgb(picture.profile, channels) if picture.profile else None
+    except (ValueError, imagecodecs.CmsError) as error:
+        raise ValueError(
+            f"{path} has a colour profile that cannot be applied ({error}); export it as sRGB, or pass "
+            "encoding='linear' for the values as they are stored"
+        ) from error
+
+
+def _linear(picture: Picture, encoding: str, divisor: float | None, path: Path) -> np.ndarray:
+    """Return a picture's linear values, without its alpha."""
+    pixels, alpha = picture.pixels, None
+    # A sensor's fourth channel, such as near infrared, is marked as alpha by most writers of TIFF.
+    is_data = encoding == "linear" and path.suffix.casefold() in TIFF_SUFFIXES
+    if picture.alpha and not (is_data and np.ptp(pixels[..., -1])):
+        pixels, alpha = pixels[..., :-1], pixels[..., -1:]
+    elif encoding == "srgb" and not picture.tag and pixels.shape[2] == 4:
+        pixels = pixels[..., :3]
+    if divisor is None and picture.unused_bits:
+        pixels = pixels >> picture.unused_bits
+    if alpha is not None and picture.alpha == "premultiplied":
+        pixels = pixels * np.float32(picture.full_scale) / np.where(alpha > 0, alpha, np.float32(1))
+    convert = _conversion(picture, pixels.shape[2], path) if encoding == "srgb" else None
+    values = _fractions(pixels, divisor or picture.full_scale, is_srgb=encoding == "srgb" and not convert)
+    if convert:
+        values = convert(values).clip(0, np.inf if picture.pixels.dtype.kind == "f" else 1)
+    return values if alpha is None or alpha.all() or not alpha.any() else np.where(alpha > 0, values, np.nan)
+
+
+def open_image(path: PathLike, *, encoding: str | None = None, divisor: float | None = None) -> xr.DataArray:
+    """Open a PNG, TIFF, JPEG, BMP or WebP image at full depth, upright and linear.
 
     Parameters
     ----------
     path : path
     encoding : {"linear", "srgb"}, optional
-        How the file's values stand for light. Ordinary photographs are ``"srgb"``, and are linearised. It must be
-        given unless `save_image` wrote the file, or the name shows it to be one of NTIRE's, which are linear.
+        How the file's values stand for light. Ordinary photographs are ``"srgb"``: they are brought to linear sRGB,
+        from the colour profile that they declare, if any. ``"linear"`` takes the values as they are. It must be
+        given unless the file declares its colours, `save_image` wrote it, or it is named as NTIRE's linear images are.
+    divisor : float, optional
+        The stored value that means 1, such as 16383 for 14 bits in a 16-bit file. By default it is the highest that
+        the file's bits can hold, and 1 for floats.
 
     Returns
     -------
     DataArray
-        Float32 over ``y``, ``x`` and ``channel``, without any alpha. Linearised sRGB is not a camera's own RGB, so
-        only a model fitted to `presets.srgb` accepts it.
+        Float32 over ``y``, ``x`` and ``channel``. Alpha is left out, and wholly transparent pixels are NaN.
+        Linearised sRGB is not a camera's own RGB, so only a model fitted to `presets.srgb` accepts it.
 
     Examples
     --------
@@ -115,30 +136,22 @@ def open_image(path: PathLike, *, encoding: str | None = None) -> xr.DataArray:
     0.18
     """
     _checks.one_of(encoding, (None, *ENCODINGS), "encoding")
-    pixels, orientation, tag = _decode(path := existing(path))
-    if pixels.ndim not in (2, 3) or not pixels.size:
-        raise ValueError(f"{path} holds an array of shape {pixels.shape}; save one image in it")
-    if tag:
-        _require_sound_tag(tag, np.atleast_3d(pixels).shape[2], path)
+    if divisor is not None:
+        _checks.number(divisor, "divisor", 1e-30)
+    picture = read_picture(path := existing(path))
+    if tag := picture.tag or {}:
+        _require_sound_tag(tag, picture.pixels.shape[2] - (picture.alpha is not None), path)
     attrs = {key: value for key, value in (tag or _dataset_record(path)).items() if key in _RECORDED}
-    if tag and encoding not in (None, attrs["encoding"]):
-        raise ValueError(f"{path} says that it is {attrs['encoding']!r}, but encoding is {encoding!r}; leave that out")
-    if (encoding := encoding or attrs.get("encoding")) is None:
-        raise MissingOptionError(
-            f"{path} does not say how its values stand for light; pass encoding='srgb' for an ordinary photograph, "
-            "or encoding='linear' for a sensor's own values"
-        )
-    pixels = _turned_upright(np.atleast_3d(pixels), orientation)
-    if encoding == "srgb":
-        pixels, attrs = pixels[..., :3] if not tag and pixels.shape[2] == 4 else pixels, {"colour_space": "srgb"}
-    values = _linear(pixels, encoding)
-    channels = (tag or {}).get("channels") or (["R", "G", "B"] if values.shape[2] == 3 and not tag else None)
-    coords = {} if channels is None else {"channel": channels}
+    if (encoding := _encoding(encoding, picture, attrs, path)) == "srgb":
+        attrs = {"colour_space": "srgb"}
+    values = _linear(picture, encoding, divisor, path)
+    channels = tag.get("channels") or (["R", "G", "B"] if values.shape[2] == 3 and not tag else None)
+    coords = {name: value for name, value in [("channel", channels), ("gain", tag.get("gain"))] if value is not None}
     return xr.DataArray(values, coords, ("y", "x", "channel"), path.stem, attrs | {"encoding": "linear"})
 
 
 def _with_text_chunk(png: bytes, text: str) -> bytes:
-    chunk = b"tEXt" + _TAG.encode() + b"\0" + text.encode()
+    chunk = b"tEXt" + TAG.encode() + b"\0" + text.encode()
     framed = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
     return png[:_AFTER_PNG_HEADER] + framed + png[_AFTER_PNG_HEADER:]
 
@@ -154,9 +167,13 @@ def _whole_numbers(values: np.ndarray, kind: type[np.unsignedinteger]) -> np.nda
 
 def _write(file: BinaryIO, values: np.ndarray, suffix: str, tag: dict[str, Any], quality: int) -> None:
     if suffix == ".png":
+        levels = _whole_numbers(values, np.uint16)
+        if np.isnan(values.min()):
+            known = ~np.isnan(np.atleast_3d(values)).any(axis=2)
+            levels = np.dstack([levels, known * np.uint16(65535)])
         # Runs alone, as in OpenCV: five times as fast, and no larger with 16 bits of noise, though larger without.
         fast = {"level": 1, "strategy": imagecodecs.PNG.STRATEGY.RLE, "filter": imagecodecs.PNG.FILTER.SUB}
-        content = imagecodecs.png_encode(_whole_numbers(values, np.uint16), **fast)
+        content = imagecodecs.png_encode(levels, **fast)
         file.write(_with_text_chunk(bytes(content), json.dumps(tag)))
     elif suffix in (".jpg", ".jpeg"):
         Image.fromarray(_whole_numbers(values, np.uint8)).save(file, "JPEG", quality=quality, comment=json.dumps(tag))
@@ -165,7 +182,7 @@ def _write(file: BinaryIO, values: np.ndarray, suffix: str, tag: dict[str, Any],
             "photometric": "rgb" if values.shape[2:] == (3,) else "minisblack",
             "planarconfig": "contig" if values.ndim == 3 else None,
         }
-        tifffile.imwrite(file, packed(values.astype(np.float32, copy=False)), metadata={_TAG: tag}, **colours)
+        tifffile.imwrite(file, packed(values.astype(np.float32, copy=False)), metadata={TAG: tag}, **colours)
 
 
 def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quality: int = 95) -> None:
@@ -174,10 +191,10 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
     Parameters
     ----------
     image : DataArray or array
-        Over ``y``, ``x`` and ``channel``.
+        Over ``y``, ``x`` and ``channel``. Unsigned integers are fractions of their type's maximum.
     path : path
         TIFF holds float32 and any number of channels. PNG holds 16 bits and JPEG 8, of one or three channels
-        clipped to [0, 1]; they store masked pixels as black.
+        from 0 to 1. Masked pixels are transparent in PNG and black in JPEG.
     encoding : {"linear", "srgb"}, optional
         What the values are, if the image does not say. Nothing is converted.
     quality : int
@@ -191,21 +208,23 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
     >>> round(float(spectra.open_image(path).mean()), 6)
     0.2
     """
-    _checks.one_of(suffix := Path(path).suffix.casefold(), SUFFIXES, f"the ending of {path}")
+    _checks.one_of(suffix := Path(path).suffix.casefold(), _WRITTEN, f"the ending of {path}")
     _checks.number(quality, "quality", 1, 100, whole=True)
-    bare = unlabel(image, name="image", dim="channel")
+    bare = unlabel(image := as_fractions(image), name="image", dim="channel")
     _checks.one_of(encoding := encoding or bare.attrs.get("encoding"), ENCODINGS, "encoding")
-    is_tiff = suffix in (".tif", ".tiff")
+    is_tiff = suffix in TIFF_SUFFIXES
     if len(bare.axes) != 3 or None in bare.axes or not (is_tiff or bare.bands in (1, 3)):
         raise ValueError(
             f"image is {tuple(image.shape)}; save one (y, x, channel) image; only TIFF takes any channel count"
         )
     values = to_host(bare.data)
-    if not is_tiff and "int" in str(image.dtype) and values.max(initial=0) > 1:
-        raise ValueError(
-            f"image has {image.dtype} values up to {values.max():g}, which {path} would clip to 1; "
-            "divide it by its full scale, such as 255"
-        )
+    if not is_tiff or "int" in str(getattr(image, "dtype", "")):
+        low, high = np.fmin.reduce(values, None, initial=0), np.fmax.reduce(values, None, initial=0)
+        if low < -_ROUND_OFF or high > 1 + _ROUND_OFF:
+            raise ValueError(
+                f"image has values from {low:g} to {high:g}, but white is 1 in {path}; divide it by its full scale, "
+                "clip it to [0, 1], or save it as floats in a .tif file"
+            )
     tag = {"format_version": _FORMAT_VERSION} | {
         key: np.asarray(bare.attrs[key]).tolist() for key in _RECORDED if key in bare.attrs
     }
@@ -213,5 +232,7 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
         "encoding": encoding,
         "channels": image.channel.values.tolist() if "channel" in getattr(image, "coords", ()) else None,
     }
+    if "gain" in getattr(image, "coords", ()) and not image.gain.ndim and np.isfinite(gain := float(image.gain)):
+        tag["gain"] = gain
     with atomic_from_memory(path) as file:
         _write(file, values[..., 0] if bare.bands == 1 else values, suffix, tag, int(quality))

@@ -1,7 +1,11 @@
-"""Measured tables from colour-science. No other module imports it, and this one only on first use."""
+"""Measured tables and readers of lamp files from colour-science.
+
+No other module imports it, and this one only on first use.
+"""
 
 import functools
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +41,12 @@ def illuminant(name: str) -> tuple[np.ndarray, np.ndarray]:
         names = [key for collection in collections for key in collection]
         raise ValueError(f"no illuminant is named {name!r}; the nearest names are {_checks.similar(name, names)}")
     return found[1].wavelengths, found[1].values
+
+
+def lamp_file(path: Path, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the wavelengths and power in a file of the kind ``"IESTM2714"`` or ``"Sekonic"``."""
+    lamp = getattr(_colour(), f"SpectralDistribution_{kind}")(str(path))
+    return lamp.wavelengths, lamp.values
 
 
 def response_names() -> list[str]:

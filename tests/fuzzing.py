@@ -199,7 +199,7 @@ KINDS = {
     ),
     "psf.npz": Kind(lambda path: spectra.save_psf(spectra.optics.chromatic_psf(GRID), path), psf_at, checksummed=True),
     "psf.txt": Kind(text(LISTING), lambda path: psf_at(path, pixel_pitch=2)),
-    "wide_psf.txt": Kind(text(LISTING, "utf-16"), psf_at),
+    "wide_psf.txt": Kind(text(LISTING, "utf-16"), lambda path: psf_at(path, pixel_pitch=1)),
     "lens.zmx": Kind(text(LENS), lens_at),
     "split": Kind(write_split, split_at),
     "model.npz": Kind(lambda path: spectra.fit("polynomial", {"a": CUBE}, CAMERA).save(path), model_at, True),

@@ -8,9 +8,11 @@ import numpy as np
 import xarray as xr
 
 from .. import _checks, _grids
+from .._checks import MissingOptionError
 from .._dispatch.arrays import to_host
 from .._psfs import FIELD, checked_psf
 from .bands import VISIBLE, band_axis, choose_array, take_wavelengths
+from .cubes import SUFFIXES, open_cube
 from .files import PathLike, atomic, blaming, existing, read_npz, reading, require_version, writable
 from .zemax import read_zemax
 
@@ -44,18 +46,41 @@ def _from_npz(path: Path, wavelengths: Any, variable: str | None, axis: int | No
     return xr.DataArray(stack, {"wavelength": grid}, ("wavelength", "y", "x"))
 
 
+def _listing(path: Path, pixel_pitch: float | None) -> xr.DataArray:
+    samples = read_zemax(path, None)
+    if pixel_pitch is None:
+        raise MissingOptionError(
+            f"{path} has samples {samples.pixel_pitch:g} µm apart, and does not know the sensor's pixels; "
+            "pass their size in µm as pixel_pitch="
+        )
+    return samples if samples.pixel_pitch == pixel_pitch else read_zemax(path, pixel_pitch)
+
+
 def _from_zemax(path: Path, pixel_pitch: float | None) -> xr.DataArray:
     if not path.is_dir():
-        return read_zemax(path, pixel_pitch)
-    bands = [read_zemax(file, pixel_pitch) for file in sorted(path.glob("[!.]*.[tT][xX][tT]"))]
-    if not bands or any(band.ndim != 3 or band.pixel_pitch != bands[0].pixel_pitch for band in bands):
-        raise ValueError(
-            f"{path} must hold .txt listings for one wavelength each; if their spacings differ, pass pixel_pitch="
-        )
+        return _listing(path, pixel_pitch)
+    bands = [_listing(file, pixel_pitch) for file in sorted(path.glob("[!.]*.[tT][xX][tT]"))]
+    if not bands or any(band.ndim != 3 for band in bands):
+        raise ValueError(f"{path} must hold Zemax's .txt listings, for one wavelength each; export them so")
     side = max(band.shape[1] for band in bands) | 1
     margins = [(side // 2 - band.shape[1] // 2, side // 2 - (band.shape[1] - 1) // 2) for band in bands]
     padded = [band.pad(y=margin, x=margin, constant_values=0) for band, margin in zip(bands, margins, strict=True)]
     return xr.concat(padded, "wavelength").sortby("wavelength")
+
+
+def _read(path: Path, wavelengths: Any, variable: str | None, axis: int | None, pitch: float | None) -> xr.DataArray:
+    suffix = path.suffix.casefold()
+    if suffix == ".npz":
+        return _from_npz(path, wavelengths, variable, axis)
+    if suffix in SUFFIXES:
+        stack = open_cube(path, wavelengths=wavelengths, variable=variable, axis=axis).load()
+        return stack.transpose(..., "wavelength", "y", "x").astype(float).drop_attrs(deep=False)
+    if suffix in (".txt", ".dat", "") or path.is_dir():
+        return _from_zemax(path, pitch)
+    raise ValueError(
+        f"{path} is of a format that spectra does not read as a PSF; pass Zemax's .txt listing, or a stack in one of "
+        f"{', '.join(SUFFIXES)}"
+    )
 
 
 def open_psf(
@@ -66,15 +91,14 @@ def open_psf(
     axis: int | None = None,
     pixel_pitch: float | None = None,
 ) -> xr.DataArray:
-    """Open a stack of point spread functions from an .npz file, or from the text that Zemax exports.
+    """Open a stack of point spread functions from a file of arrays, or from the text that Zemax exports.
 
     Parameters
     ----------
     path : path
-        What `save_psf` wrote, or a stack as (y, x, bands) or (bands, y, x).
-        Fu et al.'s layout, 31 bands under the key ``PSFs``, is known
-        to be on 400:10:700 nm. A folder of Zemax listings gives a band for each; one listing for a range of
-        wavelengths gives a (y, x) kernel for all bands.
+        What `save_psf` wrote, or a stack as (y, x, bands) or (bands, y, x) in any file that `open_cube` reads.
+        Fu et al.'s .npz files, with 31 bands under the key ``PSFs``, are known to be on 400:10:700 nm. A folder of
+        Zemax listings gives a band for each; one listing for a range of wavelengths gives a (y, x) kernel for all.
     wavelengths : sequence of float or str, optional
         Band centres in nm, for another file that has none.
     variable : str, optional
@@ -82,7 +106,7 @@ def open_psf(
     axis : int, optional
         The axis of the bands, where another is as long.
     pixel_pitch : float, optional
-        The sensor's, in µm. Zemax's samples are summed into such pixels, and otherwise taken for pixels themselves.
+        The sensor's, in µm. Zemax's listings need it: their samples are summed into such pixels.
 
     Returns
     -------
@@ -100,11 +124,7 @@ def open_psf(
     if pixel_pitch is not None:
         _checks.number(pixel_pitch, "pixel_pitch", 0.01)
     path = existing(path)
-    psf = (
-        _from_npz(path, wavelengths, variable, axis)
-        if path.suffix.casefold() == ".npz"
-        else _from_zemax(path, pixel_pitch)
-    )
+    psf = _read(path, wavelengths, variable, axis, pixel_pitch)
     if pixel_pitch is not None and psf.attrs.get("pixel_pitch") != pixel_pitch:
         raise ValueError(f"pixel_pitch is {pixel_pitch}, but {path} is on pixels of its own; leave it out")
     with blaming(path):

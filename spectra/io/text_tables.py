@@ -1,158 +1,168 @@
-"""Tables of numbers against wavelength, as people save them: CSV, TSV and spreadsheets."""
+"""Tables of numbers against wavelength, as people save them: CSV, TSV and spreadsheets.
+
+The table is the longest block of numeric rows. Its wavelengths are in the column that is headed so, or else in the
+first. A file that can be read in two ways is refused.
+"""
 
 import csv
 import io
 import itertools
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import _grids
-from .files import PathLike, atomic, reading, require_small_archive
-from .text import MOST_BYTES, decoded_text
+from .._checks import MissingOptionError
+from .cells import Rows, doubtful_numbers, number, numbers_in
+from .curves import Choice, Curves, chosen_columns
+from .files import PathLike, atomic
+from .numeric_blocks import Block, could_be_wavelengths, counts_rows, find_block, is_numeric, is_skipped
+from .text import decoded_text
 
-_NUMBER = re.compile(r"([-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?)\s*(%|nm|[µμu]m)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"(?<=\d)[ '’](?=\d{3}(?![\d]))")
-_WAVELENGTH_HEADING = re.compile(r"wavel|wellenl|lambda|λ|^wl\b|\bnm\b|[µμ]m", re.IGNORECASE)
-_MOST_CELLS = 5_000_000
+_EMPTY = re.compile(r"[-–—]*|#?n/?a|nan|null|none", re.IGNORECASE)
+_WAVELENGTH = re.compile(r"(\w+ )?wave ?l|wellenl|longueur|longitud|lambda|λ|(waves?|wv?l)(?![a-z])", re.IGNORECASE)
+_UNIT = re.compile(r"([^/]*[(\[])?(nm|[µμu]m|å|(nanomet|micromet|micron|[aå]ngstr)\w*)[)\]]?$", re.IGNORECASE)
+_NO_LENGTH = re.compile(r"wave ?number|frequen|\b(ev|[kmgt]?hz|1/cm)\b|cm\W{0,2}[1¹]", re.IGNORECASE)
+_COUNTER = re.compile(r"pixel|index", re.IGNORECASE)
 
 read_text = decoded_text
 
 
-def number(cell: str) -> float | None:
-    """Return the number in a cell, which may have a decimal comma, a unit or a percent sign."""
-    match = _NUMBER.fullmatch(
-        _THOUSANDS.sub("", unicodedata.normalize("NFKC", cell)).replace("−", "-").removeprefix("'")
-    )
-    return match and float(match[1].replace(",", ".")) / (100 if match[2] == "%" else 1)
+@dataclass(frozen=True)
+class _Column:
+    place: int
+    name: str
+    heading: str
+    """The name, and any unit below it."""
+    cells: list[str]
+    values: np.ndarray
+    """NaN where a cell holds no number."""
 
 
-def _is_data(cells: list[str]) -> bool:
-    filled = list(filter(None, cells))
-    return len(filled) > 1 and number(filled[0]) is not None
+def _names_wavelengths(heading: str) -> bool:
+    return bool(_WAVELENGTH.match(heading) or _UNIT.match(heading))
 
 
-def _split_at_spaces(lines: list[str]) -> list[list[str]]:
-    """Split at spaces, keeping a unit with its name. A line of words counts as a header only if it has one a column."""
-    rows = [re.sub(r"^\s*#\s*(?=[^\s\d.+-])|\s+(?=[(\[])", "", line).split() for line in lines]
-    width = max((len(row) for row in rows if _is_data(row)), default=0)
-    return [row if _is_data(row) or width in (0, len(row)) else [] for row in rows]
+def _header(above: Rows, numeric: list[int]) -> Rows:
+    """Return the last row that names each numeric column, and those of units or peaks below it."""
+    names = [[row[place] for place in numeric[1:] if not _names_wavelengths(row[place])] for row in above]
+    naming = [at for at, row in enumerate(names) if all(row) and len(set(row)) == len(row) and not numbers_in(row)]
+    if not naming:  # numbers are names only beside that of the wavelengths
+        is_named = above and all(names[-1]) and len(set(names[-1])) == len(names[-1])
+        return above[-1:] if is_named and any(map(_names_wavelengths, above[-1])) else [[], *above[-1:]]
+    plainest = [at for at in naming[-2:] if any(map(_WAVELENGTH.match, above[at]))]
+    return above[(plainest or naming)[-1] :]
 
 
-def _limited(rows: Iterable[Sequence[Any]]) -> list[list[str]]:
-    """Return the cells as text. Short rows count as padded, since they will be."""
-    kept, width = [], 1
-    for row in rows:
-        kept.append(["" if cell is None else str(cell).strip() for cell in row])
-        if len(kept) * (width := max(width, len(row))) > _MOST_CELLS:
-            raise ValueError(f"it has {len(kept)} rows or more of up to {width} cells, and the limit is {_MOST_CELLS}")
-    return kept
-
-
-def _text_rows(path: Path) -> list[list[str]]:
-    """Split by the separator that gives the most rows of numbers; a comma last, as it may be a decimal one."""
-    lines = decoded_text(path).splitlines()
-    with reading(path, "a table"):
-        splits = {
-            separator: list(csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t"))
-            for separator in "\t;|,"
-        }
-        choices = [splits["\t"], splits[";"], splits["|"], _split_at_spaces(lines), splits[","]]
-        choices = [_turned_if_wide(_limited(rows)) for rows in choices]
-    return max(choices, key=lambda rows: sum(_is_data(row) and "," not in row[0][-1:] for row in rows if row))
-
-
-def _sheet_rows(path: Path) -> list[list[str]]:
-    import openpyxl
-
-    with reading(path, "a spreadsheet"), path.open("rb") as file:
-        require_small_archive(file, MOST_BYTES)
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sheets = {sheet.title: _turned_if_wide(_limited(sheet.values)) for sheet in book}
-    tables = [name for name, rows in sheets.items() if sum(map(_is_data, rows)) > 1]
-    if len(tables) > 1:
-        raise ValueError(f"{path} has numbers on the sheets {tables}; save the one that is meant by itself")
-    return sheets[tables[0]] if tables else []
-
-
-def _turned_if_wide(rows: list[list[str]]) -> list[list[str]]:
-    """Return a table that has its wavelengths along a row as one that has them down a column."""
-    numbers = [[value for value in map(number, row) if value is not None] for row in rows]
-    long = [index for index, values in enumerate(numbers) if len(values) > max(len(rows), 4)]
-    if len(long) < 2:
-        return rows
-    first = np.array(numbers[long[0]])
-    is_grid = abs(np.sign(np.diff(first)).sum()) == len(first) - 1 and first.max() < 100 * first.min()
-    return (
-        [list(column) for column in itertools.zip_longest(*(rows[index] for index in long), fillvalue="")]
-        if is_grid
-        else rows
-    )
-
-
-def _headings(above: list[list[str]], columns: list[int]) -> list[str] | None:
-    """Return the last row that names every column; a row of units or peaks may follow it."""
-    for row in reversed(above):
-        names = [row[column].lstrip("#' ") for column in columns]
-        channels = [name for name in names[1:] if not _WAVELENGTH_HEADING.search(name)] or names[1:]
-        if all(channels) and len(set(channels)) == len(channels) and None in map(number, channels):
-            return names
-    return None
-
-
-def read_table(path: Path) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
-    """Return the wavelengths as they are written, the (bands, columns) values, and those columns' names."""
-    rows = _sheet_rows(path) if path.suffix.casefold() == ".xlsx" else _text_rows(path)
-    lines = [index for index, row in enumerate(rows) if _is_data(row)]
-    if len(lines) < 2:
-        raise ValueError(f"{path} has no rows of numbers; save a column of wavelengths and one for each channel")
-    width = max(len(rows[index]) for index in lines)
-    rows = [[*row, *[""] * (width - len(row))] for row in rows]
-    columns = [column for column in range(width) if any(number(rows[index][column]) is not None for index in lines)]
-    names = _headings([row for row in rows[: lines[0]] if any(row)], columns)
-    if names is None and any(
-        2 * len(list(filter(None, row))) - 1 == len(columns) > 1
-        for row in rows[: lines[0]]
-        if _WAVELENGTH_HEADING.search(row[0])
-    ):
-        raise ValueError(
-            f"{path} has two columns for each name; if its commas are also decimal, separate with semicolons"
-        )
-    # A row at either end whose wavelength is mistyped is refused, not taken for a title or a footnote.
-    lines += [
-        index
-        for index, row in enumerate(rows)
-        if re.match(r"[^#]*\d", row[columns[0]]) and all(number(row[column]) is not None for column in columns[1:])
+def _columns(block: Block, decimal: str | None) -> list[_Column]:
+    """Return the columns that hold a number, or that have a name and are empty. Those of words are notes."""
+    above = [[cell.lstrip("#' ") for cell in row] for row in block.rows[: block.places[0]] if any(row)][-3:]
+    body = [block.rows[at] for at in block.places]
+    width = max(map(len, above + body))
+    cells = [[row[place] if place < len(row) else "" for row in body] for place in range(width)]
+    values = [np.array([number(cell, decimal) for cell in column], float) for column in cells]
+    numeric = [place for place in range(width) if not np.isnan(values[place]).all()]
+    is_whole = block.separator == "," and not any("." in cell for row in body for cell in row)
+    if is_whole and above and 1 < len(above[-1]) < len(numeric):
+        raise ValueError(f"{block.path} has more columns than names; if commas are decimal, separate with semicolons")
+    header = _header([[*row, *[""] * (width - len(row))] for row in above], numeric)
+    over = list(itertools.zip_longest(*header, fillvalue="")) or [("",)] * width
+    return [
+        _Column(place, over[place][0], " ".join(over[place]).strip(), cells[place], values[place])
+        for place in range(width)
+        if place in numeric or (over[place][0] and all(map(_EMPTY.fullmatch, cells[place])))
     ]
-    values: list[list[Any]] = []
-    for index in range(min(lines), max(lines) + 1):
-        cells = [rows[index][column] for column in columns]
-        numbers = list(map(number, cells))
-        if rows[index][0].startswith("#") or numbers == [None] * len(numbers):
-            continue
-        if None in numbers:
-            cell = cells[numbers.index(None)]
-            raise ValueError(f"{path} has {cell!r} for a number in row {index + 1}; fill it in, or delete the row")
-        values.append(numbers)
-    table = np.array(values)
-    counting = np.array_equal(table[:, 0] - table[0, 0], np.arange(len(table))) and table[0, 0] in (0, 1)
-    named = [column for column, name in enumerate(names or []) if _WAVELENGTH_HEADING.search(name)]
-    place = named[0] if len(named) == 1 else int(counting)
-    others = [c for c in range(counting, len(columns)) if not np.array_equal(table[:, c], table[:, place])]
-    if names and sum(names[column] == names[place] for column in others):
+
+
+def _wavelength_columns(columns: list[_Column], path: Path) -> list[_Column]:
+    """Return the columns that are headed as wavelengths, or else the first, unless another is as likely."""
+    for pattern in (_WAVELENGTH, _UNIT):
+        if named := [column for column in columns if pattern.match(column.heading)]:
+            return named
+    first = columns[0]
+    rivals = [column for column in columns[1:] if column.values[0] >= 100 and could_be_wavelengths(column.values)]
+    if len(rivals) == 1 and first.values.min() < 0.1:
+        return rivals
+    for rival in rivals:
+        own, other = (np.diff(column.values) for column in (first, rival))
+        is_less_even = own.std() * abs(other.mean()) > (other.std() + 1e-6) * abs(own.mean())
+        if is_less_even or first.values.max() < 100 or (own == 1).all():
+            raise ValueError(
+                f"{path} could have its wavelengths in column {first.place + 1} or {rival.place + 1}; "
+                "head the right one 'wavelength'"
+            )
+    return [first]
+
+
+def _filled(column: _Column, block: Block, empty: float | None, remedy: str) -> np.ndarray:
+    for at in np.flatnonzero(gaps := np.isnan(column.values)):
+        if empty is None or not _EMPTY.fullmatch(column.cells[at]):
+            where = f"{block.line} {block.places[at] + 1}" + (f", under {column.name!r}" if column.name else "")
+            raise ValueError(f"{block.path} has {column.cells[at]!r} for a number in {where}; {remedy}")
+    return np.where(gaps, empty or 0, column.values)
+
+
+def _grid(column: _Column, block: Block) -> np.ndarray:
+    """Return wavelengths in nm, from the unit in their heading. Without one, small numbers are µm."""
+    values = _filled(column, block, None, f"fill it in, or delete the {block.line}")
+    words = re.findall(r"[^\W\d_]+", column.heading) if _names_wavelengths(column.heading) else []
+    # A lone "a" or "m" is a unit only straight after the name.
+    units = [word for word in words if len(word) > 1 or not word.isascii() or words[1:] in ([word], ["in", word])]
+    units.append("µm" if values.max() < _grids.LONGEST_IN_MICROMETRES else "nm")
+    grid = next(grid for unit in units if (grid := _grids.in_nanometres(values, unit)) is not None)
+    if _NO_LENGTH.search(column.heading) or grid.min() < _grids.LONGEST_IN_MICROMETRES or grid.max() > 100_000:
         raise ValueError(
-            f"{path} has several columns {names[place]!r} that differ; put all channels on one list of wavelengths"
+            f"{block.path} has {column.heading or 'numbers'} from {values.min():g} to {values.max():g} for the "
+            "wavelengths; give them all in nm or in a length that their heading names, with no marks for thousands"
         )
-    if not others or table[:, place].min() < _grids.LONGEST_IN_MICROMETRES <= table[:, place].max():
+    return grid
+
+
+def _require_one_table(column: _Column, block: Block) -> None:
+    """Refuse a wavelength outside the block, or a list of them that begins anew after an empty row."""
+    turns = np.flatnonzero(np.diff(np.sign(np.diff(column.values))))[:1] + 2
+    strays = [block.places[at] for at in turns if block.places[at] - block.places[at - 1] > 1]
+    for at in sorted({*range(len(block.rows))} - {*block.places}):
+        row = block.rows[at]
+        if not is_skipped(row) and sum(map(bool, row)) > 1 and (is_numeric(row) or at >= block.places[0] - 1):
+            found = numbers_in(row[column.place :][:1])
+            strays += [at for value in found if column.values.min() / 3 < value < 3 * column.values.max()]
+    if strays:
         raise ValueError(
-            f"{path} has numbers from {table[:, :2].min():g} for wavelengths, and {len(others)} other columns; write "
-            "them all in nm or in µm, without separators for thousands, and beside a column for each channel"
+            f"{block.path} has a table from {block.line} {block.places[0] + 1}, and other wavelengths in {block.line} "
+            f"{strays[0] + 1}; save one table by itself, with no words between its numbers"
         )
-    return table[:, place], table[:, others], names and [names[column] for column in others]
+
+
+def read_table(path: Path, column: Choice = None, empty: float | None = None, decimal: str | None = None) -> Curves:
+    """Return the chosen columns of the table in a text file or a spreadsheet."""
+    block = find_block(path)
+    first, *columns = _columns(block, decimal)
+    if _WAVELENGTH.match(first.heading) or not (columns and (counts_rows(first.values) or _COUNTER.match(first.name))):
+        columns.insert(0, first)
+    wavelengths, *repeats = _wavelength_columns(columns, path)
+    grid = _grid(wavelengths, block)
+    _require_one_table(wavelengths, block)
+    if not all(_grids.same(grid, _grid(repeat, block)) for repeat in repeats):
+        raise ValueError(f"{path} has several columns of wavelengths that differ; put all channels on one list")
+    columns = [c for c in columns if c.cells != wavelengths.cells and c.place not in [r.place for r in repeats]]
+    if not columns:
+        raise ValueError(f"{path} has only one column of numbers; save one of wavelengths and one for each channel")
+    names = [c.name for c in columns] if any(c.name for c in columns) else None
+    kept = chosen_columns(names, len(columns), column, path)
+    doubtful = doubtful_numbers([wavelengths.cells, *(columns[at].cells for at in kept)], block.separator)
+    if doubtful and decimal is None:
+        raise MissingOptionError(
+            f"{path} has {doubtful[0]!r}, whose mark may be a decimal one or stand between thousands; "
+            "name the decimal mark with decimal='.' or decimal=','"
+        )
+    remedy = "fill it in, choose other columns with column=, or give empty cells a value, as with empty=0"
+    values = np.column_stack([_filled(columns[at], block, empty, remedy) for at in kept])
+    return Curves(grid, values, names and [names[at] for at in kept])
 
 
 def write_csv(rows: Iterable[Iterable[Any]], path: PathLike) -> None:

@@ -255,7 +255,7 @@ def test_cgats(tmp_path):
     assert chart.idxmax("wavelength").values.tolist() == [420, 470, 520, 570, 620, 670]
     text = (
         'SPECT\nSPECTRAL_START_NM "400.0"\nSPECTRAL_END_NM "410.0"\nSPECTRAL_NORM "100"\nBEGIN_DATA_FORMAT\n'
-        'SAMPLE_NAME SPEC_400 SPEC_403 SPEC_407 SPEC_410\nEND_DATA_FORMAT\n'
+        "SAMPLE_NAME SPEC_400 SPEC_403 SPEC_407 SPEC_410\nEND_DATA_FORMAT\n"
         'BEGIN_DATA\n"a lamp" 10 20\n30 40\nEND_DATA\n'
     )
     (path := tmp_path / "a.sp").write_text(text)

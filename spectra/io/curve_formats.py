@@ -93,12 +93,12 @@ def _from_json(text: str, path: Path, wavelengths: Any, variable: str | None) ->
             rows, names = (content["spectral_data"][part]["main"] for part in ("data", "index"))
             values = np.array(list(rows.values()), float).reshape(len(rows), len(names))
             return Curves(np.array(list(rows), float), values, list(map(str, names)))
-        arrays = {
-            _DCAMPROF_NAMES.get(name, name): np.array(values, float)
+        arrays: dict[str, Any] = {
+            _DCAMPROF_NAMES.get(name) or name: np.array(values, float)
             for name, values in content.items()
             if isinstance(values, list) and values and not isinstance(values[0], str | dict)
         }
-        if np.shape(bands := arrays.get("bands", [])) == (3,) and bands[2] < bands[0]:  # first, last and step
+        if np.shape(bands := arrays.get("bands", np.empty(0))) == (3,) and bands[2] < bands[0]:  # first, last and step
             arrays["bands"] = _grids.as_grid(f"{bands[0]}:{bands[2]}:{bands[1]}", "its bands")
     return _from_arrays(arrays, path, wavelengths, variable)
 

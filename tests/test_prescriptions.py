@@ -203,6 +203,11 @@ def test_what_is_not_centred_or_refracting_is_refused(lens, lines, message):
         lens(FRONT, f"{BACK}|{lines}")
 
 
+def test_a_file_without_glass_is_refused(lens):
+    with pytest.raises(ValueError, match="none of its surfaces has a glass"):
+        lens(FRONT.removesuffix(MODEL), BACK)
+
+
 def test_apertures_for_a_near_object(lens):
     """The marginal ray leaves the lens with the slope y (1/300 − 1/100)."""
     assert lens(header="FNUM 10 1", scene="DISZ 300").surfaces[0].semi_diameter == pytest.approx(7.5)

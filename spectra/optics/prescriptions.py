@@ -138,6 +138,8 @@ def _lens(header: Records, rows: list[Records], name: str, replacements: Mapping
                     "glass comes before it, but it is no flat image; add the glass's back, or the rest of the file"
                 )
             surfaces.append(Surface(math.inf, 0))  # the image lies on the back of a cover glass
+    if not any(glasses):
+        raise ValueError("none of its surfaces has a glass; check that the file is whole")
     if is_stated := header.keys() & {"FNUM", "ENPD", "OBNA"}:
         surfaces = [dataclasses.replace(each, semi_diameter=1.0) if each.stop else each for each in surfaces]
     lens = Lens(surfaces, name, distance, image_radius=image_radius, may_diverge=True)

@@ -102,6 +102,18 @@ def test_separability_is_in_units_of_the_real_noise(valid, nikon, exposure):
         optics.separability(cube, spectra.Camera(nikon))
 
 
+def test_separability_hardly_depends_on_how_evenly_the_bands_are_spaced(nikon):
+    def on(grid, psf):
+        stripes = 0.2 + 0.8 * (np.indices((16, 16, 1)).sum(axis=0) // 4 % 2)
+        cube = spectra.as_cube(stripes * (0.4 + 0.3 * np.sin(grid / 37) + 0.1 * np.cos(grid / 11)), grid)
+        return float(optics.separability(cube, spectra.Camera(nikon, npe=1000, psf=psf)).rms)
+
+    grids = np.r_[400.0:701:2], np.r_[400.0:500:2, 500:701:10]
+    even, uneven = (on(grid, optics.double_gauss(grid, pixel_pitch=20)) for grid in grids)
+    assert uneven == pytest.approx(even, rel=0.03)
+    assert on(grids[1], None) < 1e-3
+
+
 def test_the_audit_shows_separability(results, wiener, valid, tmp_path):
     name, cube = next(iter(valid.items()))
     camera = wiener.camera.replace(psf=optics.double_gauss())

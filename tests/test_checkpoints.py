@@ -18,6 +18,7 @@ from spectra.nn.catalogue import as_tested
 from spectra.nn.checkpoints import read_checkpoint, write_checkpoint
 
 from .networks.golden_weights import golden_weights
+from .networks.saving import save as save
 
 HERE = Path(__file__).parent
 
@@ -36,15 +37,6 @@ def assert_golden(network, name="mst_plus_plus"):
         np.testing.assert_allclose(network(torch.tensor(golden["input"]).float()), golden["output"], atol=3e-5)
 
 
-@pytest.fixture
-def save(tmp_path):
-    def write(content, **options):
-        torch.save(content, tmp_path / "weights.pth", **options)
-        return tmp_path / "weights.pth"
-
-    return write
-
-
 def flipped(content, place, bit):
     return content[:place] + bytes([content[place] ^ 1 << bit]) + content[place + 1 :]
 
@@ -55,6 +47,9 @@ def test_a_changed_bit_in_any_byte_is_refused(tmp_path):
     write_checkpoint(nn.wrap(own, wavelengths=[500, 600]), path, others)
     assert read_checkpoint(path)[1]["step"] == 3
     content = path.read_bytes()
+    for _ in range(8):
+        write_checkpoint(nn.wrap(own, wavelengths=[500, 600]), path, others)
+        assert path.read_bytes() == content
     for place in range(len(content)):
         path.write_bytes(flipped(content, place, place % 8))
         with pytest.raises(ValueError, match=r"own\.safetensors (is damaged|cannot be read)"):

@@ -18,6 +18,7 @@ from spectra.nn.networks.precision import softmax_average
 from spectra.nn.published import load_published
 
 from .networks.golden_weights import golden_weights
+from .networks.saving import save as save
 
 PARAMETERS = {
     "mst_plus_plus": 1_619_625,
@@ -84,15 +85,6 @@ def loaded(tmp_path_factory):
         return network
 
     return load
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(content, **options):
-        torch.save(content, tmp_path / "weights.pth", **options)
-        return tmp_path / "weights.pth"
-
-    return write
 
 
 @each_network

@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.torch
@@ -48,6 +48,14 @@ def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
     return f"{crc:08x}"
 
 
+def _write_in_order(file: BinaryIO, content: bytes) -> None:
+    """Sort the metadata, which safetensors shuffles, so that one model always gives the same bytes."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    index = json.dumps(json.loads(content[8:end]), sort_keys=True, separators=(",", ":")).encode()
+    index += b" " * (-len(index) % 8)
+    file.writelines([len(index).to_bytes(8, "little"), index, memoryview(content)[end:]])
+
+
 def write_checkpoint(model: Network, path: PathLike, others: Mapping[str, Tensor] | None = None) -> None:
     """Write a model, and any other tensors that a run needs to go on."""
     arrays, history = {"wavelengths": model.wavelengths}, model.history
@@ -68,7 +76,7 @@ def write_checkpoint(model: Network, path: PathLike, others: Mapping[str, Tensor
     text = json.dumps(header, default=plain)
     content = safetensors.torch.save(tensors, {"spectra": text, "checksum": _checksum(text, tensors)})
     with atomic(path) as file:
-        file.write(content)
+        _write_in_order(file, content)
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -6,11 +6,12 @@ import sys
 import numpy as np
 import pytest
 import scipy.io
+import tifffile
 
 import spectra
 from spectra.cli import app, main
 
-from .helpers import GRID
+from .helpers import GRID, gaussians
 from .test_files import write_cave
 
 
@@ -189,3 +190,34 @@ def test_output_that_lacks_greek_letters(run, monkeypatch, arguments, spelled):
     monkeypatch.setenv("COLUMNS", "200")
     run(*arguments.split())
     assert spelled in (sys.stdout.buffer.getvalue() + sys.stderr.buffer.getvalue()).decode("cp1252")
+
+
+def test_each_file_has_its_own_flags_for_reading(run, valid, tmp_path):
+    spectra.save_cube(cube := valid["generated_valid_0"], tmp_path / "scene.nc")
+    curves = gaussians(3)
+    rows = [",".join(map(str, row)) for row in np.column_stack([GRID, curves])]
+    (tmp_path / "curves.csv").write_text("\n".join(["nm,a,b,c", *rows]))
+    np.save(tmp_path / "bare.npy", curves)
+    capture = "capture", "scene.nc", "--out", "image.tif"
+    for arguments, advice in {
+        "--illuminant curves.csv": "--illuminant-column",
+        "--response bare.npy": "--response-wavelengths 400:10:700",
+        "--illuminant D65 --illuminant-column a": "--illuminant names none",
+        "--pixel-pitch 3": "name one with --psf",
+    }.items():
+        assert advice in run(*capture, *arguments.split())[2]
+    chosen = (
+        "--response curves.csv --response-column c --response-column 0 --illuminant curves.csv --illuminant-column b"
+    )
+    assert run(*capture, *chosen.split())[0] == 0
+    weights = curves[:, [2, 0]] * curves[:, [1]]
+    expected = cube.values @ weights / weights.sum(axis=0).max()
+    np.testing.assert_allclose(spectra.open_image(tmp_path / "image.tif"), expected, atol=1e-6)
+
+
+def test_images_take_a_divisor(run, wiener, tmp_path):
+    wiener.save(tmp_path / "model.npz")
+    tifffile.imwrite(tmp_path / "a.tif", np.full((4, 5, 3), 4096, np.uint16), photometric="rgb")
+    arguments = "reconstruct a.tif --encoding linear --divisor 16384 --model model.npz --out a.nc"
+    assert run(*arguments.split())[0] == 0
+    np.testing.assert_allclose(spectra.open_cube(tmp_path / "a.nc"), wiener(np.full((4, 5, 3), 0.25)), rtol=1e-5)

@@ -122,7 +122,7 @@ def test_a_model_of_srgb_decodes_a_photograph(train):
     np.testing.assert_allclose(seen, 0.18116, rtol=1e-4)
     np.testing.assert_allclose(model(labelled.assign_attrs(encoding="linear")), model(grey / 255), rtol=1e-5)
     view = spectra.to_srgb(cube)
-    np.testing.assert_allclose(model(view), model(model.camera.capture(cube)), atol=0.005)  # their whites differ a little
+    np.testing.assert_allclose(model(view), model(model.camera.capture(cube)), atol=0.005)  # their whites differ
     given = spectra.evaluate(model, {"a": cube}, images={"a": np.rint(255 * view.values).astype(np.uint8)})
     assert given.rmse.item() == pytest.approx(spectra.evaluate(model, {"a": cube}).rmse.item(), rel=0.01)
 

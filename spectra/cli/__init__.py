@@ -11,8 +11,8 @@ import typer
 import spectra
 
 from . import audit, cubes, lenses, models, simulate, studies, training
+from .groups import with_groups
 from .messages import in_flags, in_plain_letters
-from .options import with_groups
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (

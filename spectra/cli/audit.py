@@ -11,8 +11,9 @@ from typer import Argument, Exit, Option
 import spectra
 
 from . import options as o
-from .options import flag
+from .groups import flag
 from .outputs import refuse_overwriting, unnamed_output
+from .reading import ModelFlags
 
 _REPORT_MARK = "<title>Spectral audit: "
 
@@ -25,6 +26,7 @@ class _CameraFlags(o.NoisyCameraFlags):
 def audit(
     files: o.SplitFlags,
     flags: _CameraFlags,
+    checkpoints: ModelFlags,
     cluster: o.ClusterFlags,
     scenes: Annotated[
         Path | None, Argument(help="The folder of scenes to test on.", show_default="generated scenes")
@@ -38,7 +40,6 @@ def audit(
         list[Path] | None, flag("Model", "A saved model, which brings its camera; repeat to compare.")
     ] = None,
     allow_other_camera: o.AllowOtherCamera = False,
-    channel_order: o.ChannelOrder = None,
     protocol: o.Protocol = None,
     seed: o.Seed = 0,
     store: Annotated[Path | None, flag("Running", "A folder that keeps finished scenes for a rerun.")] = None,
@@ -73,8 +74,9 @@ def audit(
     if device and not cluster.scheduler:
         mover_to(device)  # a missing GPU is reported now, and not after the fit
 
-    saved = {str(path): spectra.open_model(path, channel_order=channel_order) for path in model or ()}
-    camera = dataclasses.replace(flags, psf=None).build_for(saved, files.wavelengths)
+    saved = {str(path): checkpoints.open(path) for path in model or ()}
+    without_lens = dataclasses.replace(flags, psf=None, psf_variable=None, psf_axis=None, pixel_pitch=None)
+    camera = without_lens.build_for(saved, files.wavelengths)
     conditions = spectra.default_conditions(camera, psf=flags.lens(files.wavelengths))
 
     def open_set(folder: Path | None, part: str) -> Any:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import spectra
 
-from .options import flag
+from .groups import flag
 from .outputs import refuse_overwriting, save_figure, unnamed_output
 
 

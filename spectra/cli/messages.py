@@ -1,10 +1,13 @@
 """Putting the library's advice in the command line's terms."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 _KEYWORD = re.compile(
-    r"(?<= )(wavelengths|variable|divisor|axis|encoding|matlab|channel_order|cache|allow_other_camera)"
+    r"(?<= )(wavelengths|variable|divisor|axis|encoding|matlab|channel_order|cache|allow_other_camera"
+    r"|column|empty|decimal|pixel_pitch|weights|trained_with)"
     r"=(?:'([^']*)'|True|(-?\d+))?"
 )
 _ADVICE = {
@@ -27,9 +30,25 @@ def in_plain_letters(error: Any) -> tuple[str, int]:
     return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
+def _as_flag(match: re.Match[str], prefix: str = "") -> str:
+    return f"--{prefix}{match[1].replace('_', '-')} {match[2] or match[3] or ''}".rstrip()
+
+
 def in_flags(message: str) -> str:
     """Return a message with flags in place of Python's keywords."""
     for python, command_line in _ADVICE.items():
         message = message.replace(python, command_line)
     message = re.sub(r"glasses=\{'([^']*)': \(nd, vd\)\}", r"--glass \1=ND,VD", message)
-    return _KEYWORD.sub(lambda match: f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".rstrip(), message)
+    return _KEYWORD.sub(_as_flag, message)
+
+
+@contextlib.contextmanager
+def about(name: str, *keywords: str) -> Iterator[None]:
+    """Put advice on some keywords in terms of the flags that go with ``--name``, such as ``--name-column``."""
+    try:
+        yield
+    except ValueError as error:
+        message = _KEYWORD.sub(
+            lambda match: _as_flag(match, f"{name}-") if match[1] in keywords else match[0], str(error)
+        )
+        raise ValueError(message) from None

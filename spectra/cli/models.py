@@ -8,13 +8,16 @@ from typer import Argument, Exit, Option
 import spectra
 
 from . import options as o
+from .groups import flag
 from .outputs import refuse_overwriting, write_each
+from .reading import ImageFlags, ModelFlags, PhotographFlags
 
 
 def fit(
     scenes: o.Scenes,
     files: o.SceneFlags,
     flags: o.CameraFlags,
+    pictures: ImageFlags,
     out: Annotated[Path, Option(help="The model's file.", show_default=False)],
     method: Annotated[str, Option(help="wiener, polynomial or root-polynomial.")] = "wiener",
     degree: Annotated[int | None, Option(help="Of a polynomial.", show_default="2")] = None,
@@ -23,7 +26,6 @@ def fit(
     images: Annotated[
         Path | None, Option(help="Measured images of the scenes, in place of a camera.", show_default=False)
     ] = None,
-    encoding: o.Encoding = None,
     seed: o.Seed = 0,
 ) -> None:
     """Fit a classical model to scenes, for a camera or for measured images.
@@ -33,7 +35,7 @@ def fit(
     from ..io.files import writable
 
     found = files.open(scenes)
-    measured = images and o.open_images(images, encoding)
+    measured = images and pictures.open(images)
     refuse_overwriting([writable(out)])
     camera = flags.build(files.wavelengths) if flags.given or not measured else None
     if measured and len(found) == len(measured) == 1:
@@ -49,21 +51,21 @@ def reconstruct(
     images: Annotated[Path, Argument(help="An image, or a folder of them.", show_default=False)],
     model: Annotated[Path, Option(help="A saved model, or a network's checkpoint.", show_default=False)],
     out: o.Out,
+    pictures: PhotographFlags,
+    checkpoints: ModelFlags,
     kind: o.CubeFormat = "nc",
-    encoding: o.Encoding = None,
     allow_other_camera: o.AllowOtherCamera = False,
-    channel_order: o.ChannelOrder = None,
-    device: Annotated[str | None, o.flag("Networks", "cpu or cuda.", default="a GPU if there is one")] = None,
+    device: Annotated[str | None, flag("Networks", "cpu or cuda.", default="a GPU if there is one")] = None,
     precision: Annotated[
-        str | None, o.flag("Networks", "float32, float16 or bfloat16.", default="float16 on a GPU")
+        str | None, flag("Networks", "float32, float16 or bfloat16.", default="float16 on a GPU")
     ] = None,
-    tile: Annotated[int | None, o.flag("Networks", "The side of the tiles, in pixels.", default="512")] = None,
+    tile: Annotated[int | None, flag("Networks", "The side of the tiles, in pixels.", default="512")] = None,
 ) -> None:
     """Turn photographs into cubes.
 
     Example: spectra reconstruct photo.jpg --encoding srgb --model photographs.npz --out photo.nc
     """
-    found, fitted = o.open_images(images, encoding), spectra.open_model(model, channel_order=channel_order)
+    found, fitted = pictures.open(images), checkpoints.open(model)
     settings = {"device": device, "precision": precision, "tile": tile}
     if given := {name: value for name, value in settings.items() if value is not None}:
         if not hasattr(fitted, "module"):

@@ -1,9 +1,7 @@
 """The flags that several commands share, and what they stand for."""
 
 import dataclasses
-import functools
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,49 +9,21 @@ from typer import Argument, Option
 
 import spectra
 
-from .outputs import protect, protecting
+from .groups import flag
+from .messages import about
+from .outputs import protect
+from .reading import CurveFlags
 
 DEFAULT_RESPONSE = "Nikon 5100"
 USUAL_NPE = 1000
 SOME_SCENES_FAILED = 3
 """The exit status of a command that finished without them."""
-_OUTPUTS = "out", "plot", "store", "cache"
-
-
-def flag(panel: str | None, text: str, *names: str, default: str | bool = False) -> Any:
-    """Return an option that help shows in a panel."""
-    return Option(*names, help=text, rich_help_panel=panel, show_default=default)
-
-
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Return a command in which each parameter that is a dataclass has become the flags that are its fields.
-
-    Every file that an argument names is protected as an input, except those of the flags for outputs.
-    """
-    parameters = inspect.signature(command).parameters
-    groups = {name: p.annotation for name, p in parameters.items() if dataclasses.is_dataclass(p.annotation)}
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        inputs = [value for name, value in given.items() if name not in _OUTPUTS]
-        filled = {name: kind(*(given.pop(f.name) for f in dataclasses.fields(kind))) for name, kind in groups.items()}  # type: ignore[operator]
-        with protecting(inputs):
-            command(**given, **filled)
-
-    flags = [p for name, p in parameters.items() if name not in groups]
-    flags += [p for kind in groups.values() for p in inspect.signature(kind).parameters.values()]  # type: ignore[arg-type]
-    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flags])  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in flags}
-    return run
-
 
 Scenes = Annotated[Path, Argument(help="A cube, or a folder of them.", show_default=False)]
 Out = Annotated[Path, Option(help="A file, or a folder for several.", show_default=False)]
 CubeFormat = Annotated[str, Option("--format", help="In a folder: nc, zarr, mat, hdr (ENVI) or tif.")]
-Encoding = Annotated[str | None, flag(None, "srgb for ordinary photographs, or linear.", default="what the file says")]
 Seed = Annotated[int, Option(help="For all that is random.")]
 AllowOtherCamera = Annotated[bool, Option("--allow-other-camera", help="Try a model on a camera that it does not fit.")]
-ChannelOrder = Annotated[str | None, flag(None, "rgb or bgr: what the weights of a Stiebel U-Net expect.")]
 Protocol = Annotated[str | None, flag(None, "Score as ntire2022, mst++ or fu2024 do.")]
 
 
@@ -98,9 +68,11 @@ class ResponseFlags:
     ] = None
     response_camera: Annotated[str | None, flag("Camera", "The camera to take from a response file of many.")] = None
     illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: a name such as D65, or a file.")] = None
+    response_file: CurveFlags = CurveFlags()  # noqa: RUF009 - frozen
+    illuminant_file: CurveFlags = CurveFlags()  # noqa: RUF009
 
     def _settings(self, wavelengths: str | None) -> dict[str, Any]:
-        return {"illuminant": light_from(self.illuminant)}
+        return {"illuminant": self.illuminant_file.light(self.illuminant)}
 
     def _scaled(self, table: Any) -> Any:
         return table
@@ -112,8 +84,11 @@ class ResponseFlags:
         if (name or "").casefold() in ("srgb", "ntire2022"):
             base, name = getattr(spectra.presets, str(name).casefold())(), None
         if base and not name:
+            self.response_file.require_unused("response")
             return base.replace(response=self._scaled(base.response), **given)
-        table = self._scaled(spectra.open_response(name or DEFAULT_RESPONSE, camera=self.response_camera))
+        table = self._scaled(
+            self.response_file.response(name or DEFAULT_RESPONSE, "response", camera=self.response_camera)
+        )
         return (
             base.replace(response=table, **given)
             if base
@@ -128,6 +103,8 @@ class CameraFlags(ResponseFlags):
     response_peak: Annotated[float | None, flag("Camera", "Scale the response to this highest value.")] = None
     psf: Annotated[Path | None, flag("Camera", "A PSF stack for the lens.")] = None
     psf_variable: Annotated[str | None, flag("Camera", "The stack to take from a PSF file with several.")] = None
+    psf_axis: Annotated[int | None, Option(hidden=True)] = None
+    pixel_pitch: Annotated[float | None, flag("Camera", "The sensor's, in µm, for a PSF that Zemax listed.")] = None
     npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.")] = None
     read_noise: Annotated[float | None, flag("Camera", "In electrons.")] = None
     exposure: Annotated[float | None, flag("Camera", "Bring each image's mean to this.", default="fixed gain")] = None
@@ -141,13 +118,17 @@ class CameraFlags(ResponseFlags):
 
     def lens(self, wavelengths: str | None) -> Any:
         """Return the PSF that the flags name, if any."""
-        advice = "save it as (y, x, bands) under the name PSFs"
-        try:
-            return self.psf and spectra.open_psf(self.psf, variable=self.psf_variable, wavelengths=wavelengths)
-        except ValueError as error:
-            raise ValueError(
-                str(error).replace("variable=", "--psf-variable").replace("name one, as with axis=2", advice)
-            ) from None
+        options: dict[str, Any] = {
+            "variable": self.psf_variable,
+            "axis": self.psf_axis,
+            "pixel_pitch": self.pixel_pitch,
+        }
+        if self.psf is None:
+            if any(value is not None for value in options.values()):
+                raise ValueError("--pixel-pitch, --psf-variable and --psf-axis describe a PSF; name one with --psf")
+            return None
+        with about("psf", "variable", "axis"):
+            return spectra.open_psf(self.psf, wavelengths=wavelengths, **options)
 
     def _settings(self, wavelengths: str | None) -> dict[str, Any]:
         numbers = {name: getattr(self, name) for name in ("npe", "read_noise", "exposure", "bits", "jpeg")}
@@ -201,25 +182,3 @@ class ClusterFlags:
 def names_a_file(model: str) -> bool:
     """Return whether a text is the path of a saved model, and not the name of a method or network."""
     return "." in model or "/" in model
-
-
-def light_from(text: str | None) -> Any:
-    """Return an illuminant's name, or the spectrum in the file of that name."""
-    return spectra.open_illuminant(text) if text and Path(text).suffix and Path(text).is_file() else text
-
-
-def open_images(path: Path, encoding: str | None) -> Any:
-    """Return an image, or those in a folder, by name."""
-    from ..io.files import existing
-    from ..io.photographs import SUFFIXES
-    from ..io.scenes import SceneFiles
-
-    files = [existing(path)]
-    if path.is_dir():
-        files = [file for file in sorted(path.glob("[!.]*")) if file.suffix.casefold() in SUFFIXES]
-    paths = {file.stem: file for file in files}
-    if not files or len(paths) < len(files):
-        raise ValueError(
-            f"{path} holds {len(files)} images with {len(paths)} names; give each PNG, TIFF or JPEG its own"
-        )
-    return protect(SceneFiles(paths, functools.partial(spectra.open_image, encoding=encoding)))

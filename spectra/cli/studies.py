@@ -8,8 +8,9 @@ from typer import Argument, Exit, Option
 import spectra
 
 from . import options as o
-from .options import flag
+from .groups import flag, given_in
 from .outputs import refuse_among, refuse_overwriting
+from .reading import CurveFlags, ModelFlags
 from .training import TrainingFlags
 
 STUDIES = (
@@ -65,6 +66,7 @@ def study(
     name: Annotated[str, Argument(help=", ".join(STUDIES) + ".", show_default=False)],
     files: o.SplitFlags,
     flags: o.NoisyCameraFlags,
+    checkpoints: ModelFlags,
     training: TrainingFlags,
     cluster: o.ClusterFlags,
     train: Annotated[Path | None, flag("Scenes", "The folder to train on.", default="generated scenes")] = None,
@@ -75,7 +77,6 @@ def study(
     model: Annotated[
         list[str] | None, flag(None, "A method, a network or a saved model; repeat it.", default="wiener, wiener_plus")
     ] = None,
-    channel_order: o.ChannelOrder = None,
     preset: Annotated[str, Option(help="quick, or paper.")] = "quick",
     seeds: Annotated[int, Option(help="How many; two or more give intervals.")] = 1,
     out: Annotated[Path, Option(help="The folder for the report, the tables and the runs.")] = Path("study"),
@@ -93,9 +94,7 @@ def study(
     sets = _sets(files, train, valid)
     if sets[1] is None:
         raise ValueError("there are no scenes to validate on; add --valid, or --split for a whole dataset")
-    saved = {
-        path: spectra.open_model(path, channel_order=channel_order) for path in filter(o.names_a_file, model or ())
-    }
+    saved = {path: checkpoints.open(path) for path in filter(o.names_a_file, model or ())}
     camera = flags.build_for(saved, files.wavelengths)
     if name == "across-datasets":
         if not train and (valid or not dataset):
@@ -106,7 +105,7 @@ def study(
     models = {text: saved.get(text, text) for text in model} if model else None
     with cluster.started():
         run = getattr(spectra.studies, function)
-        results = run(*sets, camera, models=models, preset=preset, seeds=seeds, training=training.settings, out=out)
+        results = run(*sets, camera, models=models, preset=preset, seeds=seeds, training=given_in(training), out=out)
     _finish(results, out)
 
 
@@ -122,6 +121,10 @@ def design(
     files: o.SplitFlags,
     training: TrainingFlags,
     cluster: o.ClusterFlags,
+    illuminant_file: CurveFlags,
+    efficiency_file: CurveFlags,
+    keep_file: CurveFlags,
+    catalogue_file: CurveFlags,
     train: Annotated[Path | None, Argument(help="The scenes to design for.", show_default="generated scenes")] = None,
     valid: Annotated[Path | None, flag("Scenes", "The scenes to score on.", default="a third of the others")] = None,
     out: Annotated[Path, Option(help="The folder for the report, the tables and the filters.")] = Path("design"),
@@ -147,10 +150,18 @@ def design(
     """
     from ..studies.exporting import file_names
 
-    named = {"efficiency": efficiency, "keep": keep, "catalogue": catalogue}
-    closed: dict[str, Any] = {key: spectra.open_response(path) for key, path in named.items() if path}
+    closed: dict[str, Any] = {}
+    for key, path, how in (
+        ("efficiency", efficiency, efficiency_file),
+        ("keep", keep, keep_file),
+        ("catalogue", catalogue, catalogue_file),
+    ):
+        if path:
+            closed[key] = how.response(path, key)
+        else:
+            how.require_unused(key)
     closed |= {} if colour_weight is None else {"colour_weight": colour_weight}
-    joint: dict[str, Any] = training.settings | ({"network": network} if network else {})
+    joint: dict[str, Any] = given_in(training) | ({"network": network} if network else {})
     is_joint = method == "joint" or (bool(preset) and not method)
     other_method, misplaced = ("closed-form", closed) if is_joint else ("joint", joint)
     if misplaced:
@@ -169,7 +180,7 @@ def design(
             npe=npe,
             shared_light=shared_light,
             read_noise=read_noise,
-            illuminant=o.light_from(illuminant),
+            illuminant=illuminant_file.light(illuminant),
             seed=seed,
             out=out,
             **closed | joint,

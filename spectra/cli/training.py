@@ -11,8 +11,9 @@ from typer import Exit, Option
 import spectra
 
 from . import options as o
-from .options import flag
+from .groups import flag, given_in
 from .outputs import refuse_overwriting, save_figure
+from .reading import ImageFlags, ModelFlags
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +28,6 @@ class TrainingFlags:
     device: Annotated[str | None, flag("Running", "cpu or cuda.", default="a GPU if there is one")] = None
     precision: Annotated[str | None, flag("Running", "float32 or bfloat16.", default="bfloat16 on a GPU")] = None
     compile: Annotated[bool | None, flag("Running", "Use torch.compile.", default="for long runs on a GPU")] = None
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Those that were given, as keywords."""
-        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 def _metamers(text: str | None) -> Any:
@@ -61,11 +57,12 @@ def train(
     files: o.SplitFlags,
     flags: o.NoisyCameraFlags,
     training: TrainingFlags,
+    pictures: ImageFlags,
+    checkpoints: ModelFlags,
     out: Annotated[Path, Option(help="The run's folder. A run that is there is resumed.")] = Path("run"),
     valid: Annotated[Path | None, flag("Scenes", "Scenes to score at each checkpoint.")] = None,
     images: Annotated[Path | None, flag("Scenes", "Measured images of the scenes, in place of a camera.")] = None,
     valid_images: Annotated[Path | None, flag("Scenes", "The same for --valid.")] = None,
-    encoding: o.Encoding = None,
     network: Annotated[
         str, flag("Training", "Such as mst_plus_plus, or a checkpoint to go on from.", default=True)
     ] = "wiener_plus",
@@ -83,14 +80,14 @@ def train(
     simulated = flags.given or not images
     sets = {
         "scenes": files.open_part(scenes, "train"),
-        "images": o.open_images(images, encoding) if images else None,
+        "images": pictures.open(images) if images else None,
         "valid": files.open_part(valid, "valid") if valid else None,
-        "valid_images": o.open_images(valid_images, encoding) if valid_images else None,
+        "valid_images": pictures.open(valid_images) if valid_images else None,
     }
     refuse_overwriting([out / "last.safetensors", out / "best.safetensors", cache])
     model = spectra.nn.train(
         camera=flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
-        network=spectra.open_model(network) if o.names_a_file(network) else network,
+        network=checkpoints.open(network) if o.names_a_file(network) else network,
         preset=preset,
         out=out,
         every=every,
@@ -98,7 +95,7 @@ def train(
         metamers=_metamers(metamers),
         scaling=scaling,
         seed=seed,
-        **sets | training.settings,
+        **sets | given_in(training),
     )
     if int(os.environ.get("RANK", 0)) == 0 and model.history is not None and model.history.sizes["step"]:
         picture = _draw_history(model.history, out.expanduser())

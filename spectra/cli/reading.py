@@ -1,0 +1,99 @@
+"""The flags that say how to read curves, images and models."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import spectra
+
+from .groups import Prefixed, flag, given_in
+from .messages import about
+from .outputs import protect
+
+_TABLES = "Reading curves"
+
+
+def _column(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text.strip("'")
+
+
+@dataclasses.dataclass(frozen=True)
+class CurveFlags(Prefixed):
+    """How to read one file of curves. Help leaves out the rare flags, which messages name when they are needed."""
+
+    column: Annotated[list[str] | None, flag(_TABLES, "A column's name, or its number from 0; repeat it.")] = None
+    variable: Annotated[str | None, flag(_TABLES, "The array to take from a file with several.")] = None
+    wavelengths: Annotated[str | None, Option(hidden=True)] = None
+    empty: Annotated[float | None, Option(hidden=True)] = None
+    decimal: Annotated[str | None, Option(hidden=True)] = None
+
+    def _read(self, reader: Any, path: Any, name: str, **options: Any) -> Any:
+        columns = {"column": list(map(_column, self.column))} if self.column else {}
+        with about(name, *vars(self)):
+            return reader(path, **given_in(self) | columns | options)
+
+    def response(self, path: Any, name: str, **options: Any) -> Any:
+        """Return the curves in a file, or of a camera's name, that the flag `name` gave."""
+        return self._read(spectra.open_response, path, name, **options)
+
+    def light(self, text: str | None) -> Any:
+        """Return an illuminant's name, or the spectrum in the file of that name."""
+        if text and Path(text).suffix and Path(text).expanduser().is_file():
+            return self._read(spectra.open_illuminant, text, "illuminant")
+        self.require_unused("illuminant")
+        return text
+
+    def require_unused(self, name: str) -> None:
+        """Refuse these flags where the flag `name` gave no file for them."""
+        for key in given_in(self):
+            raise ValueError(f"--{name}-{key} is for a file, and --{name} names none; name one, or leave it out")
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageFlags:
+    """How to read images."""
+
+    encoding: Annotated[
+        str | None, flag(None, "srgb for ordinary photographs, or linear.", default="what the file says")
+    ] = None
+    image_divisor: Annotated[float | None, flag(None, "The stored value of an image that means 1.")] = None
+
+    def open(self, path: Path) -> Any:
+        """Return an image, or those in a folder, by name."""
+        from ..io.files import existing
+        from ..io.photographs import SUFFIXES
+        from ..io.scenes import SceneFiles
+
+        files = [path := existing(path)]
+        if path.is_dir():
+            files = [file for file in sorted(path.glob("[!.]*")) if file.suffix.casefold() in SUFFIXES]
+        paths = {file.stem: file for file in files}
+        if not files or len(paths) < len(files):
+            raise ValueError(f"{path} holds {len(files)} images with {len(paths)} names; give each image its own")
+        read = functools.partial(spectra.open_image, encoding=self.encoding, divisor=self.image_divisor)
+        return protect(SceneFiles(paths, read))
+
+
+@dataclasses.dataclass(frozen=True)
+class PhotographFlags(ImageFlags):
+    """How to read images, in a command that reads no cubes."""
+
+    image_divisor: Annotated[
+        float | None, flag(None, "The stored value that means 1.", "--divisor", "--image-divisor")
+    ] = None
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFlags:
+    """How to read a checkpoint that spectra did not write."""
+
+    channel_order: Annotated[str | None, flag("Checkpoints", "rgb or bgr: what a Stiebel U-Net expects.")] = None
+    weights: Annotated[str | None, flag("Checkpoints", "The key of the weights, in a file with several.")] = None
+    trained_with: Annotated[str | None, flag("Checkpoints", "mst++, for an HRNet that its code trained.")] = None
+
+    def open(self, path: Any) -> Any:
+        """Return the model in a file."""
+        return spectra.open_model(path, **given_in(self))

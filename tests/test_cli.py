@@ -221,3 +221,14 @@ def test_images_take_a_divisor(run, wiener, tmp_path):
     arguments = "reconstruct a.tif --encoding linear --divisor 16384 --model model.npz --out a.nc"
     assert run(*arguments.split())[0] == 0
     np.testing.assert_allclose(spectra.open_cube(tmp_path / "a.nc"), wiener(np.full((4, 5, 3), 0.25)), rtol=1e-5)
+
+
+def test_a_zemax_listing_takes_the_pixel_pitch(run, valid, nikon, tmp_path):
+    spectra.save_cube(cube := valid["generated_valid_0"], tmp_path / "scene.nc")
+    header = "0.4000 to 0.7000 µm at 0.00 mm.\nData spacing is 1.000 µm.\nCenter point is: row 2, column 2\n"
+    (tmp_path / "psf.txt").write_text(header + "1 1 1\n" * 3, "utf-16")
+    capture = "capture", "scene.nc", "--psf", "psf.txt", "--out", "image.tif"
+    assert "--pixel-pitch" in run(*capture)[2]
+    assert run(*capture, "--pixel-pitch", 3)[0] == 0  # all its light then falls on one pixel
+    sharp = spectra.Camera(nikon).capture(cube)
+    np.testing.assert_allclose(spectra.open_image(tmp_path / "image.tif"), sharp, atol=1e-6)

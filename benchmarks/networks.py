@@ -1,17 +1,19 @@
 """Networks beside the plain transcription of MST++, and the trainer beside a loader like the authors'."""
 
 import contextlib
+import functools
 
 import numpy as np
 import scipy.fft
 import torch
 
 import spectra
-from spectra.nn import Recipe, loop
+from spectra.nn import Recipe
 from spectra.nn.catalogue import NETWORKS
 from spectra.nn.losses import LOSSES
 from spectra.nn.patches import Patches
 from spectra.nn.shelf import Shelf
+from spectra.nn.steps import Stepper
 from spectra.nn.supply import read_scenes
 
 from .inputs import GRID, standard
@@ -29,13 +31,12 @@ def batches(recipe, device):
         yield lambda step: patches.pairs(patches.draws(step))
 
 
-def our_step(module, batch, device, precision="auto", compiled=False):
-    site = loop.Site(
-        device, 0, 1, out=None, cache=None, precision=precision, compile=compiled, every=None, progress=False
-    )
-    task = loop.Task(module.to(device), batch, LOSSES["l1"], None, None, 1e-4, {})
-    step, numbers = loop.stepper(task, site, loop.adam(module), compiled), iter(range(10**9))
-    return lambda: step(next(numbers), 1e-4)
+def our_step(module, device, precision="auto", compiled=False):
+    """Return the function that takes a step on images and cubes."""
+    stepper = Stepper(module.to(device), LOSSES["l1"], device, precision)
+    if compiled:
+        stepper.compile(or_else_run_as_is=False)
+    return functools.partial(stepper.step, rate=1e-4)
 
 
 def plain_step(module, images, cubes, compiled=False):
@@ -88,7 +89,10 @@ def cpu_rows():
         times = medians({0: lambda: batch(1), 1: plain_batch(recipe)})
         yield "20 patches of 128×128, simulated", "clipped and wrapped, in SciPy", "", f"{times[1] / times[0]:.1f}×"
         pair = [part[:2] for part in batch(1)]
-    steps = {p: our_step(spectra.nn.create("mst_plus_plus"), lambda _: pair, cpu, p) for p in ("float32", "bfloat16")}
+    steps = {
+        p: functools.partial(our_step(spectra.nn.create("mst_plus_plus"), cpu, p), *pair)
+        for p in ("float32", "bfloat16")
+    }
     times = medians(steps | {"plain": plain_step(PlainMSTPlusPlus(), *pair)})
     for precision in steps:
         yield (
@@ -99,50 +103,18 @@ def cpu_rows():
         )
 
 
-def each_network(device, batch, patch, precision, compiled, wait=lambda: None):
+def each_network():
     """Yield each network's title, and its step's seconds in our trainer and in a plain float32 loop."""
-    images, cubes = (torch.rand(batch, patch, patch, depth, device=device).movedim(-1, 1) for depth in (3, 31))
+    pair = [torch.rand(2, 64, 64, depth).movedim(-1, 1) for depth in (3, 31)]
     for name, architecture in NETWORKS.items():
-        ours = our_step(spectra.nn.create(name), lambda _: (images, cubes), device, precision, compiled)
-        steps = ours, plain_step(spectra.nn.create(name), images, cubes)
-        times = medians({index: lambda step=step: (step(), wait()) for index, step in enumerate(steps)})
+        ours = functools.partial(our_step(spectra.nn.create(name), torch.device("cpu"), "bfloat16"), *pair)
+        times = medians({0: ours, 1: plain_step(spectra.nn.create(name), *pair)})
         yield architecture.title, times[0], times[1]
-        torch.compiler.reset()
-
-
-def gpu_rows(device, wait, batch=20, patch=128, compiled=True):
-    """Yield the work, its target, our milliseconds, and the plain transcription's when eager and compiled."""
-
-    def timed(call):
-        for _ in range(5):  # compiles, and records the graphs
-            call()
-        return f"{1e3 * medians({0: lambda: ([call() for _ in range(10)], wait())})[0] / 10:.1f}"
-
-    with batches(Recipe(batch=batch, patch=patch, metamers="range"), device) as simulated:
-        pair = simulated(1)
-        plain = [timed(plain_step(PlainMSTPlusPlus(), *pair, each)) for each in (False, compiled)]
-        for work, target, source in (
-            ("step, network alone", "17", lambda _: pair),
-            ("step, simulated", "21", simulated),
-        ):
-            yield (
-                work,
-                target,
-                timed(our_step(spectra.nn.create("mst_plus_plus"), source, device, compiled=compiled)),
-                *plain,
-            )
-    model = spectra.nn.wrap(spectra.nn.create("mst_plus_plus"), wavelengths=GRID).replace(device=str(device))
-    image, network = torch.rand(482 * patch // 128, 4 * patch, 3, device=device), PlainMSTPlusPlus().to(device).eval()
-    fast, exact = model.replace(compile=compiled), model.replace(precision="float32")(image)
-    miss = float((fast(image) - exact).norm() / exact.norm())
-    networks = network, torch.compile(network) if compiled else network
-    plain = [timed(without_gradient(each, image.movedim(-1, 0)[None].contiguous())) for each in networks]
-    yield f"inference, {miss:.2%} from float32", "8", timed(lambda: fast(image)), *plain
 
 
 def main():
     show("Networks on the CPU", ["Work", "Faster than", "Target", "Found"], cpu_rows())
-    times = list(each_network(torch.device("cpu"), 2, 64, "bfloat16", False))
+    times = list(each_network())
     unit = next(plain for title, _, plain in times if title == "MST++")
     rows = ((title, f"{plain / unit:.2f}", f"{ours / unit:.2f}") for title, ours, plain in times)
     show(

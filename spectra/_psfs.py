@@ -10,10 +10,13 @@ from array_api_compat import array_namespace
 from . import _grids
 from ._dispatch.arrays import Array, as_float, host_constant, needs_gradient, to_host
 from ._dispatch.labels import Bare
+from ._dispatch.resident import Residents
 from ._kernels.linear import relative
 
 BOUNDARIES = ("symmetric", "reflect", "edge", "wrap", "constant")
 FIELD = ("field_y", "field_x")
+
+_MOST_FREQUENCIES = 1 << 27  # 1 GiB in complex64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Psf:
     grid: np.ndarray | None
     field: tuple[np.ndarray, ...] = ()
     """Where each row and column of kernels lies, from 0 at an image's first pixel to 1 at its last."""
+    transfers: Residents = dataclasses.field(default_factory=lambda: Residents(_MOST_FREQUENCIES))
+    """The kernels' transfer functions, for the sizes of image and the devices that were used last."""
 
     @property
     def reach(self) -> tuple[int, int]:
@@ -99,4 +104,4 @@ def psf_for(cube: Bare, grid: np.ndarray | None, psf: Psf) -> Psf:
     if bands > 1 or psf.grid is not None:
         _grids.require_bands(cube, bands, "psf, read as (bands, y, x),")
     kernels = array_namespace(psf.kernels).broadcast_to(psf.kernels, (*nodes, cube.bands, height, width))
-    return Psf(kernels, psf.grid, psf.field)
+    return dataclasses.replace(psf, kernels=kernels)

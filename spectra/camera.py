@@ -15,10 +15,11 @@ from ._dispatch.blocks import map_pixels, second_reading, sum_images
 from ._dispatch.halos import map_neighbourhoods
 from ._dispatch.labels import Bare, unlabel
 from ._kernels import encoding
+from ._kernels.convolution import blur_windows
 from ._kernels.linear import mix
 from ._psfs import BOUNDARIES, Psf, checked_psf, psf_for
 from ._responses import band_weights, channel_labels, checked_response, shared_grid
-from .imaging import MOST_ELECTRONS, blurred, blurred_windows, noisy
+from .imaging import MOST_ELECTRONS, blurred, noisy
 from .light import band_power, refuse_radiance
 
 _HIGHEST_EFFICIENCY = 5
@@ -239,17 +240,22 @@ class Camera:
         """Return what `capture` has before it clips. Values above 1 will saturate."""
         return self._photograph(unlabel(cube, axis), wavelengths, seed, digitise=False)
 
-    def expose_windows(self, windows: Array, grid: np.ndarray, places: Sequence[Any], seed: Any) -> Array:
+    def expose_windows(
+        self, windows: Array, grid: np.ndarray, places: Sequence[Any], seed: Any, *, masked: bool = True
+    ) -> Array:
         """Return what `expose` has at fixed gain, for bare (window, y, x, bands) cuts from scenes.
 
         Each has `reach` pixels of its surroundings on every side, which the result has not. `places` holds the
-        first row and column inside those, and the shape of its scene.
+        first row and column inside those, and the shape of its scene. `masked` says whether they may hold NaN.
         """
         weights, electrons = self._calibration(grid)
         if self._lens is None:
             data = mix(windows, weights, non_negative=True)
         else:
-            data = blurred_windows(windows, psf_for(unlabel(windows), grid, self._lens), weights, places)
+            psf = psf_for(unlabel(windows), grid, self._lens)
+            nodes = [tuple(map(np.subtract, psf.nodes(shape), origin)) for origin, shape in places]
+            lens = {"psf": psf.kernels, "transfers": psf.transfers, "nodes": nodes}
+            data = blur_windows(windows, matrix=weights, masked=masked, **lens)
         return noisy(data, self.npe * electrons, self.read_noise, seed) if self.npe else data
 
     def digitise(self, image: Any, *, axis: int = -1) -> Any:

@@ -1,11 +1,9 @@
 """The steps from a scene to an image, one at a time. `Camera` puts them together."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from . import _checks, _grids
 from ._dispatch.arrays import Array, detached, with_gradient_of
@@ -57,21 +55,9 @@ def project(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1
 def blurred(data: Array, psf: Psf, boundary: str, matrix: Array = None, *, non_negative: bool = False) -> Array:
     """Blur (..., y, x, bands) data with a kernel for each band, and project it by `matrix` if given."""
     settings = {"psf": psf.kernels, "nodes": psf.nodes(data.shape[-3:]), "boundary": boundary, "matrix": matrix}
-    kernel = functools.partial(blur_block, non_negative=non_negative, **settings)
+    kernel = functools.partial(blur_block, non_negative=non_negative, transfers=psf.transfers, **settings)
     bands = data.shape[-1] if matrix is None else matrix.shape[1]
     return map_neighbourhoods(kernel, data, psf.reach, bands=bands, periodic=boundary == "wrap")
-
-
-def blurred_windows(windows: Array, psf: Psf, matrix: Array, places: Sequence[Any]) -> Array:
-    """Blur and project cuts from scenes, as `Camera.expose_windows` describes."""
-    halo = (psf.reach[0], psf.reach[0]), (psf.reach[1], psf.reach[1])
-    kernel = functools.partial(
-        blur_block, psf=psf.kernels, boundary="edge", halo=halo, matrix=matrix, non_negative=True
-    )
-    if not psf.field:
-        return kernel(windows)
-    each = zip(windows, places, strict=True)
-    return array_namespace(windows).stack([kernel(w, origin=at, nodes=psf.nodes(shape)) for w, (at, shape) in each])
 
 
 def blur(cube: Any, psf: Any, *, boundary: str = "symmetric", axis: int = -1) -> Any:

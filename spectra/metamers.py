@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from array_api_compat import array_namespace
 
-from . import _checks
+from . import _checks, _grids
 from ._dispatch.arrays import Array, host_constant
 from ._dispatch.blocks import map_pixels, split_pixels, sum_images, unstacked
 from ._dispatch.labels import Bare, unlabel
@@ -36,9 +36,14 @@ def _weights(cube: Bare, response: Any, wavelengths: Any) -> tuple[np.ndarray, n
     return weights, grid
 
 
+def seen_by(weights: np.ndarray, grid: np.ndarray | None) -> Subspace:
+    """Return the part of spectral space that (bands, channels) weights see. Without a grid, all bands are as wide."""
+    return subspace(weights, np.ones(len(weights)) if grid is None else _grids.relative_widths(grid))
+
+
 def _block(spectra: Array, alpha: Array, upper: Array, *, counts: list[int], **settings: Any) -> Array:
     result, unconverged = metamers(spectra, alpha, upper, **settings)
-    counts.append(unconverged)
+    counts.append(unconverged := int(unconverged))
     if unconverged:
         message = f"{unconverged} pixels were left unchanged: no metamer was found for them within the bounds"
         warnings.warn(message, RuntimeWarning, stacklevel=5)
@@ -75,7 +80,8 @@ def natural_bound(cube: xr.DataArray, camera: Camera) -> Any:
 def decompose(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1) -> tuple[Any, Any]:
     """Split spectra into what a camera sees and what it cannot: ``PS`` and ``S − PS``.
 
-    ``P`` is the orthogonal projector onto the response's columns.
+    ``P`` is the orthogonal projector onto the response's columns. On an uneven grid each band counts by its width, so
+    the result does not depend on where the bands lie.
 
     Parameters
     ----------
@@ -99,8 +105,8 @@ def decompose(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = 
     (array([2., 2.]), array([-1.,  1.]))
     """
     bare = unlabel(cube, axis)
-    basis = subspace(_weights(bare, response, wavelengths)[0]).basis
-    fundamental, black = split_pixels(functools.partial(split, basis=basis), bare.data)
+    space = seen_by(*_weights(bare, response, wavelengths))
+    fundamental, black = split_pixels(functools.partial(split, space=space), bare.data)
     return bare.restore(fundamental), bare.restore(black)
 
 
@@ -152,11 +158,11 @@ def metamer(
     """
     _checks.one_of(negatives, ("project", "clip", "keep"), "negatives")
     bare = unlabel(cube, axis)
-    space = subspace(_weights(bare, response, wavelengths)[0])
+    space = seen_by(*_weights(bare, response, wavelengths))
     return _labelled(bare, *_metamers(bare, space, alpha, None if negatives == "keep" else upper, negatives=negatives))
 
 
-def _smooth_black(space: Subspace, grid: np.ndarray | None, seed: Any) -> np.ndarray:
+def smooth_black(space: Subspace, grid: np.ndarray | None, seed: Any) -> np.ndarray:
     """Return a random sum of slow waves, less what the camera sees of it, with norm 1."""
     bands = len(space.basis)
     place = np.linspace(0, 1, bands) if grid is None else (grid - grid.min()) / (np.ptp(grid) or 1)
@@ -170,7 +176,7 @@ def _smooth_black(space: Subspace, grid: np.ndarray | None, seed: Any) -> np.nda
         return 0 * black
     for _ in range(2):  # the second round removes the first one's round-off
         black -= space.basis @ (space.analysis @ black)
-        black /= np.linalg.norm(black)
+        black /= np.linalg.norm(black * np.sqrt(space.widths))
     return black
 
 
@@ -213,8 +219,8 @@ def random_metamer(
     _checks.number(strength, "strength", 0)
     bare = unlabel(cube, axis)
     weights, grid = _weights(bare, response, wavelengths)
-    space = subspace(weights)
-    black = strength * _smooth_black(space, grid, seed)
+    space = seen_by(weights, grid)
+    black = strength * smooth_black(space, grid, seed)
     return _labelled(bare, *_metamers(bare, space, 1, upper, negatives="project", black=black))
 
 
@@ -255,8 +261,8 @@ def clipping_error(cube: Any, response: Any, alpha: Any = 0.0, *, wavelengths: A
     0.1667
     """
     bare = unlabel(cube, axis)
-    weights, _ = _weights(bare, response, wavelengths)
-    clipped, _ = _metamers(bare, subspace(weights), alpha, None, negatives="clip")
+    weights, grid = _weights(bare, response, wavelengths)
+    clipped, _ = _metamers(bare, seen_by(weights, grid), alpha, None, negatives="clip")
     photograph = functools.partial(mix, matrix=weights / np.abs(weights).sum(axis=0).max())
     image, twin = (map_pixels(photograph, data, bands=weights.shape[1]) for data in (bare.data, clipped))
     parts = map_pixels(misses, image, twin, bands=PARTS)

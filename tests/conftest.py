@@ -1,6 +1,7 @@
 """Shared fixtures. In CI a skipped test is a failure, unless it needs a GPU."""
 
 import os
+import shutil
 from pathlib import Path
 
 import hypothesis
@@ -62,6 +63,18 @@ def wiener(train, nikon):
 @pytest.fixture(scope="session")
 def results(wiener, valid):
     return spectra.audit(wiener, valid)
+
+
+@pytest.fixture
+def gpu(request):
+    """The counts of an emulated GPU, which is "cuda" unless the test's parameter says otherwise."""
+    pytest.importorskip("cupy")
+    if not shutil.which("g++"):
+        pytest.skip("no C++ compiler")
+    from .emulated_gpu import emulated_gpu
+
+    with emulated_gpu(getattr(request, "param", "cuda")) as counts:
+        yield counts
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import cupy
 import numpy as np
 from cupy._core import core
 from cupy.cuda import compiler
@@ -21,6 +22,7 @@ STAND_INS = r"""
 #include <array>
 #include <barrier>
 #include <cassert>
+#include <complex>
 #include <cstddef>
 #include <math.h>
 #include <thread>
@@ -36,7 +38,10 @@ namespace STD = std;
 using std::ptrdiff_t;
 struct Index { unsigned x; };
 thread_local Index threadIdx, blockIdx;
-Index blockDim;
+Index blockDim, gridDim;
+using std::complex;
+namespace thrust { using std::complex; }
+int atomicAdd(int* address, int value) { return __atomic_fetch_add(address, value, __ATOMIC_RELAXED); }
 std::barrier<>* meeting;
 void __syncthreads() { meeting->arrive_and_wait(); }
 template <class T> T min(T a, T b) { return a < b ? a : b; }
@@ -67,7 +72,7 @@ template <class T, int N, bool C, bool I> struct CArray {
 
 GRID = r"""
 extern "C" void run(unsigned blocks, unsigned size, void** arguments) {
-  std::barrier<> barrier(size); meeting = &barrier; blockDim.x = size;
+  std::barrier<> barrier(size); meeting = &barrier; blockDim.x = size; gridDim.x = blocks;
   std::vector<std::jthread> threads;
   for (unsigned thread = 0; thread < size; thread++) threads.emplace_back([=] {
     threadIdx.x = thread;
@@ -100,13 +105,14 @@ def compiled(kernel, types):
 
 
 def launch(kernel, blocks, block_size, *arguments):
-    """Stand in for `cuda.launch`, with NumPy arrays."""
+    """Stand in for `cuda.launch`, with CuPy arrays whose memory is the host's."""
     types, values = [], []
     for argument in arguments:
-        if isinstance(argument, np.ndarray):
-            types.append(_cuda_types.CArray(argument.dtype, argument.ndim, argument.flags.c_contiguous, True))
-            values.append(np.array([argument.ctypes.data, *argument.shape, *argument.strides], np.int64))
+        if isinstance(argument, cupy.ndarray):
+            types.append(_cuda_types.CArray.from_ndarray(argument))
+            values.append(np.array([argument.data.ptr, *argument.shape, *argument.strides], np.int64))
         else:
+            assert np.isscalar(argument), f"a kernel was given a {type(argument)}"
             types.append(_cuda_typerules.get_ctype_from_scalar(kernel._mode, argument))
             values.append(np.array(argument, types[-1].dtype))
     addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import spectra
+from spectra._kernels.padding import source_lines
 
 from .helpers import GRID
 
@@ -106,3 +107,10 @@ def test_a_fields_coordinates_place_its_kernels(tmp_path):
     ramp = np.arange(9.0).reshape(1, 9, 1)
     moved = ramp - spectra.blur(ramp, spectra.open_psf(tmp_path / "field.npz"))
     np.testing.assert_allclose(moved.ravel(), np.array([0, 3, 6, 5, 4, 3, 2, 1, 0]) / 6, atol=1e-12)
+
+
+@pytest.mark.parametrize("boundary", ["symmetric", "reflect", "edge", "wrap", "constant"])
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_lines_beyond_the_border_are_numpys(boundary, size):
+    expected = np.pad(np.arange(1, size + 1), 17, boundary) - 1
+    np.testing.assert_array_equal(source_lines(np.arange(-17, size + 17), size, boundary), expected)

@@ -105,7 +105,7 @@ def test_is_the_nearest_by_scipy(rng, upper):
 )
 def test_loop_agrees_with_array_form(bands, channels, alpha, negatives, with_black):
     rng = np.random.default_rng([bands, channels])
-    cube, space = rng.random((3, 50, bands)) ** 3, subspace(rng.random((bands, channels)))
+    cube, space = rng.random((3, 50, bands)) ** 3, subspace(rng.random((bands, channels)), 0.5 + rng.random(bands))
     black = rng.normal(size=bands) @ (np.eye(bands) - space.basis @ space.analysis) / 9 if with_black else None
     arguments = cube, np.full((1, 1, 1), alpha), np.full((1, 1, 1), np.inf if negatives == "keep" else 1.0)
     fast, plain = (

@@ -59,7 +59,7 @@ def test_same_as_the_whole_capture(scenes, nikon, settings, on_disk, monkeypatch
     monkeypatch.setattr(shelf, "HOST_BYTES", 0 if on_disk else 1 << 30)
     camera = spectra.Camera(nikon, **settings)
     with patches_of(scenes, [camera]) as patches:
-        assert all(isinstance(scene.kept, torch.Tensor) != on_disk for scene in patches.supply.scenes.values())
+        assert all(scene.kept.on_disk == on_disk for scene in patches.supply.scenes.values())
         for _, cube, region, image, truth in samples(patches, scenes):
             np.testing.assert_array_equal(truth, cube[region])
             np.testing.assert_allclose(image, camera.capture(cube, wavelengths=GRID)[region], atol=2e-6)

@@ -15,6 +15,10 @@ Namespace: TypeAlias = Any
 """The module of array functions that a formula is written against."""
 
 
+WITHOUT_FLOAT64 = {"mps"}
+"""The kinds of torch device that have no float64."""
+
+
 def _float_type(xp: Namespace, dtype: Any, name: str) -> Any:
     dtype = dtype if getattr(dtype, "isnative", True) else dtype.newbyteorder("=")
     if xp.isdtype(dtype, "real floating"):
@@ -87,6 +91,25 @@ def beside(values: Any, array: Array, dtype: Any = None) -> Array:
     return xp.asarray(values, dtype=dtype, device=compat.device(array))
 
 
+def is_on_gpu(array: Array) -> bool:
+    """Tell whether an eager array lies where the host must wait to read it."""
+    return not array.is_cpu if is_torch_array(array) else compat.is_cupy_array(array)
+
+
+def lacks_float64(array: Any) -> bool:
+    """Tell whether an array is on a device that has no float64, such as Apple's GPUs."""
+    return is_torch_array(array) and array.device.type in WITHOUT_FLOAT64
+
+
+def upload(values: np.ndarray, array: Array) -> Array:
+    """Return a new array of the same type on the device of `array`. For a tensor, the host does not wait for it."""
+    xp = array_namespace(array)
+    if not is_torch_array(array):
+        return xp.asarray(values, device=compat.device(array))
+    tensor = xp.from_numpy(values)
+    return (tensor.pin_memory() if array.is_cuda else tensor).to(array.device, non_blocking=True)
+
+
 def to_host(values: Any) -> np.ndarray:
     """Return `values` as a NumPy array, with no gradient."""
     if type(values) is np.ndarray:
@@ -132,9 +155,9 @@ def with_gradient_of(smooth: Array, values: Array) -> Array:
     return detached(values) + (smooth - smooth.detach()) if needs_gradient(smooth) else values
 
 
-def safe_sqrt(values: Array) -> Array:
-    """Return the square root, with a gradient of zero and not NaN at zero."""
-    xp = array_namespace(values)
+def safe_sqrt(values: Array, xp: Namespace = None) -> Array:
+    """Return the square root, with a gradient of zero and not NaN at zero. Under torch.compile, pass `xp`."""
+    xp = array_namespace(values) if xp is None else xp
     if not needs_gradient(values):
         return xp.sqrt(values)
     return xp.where(values == 0, 0.0, xp.sqrt(xp.where(values == 0, 1.0, values)))

@@ -17,6 +17,7 @@ from array_api_compat import is_cupy_array, is_dask_array, is_torch_array
 
 from .arrays import Array, beside
 from .drivers import Kernel, explaining_exhaustion
+from .resident import resident
 from .threads import single_threaded
 
 _LARGE_BYTES = 1 << 27
@@ -24,7 +25,7 @@ _LARGE_BYTES = 1 << 27
 
 def constant_for(values: Array, data: Array) -> Array:
     """Return eager `values` in the library, device and type in which kernels will meet `data`."""
-    return beside(values, data._meta if is_dask_array(data) else data)
+    return resident(values, data._meta if is_dask_array(data) else data)
 
 
 def in_one_library(first: Array, second: Array) -> tuple[Array, Array]:

@@ -18,7 +18,7 @@ from cupyx import jit
 from .arrays import Array
 
 thread, block, threads = jit.threadIdx, jit.blockIdx, jit.blockDim
-synchronise, shared_memory = jit.syncthreads, jit.shared_memory
+blocks, synchronise, shared_memory, atomic_add = jit.gridDim, jit.syncthreads, jit.shared_memory, jit.atomic_add
 int32: Any = np.int32
 
 _SHARED_BYTES = 48 * 1024
@@ -40,9 +40,9 @@ def loop(function: Callable[..., Any], *, narrow: bool) -> Any:
     return _compiled(function, mode="cuda" if narrow else "numpy")
 
 
-def launch(kernel: Any, blocks: int, block_size: int, *arguments: Any) -> None:
+def launch(kernel: Any, block_count: int, block_size: int, *arguments: Any) -> None:
     """Start a kernel on the current stream."""
-    kernel((blocks,), (block_size,), arguments)
+    kernel((block_count,), (block_size,), arguments)
 
 
 def block_size_for(bytes_per_thread: int, bytes_per_block: int = 0) -> int | None:
@@ -60,6 +60,11 @@ def context_of(array: Array) -> Iterator[None]:
     stream = array_namespace(array).cuda.current_stream(array.device)
     with cupy.cuda.Device(array.device.index), cupy.cuda.Stream.from_external(stream):
         yield
+
+
+def current_stream(array: Array) -> int:
+    """Return the address of the stream on which work on a CuPy array would run."""
+    return cupy.cuda.get_current_stream(array.device.id).ptr
 
 
 from_tensor, to_device = cupy.from_dlpack, cupy.asarray
@@ -109,20 +114,32 @@ def _clip(x: Any, low: Any, high: Any) -> Any:
 clip = helper(_clip)
 
 
+def tile_walker(bands: int, block_size: int, bands_adjacent: bool) -> Any:
+    """Return the helper that gives a thread the pixel and the band of a tile to move, in each of `bands` turns.
+
+    Neighbouring threads take neighbouring addresses in the stack.
+    """
+
+    def sample(turn: int) -> tuple[int, int]:
+        pixel, band = int32(thread.x), int32(turn)
+        if bands_adjacent:
+            flat = band * int32(block_size) + pixel
+            pixel, band = flat // int32(bands), flat % int32(bands)
+        return pixel, band
+
+    return helper(sample)
+
+
 def tile_mover(bands: int, block_size: int, bands_adjacent: bool, loading: bool) -> Any:
     """Return the helper by which a block moves its pixels between a stack's row and shared memory.
 
-    Neighbouring threads take neighbouring addresses in the stack. In the tile, a pixel's bands begin every
-    ``bands | 1`` numbers, an odd step, so that threads then use different banks.
+    In the tile, a pixel's bands begin every ``bands | 1`` numbers, an odd step, so that threads use different banks.
     """
-    step = bands | 1
+    step, sample = bands | 1, tile_walker(bands, block_size, bands_adjacent)
 
     def move(row: Any, start: int, pixels: int, tile: Any) -> None:
         for turn in range(bands):
-            pixel, band = int32(thread.x), turn
-            if bands_adjacent:
-                flat = turn * block_size + pixel
-                pixel, band = flat // bands, flat % bands
+            pixel, band = sample(turn)
             if pixel < pixels:
                 if loading:
                     tile[pixel * step + band] = row[start + pixel, band]
@@ -130,3 +147,13 @@ def tile_mover(bands: int, block_size: int, bands_adjacent: bool, loading: bool)
                     row[start + pixel, band] = tile[pixel * step + band]
 
     return helper(move)
+
+
+def has_bands_adjacent(stack: Array) -> bool:
+    """Tell whether a stack's bands lie closer together than its pixels."""
+    return stack.strides[3] ** 2 < stack.strides[2] ** 2  # `abs` is the namespace's here
+
+
+def tile_count(stack: Array, block_size: int) -> int:
+    """Return the number of tiles in one of a stack's images."""
+    return stack.shape[1] * -(-stack.shape[2] // block_size)

@@ -45,7 +45,7 @@ def _with_tensors_as(view: Callable[[Array], Array], loop: Kernel, arguments: An
     return tuple(wrap(part) if hasattr(part, "__dlpack__") else part for part in result)
 
 
-def accelerated(on_cpu: Kernel, on_cuda: Kernel | None = None) -> Callable[[Kernel], Kernel]:
+def accelerated(on_cpu: Kernel | None, on_cuda: Kernel | None = None) -> Callable[[Kernel], Kernel]:
     """Send calls to a compiled loop, without a copy, when the arrays are on its device and need no gradient.
 
     The decorated array form serves all other calls, and stays at hand as ``__wrapped__``.
@@ -55,7 +55,7 @@ def accelerated(on_cpu: Kernel, on_cuda: Kernel | None = None) -> Callable[[Kern
         @functools.wraps(array_form)
         def dispatch(*arguments: Any, **options: Any) -> Any:
             places = set(map(_place, (*arguments, *options.values())))
-            if places == {"cpu"}:
+            if on_cpu and places == {"cpu"}:
                 return _with_tensors_as(to_host, on_cpu, arguments, options)
             if on_cuda and _place(arguments[0]) == "cuda" and places <= set(DEVICES) and _has_cupy():
                 from . import cuda

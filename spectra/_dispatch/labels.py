@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from array_api_compat import array_namespace
 
-from .arrays import Array, as_float, beside, cast, widened
+from .arrays import Array, as_float, beside, cast, lacks_float64, widened
 from .blocks import constant_for
 
 SPATIAL = ("y", "x")
@@ -27,6 +27,8 @@ class Bare:
     source: xr.DataArray | None
     axes: tuple[Hashable, ...]
     """The caller's name or number for each axis of `data`; None for those that were added."""
+    home: Any = None
+    """The device of results, if that has no float64 and so `data` is on the CPU."""
 
     @property
     def bands(self) -> int:
@@ -42,6 +44,10 @@ class Bare:
     def _given_axes(self) -> tuple[Any, ...]:
         return tuple(range(len(self.axes) - self.axes.count(None))) if self.source is None else self.source.dims
 
+    def _as_given(self, data: Array) -> Array:
+        data = cast(data, self.dtype)
+        return data if self.home is None else (data.float() if data.itemsize == 8 else data).to(self.home)
+
     def restore(
         self,
         data: Array,
@@ -54,7 +60,7 @@ class Bare:
         present = [axis for axis in self.axes if axis is not None]
         if len(present) < len(self.axes):
             data = data[tuple(0 if axis is None else slice(None) for axis in self.axes)]
-        data = cast(_permuted(data, tuple(map(present.index, self._given_axes))), self.dtype)
+        data = self._as_given(_permuted(data, tuple(map(present.index, self._given_axes))))
         if self.source is None:
             return data
         if dim is None:
@@ -76,7 +82,7 @@ class Bare:
 
     def restore_per_image(self, values: Mapping[str, Array], attrs: Mapping[str, Any] | None = None) -> Any:
         """Return arrays that have lost y, x and the bands: as a Dataset if the source was labelled, else a dict."""
-        values = {name: cast(value, self.dtype) for name, value in values.items()}
+        values = {name: self._as_given(value) for name, value in values.items()}
         if self.source is None:
             return {name: value[()] if isinstance(value, np.ndarray) else value for name, value in values.items()}
         dims = self.axes[:-3]
@@ -157,6 +163,7 @@ def _arranged(data: Array, given: tuple[Hashable, ...], wanted: tuple[Hashable, 
 def unlabel(array: Any, axis: int = -1, *, name: str = "cube", dim: str = "wavelength") -> Bare:
     """Strip a labelled or bare array, whose bands lie along `dim` or `axis`."""
     source = array if isinstance(array, xr.DataArray) else None
+    array, home = (array.cpu(), array.device) if lacks_float64(array) else (array, None)
     data = as_float(array if source is None else source.data, name)
     given: tuple[Hashable, ...]
     if source is not None:
@@ -175,4 +182,4 @@ def unlabel(array: Any, axis: int = -1, *, name: str = "cube", dim: str = "wavel
         axes = (*[None] * (2 - len(others)), *others, given[axis])
     if 0 in data.shape:
         raise ValueError(f"{name} is empty, with shape {tuple(data.shape)}; check how it was sliced")
-    return Bare(widened(_arranged(data, given, axes)), name, data.dtype, source, axes)
+    return Bare(widened(_arranged(data, given, axes)), name, data.dtype, source, axes, home)

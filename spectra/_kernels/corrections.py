@@ -8,6 +8,7 @@ from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
 from .linear import mix, mix_tile
+from .subspace import Subspace
 
 
 @loop
@@ -56,14 +57,15 @@ def _on_cpu(
     return tiling.unfold(excess), tiling.unfold(rest)
 
 
-def _split_on_cpu(spectra: np.ndarray, *, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return _on_cpu(spectra, np.zeros(basis.shape[1], spectra.dtype), basis, basis.T, keeps_excess=True)
+def _split_on_cpu(spectra: np.ndarray, *, space: Subspace) -> tuple[np.ndarray, np.ndarray]:
+    zeros = np.zeros(len(space.analysis), spectra.dtype)
+    return _on_cpu(spectra, zeros, space.analysis.T, space.basis.T, keeps_excess=True)
 
 
 @accelerated(_split_on_cpu)
-def split(spectra: Array, *, basis: np.ndarray) -> tuple[Array, Array]:
-    """Return the part of each spectrum that an orthonormal (bands, rank) basis spans, and the rest."""
-    inside = mix(mix(spectra, basis), basis.T)
+def split(spectra: Array, *, space: Subspace) -> tuple[Array, Array]:
+    """Return the part of each spectrum that lies in a subspace, and the rest."""
+    inside = mix(mix(spectra, space.analysis.T), space.basis.T)
     return inside, spectra - inside
 
 

@@ -8,7 +8,7 @@ from array_api_compat import array_namespace
 
 from .._dispatch import lanes
 from .._dispatch.arrays import Array, Namespace, cast
-from .._dispatch.compiled import helper, loop
+from .._dispatch.compiled import as_written, helper, loop
 from .._dispatch.drivers import accelerated
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store_planes
@@ -51,19 +51,39 @@ def with_bands_as_asked(sums: Array, rules: Rules) -> Array:
     return xp.concat([sums[..., :TOTALS], pooled], axis=-1)
 
 
-def sample_terms(xp: Namespace) -> Callable[..., Any]:
-    """Return the formula for what one sample adds to the sums."""
+def without_masks(xp: Namespace) -> Callable[..., Any]:
+    """Return the formula for which samples are known, and for the truth and the estimate with zeros elsewhere."""
 
-    def terms(truth: Any, estimate: Any, clip: bool, raw: bool, offset: float, floor: float) -> Any:
-        if clip:
-            truth, estimate = xp.clip(truth, 0.0, 1.0), xp.clip(estimate, 0.0, 1.0)
+    def known_samples(truth: Any, estimate: Any) -> Any:
         known = truth == truth
-        truth, estimate = xp.where(known, truth, 0.0), xp.where(known, estimate, 0.0)
-        difference = estimate - truth
+        return known, xp.where(known, truth, 0.0), xp.where(known, estimate, 0.0)
+
+    return known_samples
+
+
+def relative_terms(xp: Namespace) -> Callable[..., Any]:
+    """Return the formula for whether a sample counts in MRAE, and for what it adds."""
+
+    def relative(known: Any, truth: Any, difference: Any, raw: bool, offset: float, floor: float) -> Any:
         size = truth if raw else xp.abs(truth)
         counted = known if raw else size > floor
         # Dividing by infinity leaves a sample out, yet lets a NaN estimate through.
-        ratio = xp.abs(difference) / xp.where(counted, size + offset, xp.inf)
+        return counted, xp.abs(difference) / xp.where(counted, size + offset, xp.inf)
+
+    return relative
+
+
+def sample_terms(xp: Namespace, vectorize: Callable[..., Any] = as_written) -> Callable[..., Any]:
+    """Return the formula for all that one sample adds to the sums. `vectorize` compiles it."""
+    known_samples, relative = vectorize(without_masks(xp)), vectorize(relative_terms(xp))
+
+    @vectorize
+    def terms(truth: Any, estimate: Any, clip: bool, raw: bool, offset: float, floor: float) -> Any:
+        if clip:
+            truth, estimate = xp.clip(truth, 0.0, 1.0), xp.clip(estimate, 0.0, 1.0)
+        known, truth, estimate = known_samples(truth, estimate)
+        difference = estimate - truth
+        counted, ratio = relative(known, truth, difference, raw, offset, floor)
         # In float32, dark spectra would underflow and small angles drown in round-off.
         t, e = xp.astype(truth, xp.float64), xp.astype(estimate, xp.float64)
         return known, difference * difference, counted, ratio, t * t, t * e, e * e
@@ -87,7 +107,7 @@ def pixel_terms(xp: Namespace) -> Callable[..., Any]:
     return terms
 
 
-_sample_terms = helper(sample_terms(lanes))
+_sample_terms = sample_terms(lanes, helper)
 _pixel_terms = helper(pixel_terms(lanes))
 
 
@@ -192,7 +212,7 @@ def _error_sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules)
     return tiled([truth, estimate], per_image=True).sum_per_image(_sum_runs, TOTALS + 2 * truth.shape[-1], rules)
 
 
-@accelerated(_error_sums_on_cpu, cuda_loop("error_sums"))
+@accelerated(_error_sums_on_cpu, cuda_loop("errors", "error_sums"))
 def error_sums(truth: Array, estimate: Array, *, rules: Rules) -> Array:
     """Return the float64 sums (..., totals) over each image of two (..., y, x, bands) cubes of one type."""
     xp = array_namespace(truth, estimate)

@@ -4,21 +4,36 @@ import itertools
 from collections.abc import Callable
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, device
 
-from .._dispatch.arrays import Array, beside
+from .._dispatch.arrays import Array
 from .._dispatch.drivers import accelerated
 from .._dispatch.elementwise import in_slabs
+from .._dispatch.resident import resident
 
 
-def shares(nodes: np.ndarray, size: int) -> np.ndarray:
-    """Return the (nodes, pixels) weights of linear interpolation between places on an axis."""
-    return np.array([np.interp(np.arange(size), nodes, row) for row in np.eye(len(nodes))])
+def shares(nodes: Array, size: int) -> Array:
+    """Return the (..., nodes, pixels) weights of linear interpolation between (..., nodes) places on an axis."""
+    xp, places = array_namespace(nodes), nodes[..., None]
+    pixels = xp.arange(size, dtype=nodes.dtype, device=device(nodes))
+    passed = ((pixels - places[..., :-1, :]) / (places[..., 1:, :] - places[..., :-1, :])).clip(0, 1)
+    ones = xp.ones_like(places[..., :1, :] + pixels)
+    return xp.concat([ones, passed], axis=-2) - xp.concat([passed, 0 * ones], axis=-2)
 
 
 def spans(weights: np.ndarray) -> dict[int, tuple[int, int]]:
     """Return, for each node that has a share in any pixel, the first such pixel and the one after the last."""
     return {node: (int(at[0]), int(at[-1]) + 1) for node, row in enumerate(weights) if (at := np.flatnonzero(row)).size}
+
+
+def nearby_nodes(nodes: np.ndarray, size: int) -> np.ndarray:
+    """From the (window, nodes) places of nodes, return the (window, n) indices of those that each window needs.
+
+    All windows get the same number of neighbouring nodes, among which are all that have a share in them.
+    """
+    first = (nodes[:, 1:] <= 0).sum(axis=1)
+    count = int(((nodes[:, :-1] < size - 1).sum(axis=1) - first).max()) + 1
+    return np.minimum(first, nodes.shape[1] - count)[:, None] + np.arange(count)
 
 
 def _along(array: Array, axis: int, first: int, last: int) -> Array:
@@ -31,7 +46,7 @@ def window(cube: Array, axis: int, sources: np.ndarray, margin: int) -> tuple[Ar
     if ((sources < 0) | ((first <= sources) & (sources < last))).all():
         return _along(cube, axis, first, last), np.maximum(sources - first, -1), max(0, margin)
     xp = array_namespace(cube)
-    return xp.take(cube, beside(sources, cube, xp.int64), axis=axis), np.arange(len(sources)), 0
+    return xp.take(cube, resident(sources, cube, xp.int64), axis=axis), np.arange(len(sources)), 0
 
 
 def _between_on_cpu(*arrays: np.ndarray) -> np.ndarray:
@@ -55,6 +70,6 @@ def blended(result_of: Callable[[int, int, int], Array], weights: np.ndarray, ax
         piece, *others = (_along(parts[n], axis, first - extents[n][0], last - extents[n][0]) for n in nodes)
         for other in others:
             share = weights[nodes[1], first:last].reshape(-1, *[1] * (-1 - axis))
-            piece = _between(piece, other, beside(share, piece))
+            piece = _between(piece, other, resident(share, piece))
         pieces.append(piece)
     return array_namespace(pieces[0]).concat(pieces, axis=axis)

@@ -11,6 +11,7 @@ from .._dispatch.arrays import Array, Namespace, beside, needs_gradient
 from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
 from .._dispatch.elementwise import in_slabs
+from .._dispatch.resident import resident
 from .._dispatch.stacks import tiled
 from .._dispatch.threads import in_spans
 from .._dispatch.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
@@ -113,7 +114,7 @@ def without_negatives(values: Array) -> Array:
 @accelerated(_mix_on_cpu)
 def mix(spectra: Array, matrix: Array, *, non_negative: bool = False) -> Array:
     """Return ``spectra @ matrix``; with `non_negative`, negative samples count as zero."""
-    spectra, matrix = without_negatives(spectra) if non_negative else spectra, beside(matrix, spectra)
+    spectra, matrix = without_negatives(spectra) if non_negative else spectra, resident(matrix, spectra)
     if not needs_gradient(matrix):
         return spectra @ matrix
     xp = array_namespace(spectra)
@@ -176,7 +177,7 @@ def _scale_on_cpu(data: np.ndarray, factors: np.ndarray) -> np.ndarray:
 @accelerated(_scale_on_cpu)
 def scale(data: Array, factors: Array) -> Array:
     """Return `data` times `factors`, in the type of `data`."""
-    return data * beside(factors, data)
+    return data * resident(factors, data)
 
 
 def _relative_on_cpu(data: np.ndarray, zero: np.ndarray, unit: np.ndarray) -> np.ndarray:

@@ -6,13 +6,14 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._dispatch import lanes
-from .._dispatch.arrays import Array, beside, cast, detached, needs_gradient, with_gradient_of
+from .._dispatch.arrays import Array, cast, detached, needs_gradient, with_gradient_of
 from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
+from .._dispatch.resident import resident
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
 from . import cuda_loop
-from .linear import mix_tile, tile_dot, without_negatives
+from .linear import mix_tile, without_negatives
 from .nearest import CANDIDATES, TARGETS, nearest, nearest_tile, new_workspace, newton_step, outer_products
 from .subspace import Subspace
 
@@ -20,13 +21,18 @@ _IN_REGISTERS = 3  # all that an RGB camera needs
 
 
 @helper
-def _find_amounts(spectrum: Any, alpha: Any, analysis: np.ndarray, has_black: bool, amounts: Any) -> None:
-    """Find how much of each column of [Q, black] the candidate adds to α·S: (1 − α)·QᵀS, then ‖S‖."""
+def _find_amounts(
+    spectrum: Any, alpha: Any, analysis: np.ndarray, widths: np.ndarray, has_black: bool, amounts: Any
+) -> None:
+    """Find how much of each column of [Q, black] the candidate adds to α·S: 1 − α times S's coordinates, then ‖S‖."""
     mix_tile(analysis, spectrum, amounts)
     for k in range(len(analysis)):
         amounts[k] *= 1 - alpha
     if has_black:
-        amounts[len(analysis)] = lanes.sqrt(tile_dot(spectrum, spectrum))
+        energy = lanes.zeros_like(spectrum[0])
+        for band in range(spectrum.size):
+            energy += widths[band] * spectrum[band] * spectrum[band]
+        amounts[len(analysis)] = lanes.sqrt(energy)
 
 
 @helper
@@ -71,7 +77,7 @@ def _metamer_runs(
             if exact:
                 for band in range(bands):
                     spectrum[band] = lanes.where(spectrum[band] < 0, 0, spectrum[band])
-            _find_amounts(spectrum, alpha, analysis, has_black, amounts)
+            _find_amounts(spectrum, alpha, analysis, space.widths, has_black, amounts)
             leading, outside = (amounts[0], amounts[1], amounts[2]), lanes.zeros_like(alpha < 0)
             for band in range(bands):
                 prefetch(reading, tile * bands + band)
@@ -86,15 +92,17 @@ def _metamer_runs(
                         lanes.where(outside, spectrum[band], result[band]),
                     )
                 wide_alpha = lanes.astype(alpha, np.float64)
-                _find_amounts(wide, wide_alpha, space.analysis, has_black, wide_amounts)
+                _find_amounts(wide, wide_alpha, space.analysis, space.widths, has_black, wide_amounts)
                 wide_leading = wide_amounts[0], wide_amounts[1], wide_amounts[2]
                 for band in range(bands):
                     work[CANDIDATES][band] = _candidate(
                         wide[band], wide_alpha, wide_shapes, band, wide_leading, wide_amounts
                     )
                 mix_tile(space.analysis, wide, work[TARGETS])
-                basis, to_channels = space.basis, space.to_channels
-                failed = nearest_tile(outside, upper, basis, space.analysis, to_channels, products, result, *work)
+                basis, wide_analysis, to_channels, widths = space
+                failed = nearest_tile(
+                    outside, upper, basis, wide_analysis, to_channels, widths, products, result, *work
+                )
                 unconverged += lanes.sum(failed)
         store(results, out, place)
     return int(unconverged)
@@ -109,6 +117,13 @@ def _metamers_on_cpu(
     negatives: str,
     black: np.ndarray | None = None,
 ) -> tuple[np.ndarray, int]:
+    if black is not None and black.ndim > 1:  # the loop keeps one black in its matrices
+        bounds = (np.broadcast_to(each, (len(spectra), *each.shape[1:])) for each in (alpha, upper))
+        parts = [
+            _metamers_on_cpu(*image, space=space, negatives=negatives, black=own.ravel())
+            for *image, own in zip(spectra, *bounds, black, strict=True)
+        ]
+        return np.stack([image for image, _ in parts]), sum(count for _, count in parts)
     tiling = tiled([spectra, alpha, upper])
     out = tiling.empty(spectra.shape[-1])
     lowest, exact = -np.inf if negatives == "keep" else 0.0, negatives == "project"
@@ -116,23 +131,23 @@ def _metamers_on_cpu(
     shapes = np.zeros((len(columns), max(columns.shape[1], _IN_REGISTERS)))
     shapes[:, : columns.shape[1]] = columns
     matrices = space.analysis.astype(spectra.dtype), shapes.astype(spectra.dtype), shapes
-    products = outer_products(space.basis)
+    products = outer_products(space.basis, space.analysis)
     counts = tiling.run(_metamer_runs, out, lowest, exact, black is not None, *matrices, space, products)
     return tiling.unfold(out), sum(counts)
 
 
-def candidates_of(spectra: Array, alpha: Array, space: Subspace, black: np.ndarray | None) -> Array:
+def _candidates(spectra: Array, alpha: Array, space: Subspace, black: Array | None) -> Array:
     """Return PS + α(S − PS) + ‖S‖·black, arranged so that α = 1 keeps S exactly."""
-    basis = beside(space.basis, spectra)
-    candidates = alpha * spectra + ((1 - alpha) * (spectra @ basis)) @ basis.T
+    synthesis, analysis = resident(space.basis.T, spectra), resident(space.analysis.T, spectra)
+    candidates = alpha * spectra + ((1 - alpha) * (spectra @ analysis)) @ synthesis
     if black is None:
         return candidates
-    return candidates + array_namespace(spectra).linalg.vector_norm(spectra, axis=-1, keepdims=True) * beside(
-        black, spectra
-    )
+    weighted = spectra * resident(np.sqrt(space.widths), spectra)
+    norms = array_namespace(spectra).linalg.vector_norm(weighted, axis=-1, keepdims=True)
+    return candidates + norms * resident(black, spectra)
 
 
-@accelerated(_metamers_on_cpu, cuda_loop("metamers"))
+@accelerated(_metamers_on_cpu, cuda_loop("metamers", "metamers"))
 def metamers(
     spectra: Array,
     alpha: Array,
@@ -140,17 +155,18 @@ def metamers(
     *,
     space: Subspace,
     negatives: str,
-    black: np.ndarray | None = None,
-) -> tuple[Array, int]:
+    black: Array | None = None,
+) -> tuple[Array, Any]:
     """Return the metamers of (..., bands) spectra, and how many pixels stayed unchanged for want of a solution.
 
-    `alpha` and `upper` broadcast to (..., 1). `black` is added in proportion to each pixel's norm.
+    `alpha` and `upper` broadcast to (..., 1). `black` is added in proportion to each pixel's norm; it is one spectrum,
+    or (images, 1, 1, bands) for (images, y, x, bands) spectra. The count may be an array that is still on its GPU.
     """
     xp = array_namespace(spectra)
     dtype = spectra.dtype
     if negatives == "project":
         spectra, alpha, upper = (cast(array, xp.float64) for array in (without_negatives(spectra), alpha, upper))
-    candidates = candidates_of(spectra, alpha, space, black)
+    candidates = _candidates(spectra, alpha, space, black)
     if negatives == "keep":
         return candidates, 0
     if negatives == "clip":
@@ -163,9 +179,9 @@ def metamers(
     results[outside], failed[outside] = nearest(originals, starts, bounds, space)
     if needs_gradient(candidates) or needs_gradient(upper):
         # With the same bands at their bounds the solution is linear, and one Newton step from anywhere finds it.
-        basis = beside(space.basis, spectra)
+        synthesis, analysis = resident(space.basis.T, spectra), resident(space.analysis.T, spectra)
         free = ((results > 0) & (results < upper)) | ~outside[..., None]
         start = xp.where(free, candidates, xp.where(results > 0, upper, 0.0))
-        solution = start + xp.where(free, newton_step(free, (start - spectra) @ basis, basis) @ basis.T, 0.0)
+        solution = start + xp.where(free, newton_step(free, (start - spectra) @ analysis, space) @ synthesis, 0.0)
         results = with_gradient_of(xp.where(failed[..., None], spectra, solution), results)
-    return cast(results, dtype), int(xp.count_nonzero(failed))
+    return cast(results, dtype), xp.count_nonzero(failed)

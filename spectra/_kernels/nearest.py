@@ -2,10 +2,11 @@
 
 It is clip(candidate + Qλ, 0, upper), for the λ that minimises the convex dual
 
-    D(λ) = Σ x·(z − x/2) − λ·Qᵀs,   where z = candidate + Qλ and x = clip(z, 0, upper).
+    D(λ) = Σ w·x·(z − x/2) − λ·As,   where z = candidate + Qλ and x = clip(z, 0, upper).
 
-The gradient is Qᵀ(x − s) and the Hessian Qᵀ diag(x = z) Q. Newton's method finds λ in float64, halving each step
-until D falls. Both forms below take the same steps; one drops pixels as they finish, the other masks them.
+Here w are the widths of the bands, and A = Qᵀ diag(w). The gradient is A(x − s) and the Hessian A diag(x = z) Q.
+Newton's method finds λ in float64, halving each step until D falls. Both forms below take the same steps; one drops
+pixels as they finish, the other masks them.
 """
 
 import functools
@@ -16,9 +17,10 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._dispatch import lanes
-from .._dispatch.arrays import Array, Namespace, beside
+from .._dispatch.arrays import Array, Namespace
 from .._dispatch.compiled import helper
 from .._dispatch.memo import by_content
+from .._dispatch.resident import resident
 from .._dispatch.tiles import new_tile
 from .linear import tile_formulas
 from .subspace import Subspace
@@ -43,30 +45,30 @@ def _allowed(xp: Namespace) -> Callable[..., Any]:
 
 
 @by_content
-def outer_products(basis: np.ndarray) -> np.ndarray:
+def outer_products(basis: np.ndarray, analysis: np.ndarray) -> np.ndarray:
     """Return each band's share of the Hessian, as (entries of the lower triangle by rows, bands)."""
     rows, columns = np.tril_indices(basis.shape[1])
-    return np.array((basis[:, rows] * basis[:, columns]).T, order="C")
+    return np.array(analysis[rows] * basis.T[columns], order="C")
 
 
-def newton_step(free: Array, gradient: Array, basis: Array) -> Array:
+def newton_step(free: Array, gradient: Array, space: Subspace) -> Array:
     """Return −H⁻¹g for float64 arrays, where `free` marks the bands that are not at a bound."""
     xp = array_namespace(gradient)
-    bands, rank = basis.shape
-    products = xp.reshape(basis[:, :, None] * basis[:, None, :], (bands, rank * rank))
+    bands, rank = space.basis.shape
+    products = resident((space.analysis.T[:, :, None] * space.basis[:, None, :]).reshape(bands, -1), gradient)
     hessian = xp.reshape(xp.astype(free, xp.float64) @ products, (*free.shape[:-1], rank, rank))
-    return -xp.linalg.solve(hessian + beside(_DAMPING * np.eye(rank), gradient), gradient[..., None])[..., 0]
+    return -xp.linalg.solve(hessian + resident(_DAMPING * np.eye(rank), gradient), gradient[..., None])[..., 0]
 
 
 def nearest(spectra: Array, candidates: Array, upper: Array, space: Subspace) -> tuple[Array, Array]:
     """Solve for (pixels, bands) float64 arrays. Return the results and which of them did not converge."""
     xp = array_namespace(spectra)
-    basis, to_channels = beside(space.basis, spectra), beside(space.to_channels.T, spectra)
+    synthesis, analysis, to_channels, widths = (resident(matrix.T, spectra) for matrix in space)
 
     def dot(left: Array, right: Array) -> Array:
         return xp.sum(left * right, axis=-1, keepdims=True)
 
-    targets = spectra @ basis
+    targets = spectra @ analysis
     energy = dot(targets @ to_channels, targets @ to_channels)
     multipliers, direction, zeros = xp.zeros_like(targets), xp.zeros_like(targets), xp.zeros_like(energy)
     dual, length, steps = zeros + xp.inf, zeros + 1, zeros
@@ -74,15 +76,15 @@ def nearest(spectra: Array, candidates: Array, upper: Array, space: Subspace) ->
     active = xp.ones_like(failed)
     while targets.shape[0]:
         trial = multipliers + length * direction
-        shifted = candidates + trial @ basis.T
+        shifted = candidates + trial @ synthesis
         clipped = xp.where(shifted < 0, 0.0, xp.minimum(shifted, upper))
-        gradient = clipped @ basis - targets
-        value = dot(clipped, shifted - clipped / 2) - dot(trial, targets)
+        gradient = clipped @ analysis - targets
+        value = dot(widths * clipped, shifted - clipped / 2) - dot(trial, targets)
         solved = (dot(gradient @ to_channels, gradient @ to_channels) <= _allowed(xp)(energy, steps))[:, 0]
         # A slope that is still downhill proves a fall which round-off may hide.
         fell = (value < dual) | (dot(gradient, direction) < 0)
         multipliers, dual = xp.where(fell, trial, multipliers), xp.where(fell, value, dual)
-        direction = xp.where(fell, newton_step(clipped == shifted, gradient, basis), direction)
+        direction = xp.where(fell, newton_step(clipped == shifted, gradient, space), direction)
         length, steps = xp.where(fell, 1.0, length / 2), xp.where(fell, steps + 1, steps)
 
         finished = xp.zeros_like(active)
@@ -141,7 +143,7 @@ def solver_formula(xp: Namespace, vectorize: Callable[..., Any]) -> Any:
 
     @vectorize
     def nearest_tile(
-        active: Any, upper: Any, basis: Any, analysis: Any, to_channels: Any, products: Any, out: Any,
+        active: Any, upper: Any, basis: Any, analysis: Any, to_channels: Any, widths: Any, products: Any, out: Any,
         candidates: Any, clipped: Any, free: Any, targets: Any, multipliers: Any, direction: Any, trial: Any,
         gradient: Any, channels: Any, hessian: Any,
     ) -> Any:  # fmt: skip
@@ -161,7 +163,7 @@ def solver_formula(xp: Namespace, vectorize: Callable[..., Any]) -> Any:
                 shifted = candidates[band] + clipped[band]
                 inside = xp.clip(shifted, 0, upper)
                 clipped[band], free[band] = inside, xp.where(inside == shifted, 1.0, 0.0)
-                value += inside * (shifted - 0.5 * inside)
+                value += widths[band] * inside * (shifted - 0.5 * inside)
             mix_tile(analysis, clipped, gradient)
             for k in range(targets.size):
                 gradient[k] -= targets[k]

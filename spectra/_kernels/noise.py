@@ -11,9 +11,10 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._dispatch import lanes
-from .._dispatch.arrays import Array, Namespace, beside, cast
+from .._dispatch.arrays import Array, Namespace, beside, cast, is_on_gpu
 from .._dispatch.compiled import as_written, helper, loop
 from .._dispatch.drivers import accelerated
+from .._dispatch.resident import TABLES, resident
 from .._dispatch.stacks import tiled
 from .._dispatch.tiles import load, locate, new_run, nth, store
 from . import cuda_loop
@@ -62,16 +63,26 @@ def scrambled(state: Any) -> Any:
     return state ^ ((state >> 31) & ((1 << 33) - 1))
 
 
-def stream_positions(key: int, shape: tuple[int, ...], origin: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Return two small arrays whose sum is the generator's state at each sample of a (..., y, x, channel) block.
-
-    Every row of every channel is a stream of its own, and x counts along it. `origin` is the block's position.
-    """
+def _row_numbers(shape: tuple[int, ...], origin: tuple[int, ...]) -> np.ndarray:
     indices = [index + start for index, start in zip(np.indices(shape, np.int64, sparse=True), origin, strict=True)]
-    columns = indices.pop(-2)
+    del indices[-2]
     spacings = scrambled(np.arange(1, len(shape), dtype=np.int64) * _STEP) | 1
-    rows = sum(index * spacing for index, spacing in zip(reversed(indices), spacings, strict=True))
-    return scrambled(rows + np.int64(key)), 2 * columns * _STEP
+    return np.asarray(sum(index * spacing for index, spacing in zip(reversed(indices), spacings, strict=True)))
+
+
+def stream_positions(image: Array, origin: tuple[int, ...]) -> tuple[Array, Array]:
+    """Return small `rows` and `columns` beside a (..., y, x, channel) block whose position is `origin`.
+
+    The generator's state at a sample is ``scrambled(rows + key) + columns``: every row of every channel is a stream
+    of its own, and x counts along it. Neither array depends on the key, so a GPU can keep them.
+    """
+    shape, int64 = tuple(image.shape), array_namespace(image).int64
+    columns = resident(2 * (np.arange(shape[-2], dtype=np.int64)[:, None] + origin[-2]) * _STEP, image, int64)
+
+    def rows() -> Array:
+        return beside(_row_numbers(shape, origin), image, int64)
+
+    return TABLES.get((_row_numbers, shape, origin), image, rows) if is_on_gpu(image) else rows(), columns
 
 
 def quantile_formulas(xp: Namespace, vectorize: Callable[..., Any] = as_written) -> tuple[Any, Any]:
@@ -179,15 +190,16 @@ def _noise_runs(
 def _add_noise_on_cpu(
     image: np.ndarray, *, key: int, origin: tuple[int, ...], npe: float, read_noise: float
 ) -> np.ndarray:
-    tiling = tiled([image, *stream_positions(key, image.shape, origin)])
+    rows, columns = stream_positions(image, origin)
+    tiling = tiled([image, scrambled(rows + key), columns])
     out = tiling.empty(image.shape[-1])
     tiling.run(_noise_runs, out, npe, read_noise, effort=8)
     return tiling.unfold(out)
 
 
-@accelerated(_add_noise_on_cpu, cuda_loop("add_noise"))
+@accelerated(_add_noise_on_cpu, cuda_loop("noise", "add_noise"))
 def add_noise(image: Array, *, key: int, origin: tuple[int, ...], npe: float, read_noise: float) -> Array:
     """Return (Poisson(npe · image) + read noise) / npe for a (..., y, x, channel) block at `origin`."""
-    xp = array_namespace(image)
-    rows, columns = (beside(part, image, xp.int64) for part in stream_positions(key, tuple(image.shape), origin))
-    return cast(noise_formula(xp)(image, rows + columns, npe, read_noise), image.dtype)
+    rows, columns = stream_positions(image, origin)
+    noisy = noise_formula(array_namespace(image))
+    return cast(noisy(image, scrambled(rows + key) + columns, npe, read_noise), image.dtype)

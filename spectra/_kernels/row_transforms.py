@@ -143,9 +143,10 @@ def convolve_on_cpu(
     columns: np.ndarray,
     margins: tuple[int, int],
     non_negative: bool,
+    transfers: Any = None,
     shares: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Do what `convolution.convolve` does, for NumPy arrays."""
+    """Do what `convolution.convolve` does, for NumPy arrays. It needs no transfer functions."""
     (height, _, bands), (kernel_height, kernel_width), real = cube.shape[-3:], psf.shape[-2:], cube.dtype
     length = 16 * scipy.fft.next_fast_len(-(-len(columns) // 16), real=True)  # even factors are the fastest
     weights = np.empty((0, 0), real) if matrix is None else np.array(matrix, real, order="C")

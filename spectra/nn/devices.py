@@ -1,10 +1,16 @@
 """Where networks run, in what precision, and with which other processes."""
 
 import atexit
+import contextlib
 import os
+from collections.abc import Iterator
 
 import torch
 import torch.distributed as distributed
+
+PRECISIONS = ("auto", "float32", "float16", "bfloat16")
+
+_VOLTA, _AMPERE = (7, 0), (8, 0)  # the first cards that are fast in float16, and in bfloat16
 
 
 def chosen_device(name: str | None) -> torch.device:
@@ -13,6 +19,8 @@ def chosen_device(name: str | None) -> torch.device:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError:
         raise ValueError(f"device is {name!r}; choose 'cpu', 'cuda' or one such as 'cuda:1'") from None
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise ValueError("device is 'mps', but torch sees no Apple GPU; choose 'cpu'")
     if device.type != "cuda":
         return device
     index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
@@ -24,10 +32,31 @@ def chosen_device(name: str | None) -> torch.device:
     return torch.device("cuda", index)
 
 
-def autocast(device: torch.device, precision: str, on_gpu: str) -> torch.autocast:
-    """Return the context for a precision, of which "auto" is `on_gpu` there and float32 elsewhere."""
-    name = precision if precision != "auto" else on_gpu if device.type == "cuda" else "float32"
-    return torch.autocast(device.type, None if name == "float32" else getattr(torch, name), enabled=name != "float32")
+def working_type(device: torch.device, precision: str, *, training: bool) -> torch.dtype:
+    """Return the type that a network computes in. For ``"auto"`` that is the fastest that the card has."""
+    if precision != "auto":
+        return getattr(torch, precision)
+    if device.type != "cuda" or (capability := torch.cuda.get_device_capability(device)) < _VOLTA:
+        return torch.float32
+    return torch.bfloat16 if training and capability >= _AMPERE else torch.float16
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Return the context in which a network computes in a type."""
+    is_mixed = dtype != torch.float32
+    return torch.autocast(device.type, dtype if is_mixed else None, enabled=is_mixed)
+
+
+@contextlib.contextmanager
+def tuned_convolutions() -> Iterator[None]:
+    """Let cuDNN time its algorithms, unless the user wants the same result in each run. No other flag changes."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.benchmark
+    cudnn.benchmark = before or not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled())
+    try:
+        yield
+    finally:
+        cudnn.benchmark = before
 
 
 def join_processes(device: torch.device) -> tuple[int, int]:

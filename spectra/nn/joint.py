@@ -20,7 +20,7 @@ from ..design.objective import RESPONSE_DIMS, wiener_decoder
 from ..design.parts import new_labels
 from ..design.statistics import SceneStatistics, scene_statistics
 from ..evaluation.run import evaluate
-from ..imaging import noisy
+from ..imaging import shot_noise
 from ..io.files import PathLike
 from .catalogue import DEFAULT, NETWORKS
 from .checkpoints import RESULT, write_checkpoint
@@ -72,7 +72,7 @@ class Joint(nn.Module):
         raw = self.projection(without_negatives(cubes.nan_to_num()) * self.weights[..., None])
         if electrons := self.clear.electrons_at_white(self.grid) / self.grid.size:
             seed, exact = int(torch.randint(1 << 62, ())), raw.detach()
-            noise = noisy(exact.movedim(1, -1), electrons, self.clear.read_noise, seed).movedim(-1, 1) - exact
+            noise = shot_noise(exact, electrons, read_noise=self.clear.read_noise, seed=seed, axis=1) - exact
             # The noise is a real draw. Its size follows the signal, so that the filters feel what light is worth.
             size = (raw * electrons + max(self.clear.read_noise**2, 1e-3)).sqrt()
             raw = raw + noise * (size / size.detach())

@@ -21,9 +21,10 @@ from .._scenes import scene_seed
 from ..io.files import PathLike, made_folder, reading
 from ..scoring import USUAL_METRICS
 from .checkpoints import BEST, LAST, history_in, read_checkpoint, under, within, write_checkpoint
-from .devices import autocast, chosen_device, join_processes
-from .model import Network, laid_out_for, require_cubes
+from .devices import PRECISIONS, chosen_device, join_processes, tuned_convolutions
+from .model import Network
 from .recipes import Recipe
+from .steps import Stepper
 
 _GENERATOR = threading.RLock()  # torch has one for all threads
 _STEPS_THAT_REPAY_COMPILING = 5000
@@ -58,7 +59,7 @@ class Site:
         progress: bool | None,
     ) -> "Site":
         """Check the arguments, meet any other processes, and make the folder."""
-        _checks.one_of(precision, ("auto", "float32", "bfloat16"), "precision")
+        _checks.one_of(precision, PRECISIONS, "precision")
         if every is not None:
             _checks.number(every, "every", 1, whole=True)
         rank, processes = join_processes(place := chosen_device(device))
@@ -92,43 +93,20 @@ class Task:
 
 
 @contextlib.contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch, and give the caller's random numbers back afterwards."""
-    with _GENERATOR, torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed % (1 << 63))
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed % (1 << 63))
-        yield
+def own_random_numbers(device: torch.device) -> Iterator[Callable[[int], None]]:
+    """Yield the function that seeds torch, and give the caller's random numbers back afterwards."""
+    has_generator = device.type in ("cuda", "mps")
 
+    def seed(value: int) -> None:
+        torch.default_generator.manual_seed(value % (1 << 63))
+        if has_generator:
+            torch.get_device_module(device).manual_seed(value % (1 << 63))
 
-def stepper(task: Task, site: Site, optimiser: torch.optim.Optimizer, compiled: bool) -> Callable[[int, float], Tensor]:
-    """Return the function that takes a step at a learning rate, and returns its loss without waiting for it."""
-    module = task.module
-    if site.processes > 1:
-        module = nn.parallel.DistributedDataParallel(module)
-    if compiled:
-        module = torch.compile(module, mode="reduce-overhead", dynamic=False)
-
-    def step(number: int, rate: float) -> Tensor:
-        inputs, truth = task.batch(number)
-        optimiser.param_groups[0]["lr"] = rate
-        optimiser.zero_grad()
-        with autocast(site.device, site.precision, "bfloat16"):
-            estimate = module(laid_out_for(task.module, inputs))
-        require_cubes(estimate, truth.shape, "the network")
-        loss = task.loss(truth, estimate.float())
-        loss.backward()
-        optimiser.step()
-        return loss.detach()
-
-    return step
-
-
-def adam(module: nn.Module) -> torch.optim.Optimizer:
-    """Return the optimiser for a module that is on its device."""
-    if not (parameters := [weights for weights in module.parameters() if weights.requires_grad]):
-        raise ValueError(f"{type(module).__name__} has no weights that need a gradient; pass a network that can learn")
-    return torch.optim.Adam(parameters, fused=True)
+    with (
+        _GENERATOR,
+        torch.random.fork_rng([device] * has_generator, device_type=device.type if has_generator else "cuda"),
+    ):
+        yield seed
 
 
 class _Run:
@@ -136,7 +114,9 @@ class _Run:
 
     def __init__(self, task: Task, recipe: Recipe, site: Site) -> None:
         self.task, self.recipe, self.site = task, recipe, site
-        self.optimiser = adam(task.module.to(site.device).train())
+        module = task.module.to(site.device).train()
+        self.stepper = Stepper(module, task.loss, site.device, site.precision, site.processes)
+        self.optimiser = self.stepper.optimiser
         self.losses, self.checks = list[float](), dict[int, dict[str, float]]()
         self.judge = {"l1": "rmse"}.get(recipe.loss, recipe.loss) if task.validate else "mean_loss"
         self.identity = {name: fingerprint(part) for name, part in (vars(recipe) | dict(task.identity)).items()}
@@ -177,6 +157,8 @@ class _Run:
                         for name, part in own.items()
                     }
             self.optimiser.load_state_dict(state)
+            if scaling := within(tensors, "scaler"):
+                self.stepper.scaler.load_state_dict({name: value.item() for name, value in scaling.items()})
             history = history_in(header, tensors)
             assert history is not None
             self.losses = history.loss.values.tolist()
@@ -187,6 +169,16 @@ class _Run:
             f"{self.site.out / LAST} is sound, from step {max(self.checks)}. " if self.site.out and self.checks else ""
         )
         return FloatingPointError(f"{what}, so training stopped. {kept}Start a run with a lower learning_rate")
+
+    def take_steps(self, last: int) -> list[Tensor]:
+        """Go on up to a step, and return the losses, which may still be on their way."""
+        losses = []
+        with own_random_numbers(self.site.device) as seed:
+            for number in range(len(self.losses) + 1, last + 1):
+                seed(scene_seed(self.recipe.seed, (number, self.site.rank), "step"))
+                rate = self.recipe.rate_at(number - 1, self.task.learning_rate)
+                losses.append(self.stepper.step(*self.task.batch(number), rate))
+        return losses
 
     def note(self, losses: list[Tensor]) -> None:
         values = torch.stack(losses)
@@ -199,7 +191,8 @@ class _Run:
 
     def check(self) -> None:
         module = self.task.module  # whose buffers may be infinite on purpose, as an attention mask is
-        if not all(w.isfinite().all() for w in module.parameters()) or any(b.isnan().any() for b in module.buffers()):
+        sound = [w.isfinite().all() for w in module.parameters()] + [~b.isnan().any() for b in module.buffers()]
+        if not torch.stack(sound).all():
             raise self._diverged(f"some weights are not finite after step {len(self.losses)}")
         row = {"mean_loss": float(np.mean(self.losses[max(self.checks, default=0) :]))}
         if self.task.validate:
@@ -217,6 +210,7 @@ class _Run:
                 write_checkpoint(model, self.site.out / BEST)
             for index, moments in self.optimiser.state_dict()["state"].items():
                 others |= under(f"adam.{index}", moments)
+            others |= under("scaler", {k: torch.tensor(v) for k, v in self.stepper.scaler.state_dict().items()})
             if type(self.task.module) is not type(model.module):
                 others |= under("state", self.task.module.state_dict())
             write_checkpoint(model, self.site.out / LAST, others)
@@ -230,26 +224,24 @@ def learn(task: Task, recipe: Recipe, site: Site) -> Network:
     elif task.validate:  # so that a fault in those scenes shows now, and costs no training
         with here():
             task.validate(site.placed(task.export()))
-    done, on_gpu, pending = len(run.losses), site.device.type == "cuda", []
+    done, on_cuda = len(run.losses), site.device.type == "cuda"
     every = site.every or min(1000, max(recipe.steps // 10, 10))
-    worthwhile = on_gpu and recipe.steps - done >= _STEPS_THAT_REPAY_COMPILING
-    with contextlib.ExitStack() as stack:
-        if on_gpu:
-            stack.enter_context(torch.cuda.device(site.device))
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True))
-        stack.enter_context(torch.enable_grad())
-        step = stepper(task, site, run.optimiser, worthwhile if site.compile is None else site.compile)
-        advance = stack.enter_context(progress_bar("Training", recipe.steps, site.progress, done))
-        for number in range(done + 1, recipe.steps + 1):
-            with seeded(scene_seed(recipe.seed, (number, site.rank), "step"), site.device):
-                pending.append(step(number, recipe.rate_at(number - 1, task.learning_rate)))
-            is_due = number % every == 0 or number == recipe.steps
-            if is_due or len(pending) == _STEPS_BETWEEN_LOOKS or not on_gpu:
-                run.note(pending)
-                pending.clear()
-            if is_due:
+    stretch = 1 if site.device.type == "cpu" else _STEPS_BETWEEN_LOOKS
+    if site.compile or (site.compile is None and on_cuda and recipe.steps - done >= _STEPS_THAT_REPAY_COMPILING):
+        run.stepper.compile(or_else_run_as_is=site.compile is None)
+    with (
+        torch.cuda.device(site.device) if on_cuda else contextlib.nullcontext(),
+        tuned_convolutions(),
+        torch.enable_grad(),
+        progress_bar("Training", recipe.steps, site.progress, done) as advance,
+    ):
+        while done < recipe.steps:
+            due = min(done - done % every + every, recipe.steps)
+            run.note(losses := run.take_steps(min(done + stretch, due)))
+            if (done := len(run.losses)) == due:
                 run.check()
-            advance(f"Training, loss {np.mean(run.losses[-_STEPS_BETWEEN_LOOKS:]):.3g}" if run.losses else None)
+            for _ in losses:
+                advance(f"Training, loss {np.mean(run.losses[-_STEPS_BETWEEN_LOOKS:]):.3g}")
     if site.processes > 1:
         torch.distributed.barrier()  # so that no process goes on before the last checkpoint is written
     return run.model()

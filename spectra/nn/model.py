@@ -21,8 +21,8 @@ from .._fingerprints import fingerprint
 from ..camera import Camera, require_camera
 from ..io.files import PathLike
 from ..models.matching import require_fitting_image
-from .catalogue import NETWORKS
-from .devices import autocast, chosen_device
+from .catalogue import NETWORKS, as_tested
+from .devices import PRECISIONS, autocast, chosen_device, working_type
 from .networks.blocks import pad_to_multiple
 from .scalings import SCALINGS, prepared
 
@@ -57,7 +57,7 @@ class Network:
     device : str or None
         By default a GPU if there is one.
     precision : {"auto", "float32", "float16", "bfloat16"}
-        By default float16 on a GPU.
+        By default float16 on an NVIDIA GPU from Volta on, and otherwise float32.
     compile : bool
         Use `torch.compile`, which takes a minute or two for each size of image.
 
@@ -85,7 +85,7 @@ class Network:
 
     def __post_init__(self) -> None:
         _checks.one_of(self.scaling, SCALINGS, "scaling")
-        _checks.one_of(self.precision, ("auto", "float32", "float16", "bfloat16"), "precision")
+        _checks.one_of(self.precision, PRECISIONS, "precision")
         _checks.number(self.multiple, "multiple", 1, 1024, whole=True)
         object.__setattr__(self, "multiple", int(self.multiple))
         if self.tile is not None:
@@ -102,6 +102,11 @@ class Network:
         """Return this model for a run that names its device."""
         return self if self.device else self.replace(device=device)
 
+    def under_protocol(self, protocol: str | None) -> Self:
+        """Return this model as the script behind a scoring protocol runs it."""
+        module = as_tested(self.module, protocol)
+        return self if module is self.module else self.replace(module=module, tile=_LARGEST_TILE)
+
     @property
     def fingerprint(self) -> str:
         """A text that differs between models that may give different cubes."""
@@ -111,22 +116,34 @@ class Network:
     def _placed(self) -> tuple[nn.Module, torch.device]:
         device = chosen_device(self.device)
         module = self.module if device.type == "cpu" else copy.deepcopy(self.module).to(device)
-        return torch.compile(module, mode="reduce-overhead", dynamic=False) if self.compile else module, device
+        return module, device
+
+    @functools.cached_property
+    def _compiled(self) -> dict[bool, nn.Module]:
+        """The compiled module, with CUDA graphs and without."""
+        modes = {True: "reduce-overhead", False: None}
+        return {graphs: torch.compile(self._placed[0], mode=mode, dynamic=False) for graphs, mode in modes.items()}
 
     def _through(self, images: Tensor) -> Tensor:
         """Return (batch, y, x, bands) cubes for prepared images."""
         module, device = self._placed
+        if self.compile:
+            # A CUDA graph belongs to one thread, and its next replay overwrites what a backward pass would need.
+            module = self._compiled[
+                threading.current_thread() is threading.main_thread() and not needs_gradient(images)
+            ]
         dtype = next((weights.dtype for weights in self.module.parameters()), torch.float32)
         with (
             _ONE_AT_A_TIME,
             torch.set_grad_enabled(needs_gradient(images)),
-            autocast(device, self.precision, "float16"),
+            autocast(device, working_type(device, self.precision, training=False)),
         ):
             inputs = pad_to_multiple(images[..., :-1].to(device, dtype).contiguous().movedim(-1, 1), self.multiple)
             cubes = module(laid_out_for(self.module, inputs))
             require_cubes(cubes, (len(images), self.wavelengths.size, *inputs.shape[2:]), self.name)
             cubes = cubes[..., : images.shape[1], : images.shape[2]].movedim(1, -1).to(images.device, images.dtype)
-            return cubes * torch.where(images[..., -1:] > 0, images.new_tensor(SCALINGS[self.scaling][1]), torch.nan)
+            known = images[..., -1:].detach()
+            return cubes * torch.where(known > 0, known * SCALINGS[self.scaling][1], torch.nan)
 
     def _on_tile(self, tile: Array, *, halo: Halo, origin: Any) -> Array:
         images = tile if is_torch_array(tile) else torch.from_dlpack(tile if is_cupy_array(tile) else np.array(tile))

@@ -4,17 +4,20 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._dispatch.arrays import to_host
 from .._kernels.encoding import JPEG_BLOCK
+from .._kernels.metamers import metamers
 from ..camera import Camera
-from ..metamers import metamer, random_metamer
+from ..metamers import seen_by, smooth_black
 from .recipes import Recipe
 from .scalings import stretched
-from .supply import Scene, Supply, keeping_unsolved_pixels
+from .supply import Scene, Supply
 
 Pair = tuple[int, int]
 
@@ -38,19 +41,21 @@ class Draw:
         return self.scene.shape[::-1] if self.turn & 1 else self.scene.shape
 
 
-@functools.lru_cache(maxsize=256)
-def _sources(size: int, margin: int, boundary: str) -> np.ndarray:
-    """Return the line of a scene that stands at each place from −margin on, or −1 for darkness."""
-    return np.pad(np.arange(1, size + 1), margin, boundary) - 1  # type: ignore[call-overload]
+def _layout(draw: Draw, origin: Pair) -> list[list[int]]:
+    """Return the layout, as `Shelf.take` wants it, of a window that begins at a pixel of the turned scene."""
+    strides = (1, draw.shape[0]) if draw.turn & 1 else (draw.shape[1], 1)
+    return [
+        [start, size, -stride, (size - 1) * stride] if draw.turn & flip else [start, size, stride, 0]
+        for start, size, stride, flip in zip(origin, draw.shape, strides, (2, 4), strict=True)
+    ]
 
 
-def _places(draw: Draw, origin: Pair, sides: Pair, boundary: str) -> np.ndarray:
-    """Return the number in the stored scene of each pixel in a window of the turned one; negative for darkness."""
-    lines, strides = [], (1, draw.shape[0]) if draw.turn & 1 else (draw.shape[1], 1)
-    for size, start, side, stride, flip in zip(draw.shape, origin, sides, strides, (2, 4), strict=True):
-        own = _sources(size, side, boundary)[start + side : start + 2 * side]
-        lines.append(np.where(own < 0, -(1 << 60), (size - 1 - own if draw.turn & flip else own) * stride))
-    return lines[0][:, None] + lines[1]
+def _cropped(windows: Tensor, corners: Tensor, side: int) -> Tensor:
+    """Return a square of each (window, y, x, depth) window, given their (window, 2) corners."""
+    lines = corners[..., None] + torch.arange(side, device=corners.device)
+    return windows[
+        torch.arange(len(windows), device=corners.device)[:, None, None], lines[:, 0, :, None], lines[:, 1, None]
+    ]
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class Patches:
     def draws(self, step: int) -> list[Draw]:
         """Choose a step's patches."""
         scenes, chances = self._chances
-        recipe, metamers = self.recipe, self.recipe.metamers
+        recipe, wanted = self.recipe, self.recipe.metamers
         generator, draws = np.random.default_rng([recipe.seed, step]), []
         for index in generator.choice(len(scenes), recipe.batch, p=chances):
             turn, camera, seed = generator.integers(
@@ -80,42 +85,45 @@ class Patches:
             ).tolist()
             top, left = generator.integers(np.array(scenes[index].shape[:: -1 if turn & 1 else 1]) - recipe.patch + 1)
             chance, alpha, strength = generator.random(3)
-            replaced = metamers and chance < metamers.share
-            alpha = np.interp(alpha, (0, 1), metamers.alpha) if replaced and metamers.alpha else 1.0
-            strength = np.interp(strength, (0, 1), metamers.strength) if replaced and metamers.strength else 0.0
+            replaced = wanted and chance < wanted.share
+            alpha = np.interp(alpha, (0, 1), wanted.alpha) if replaced and wanted.alpha else 1.0
+            strength = np.interp(strength, (0, 1), wanted.strength) if replaced and wanted.strength else 0.0
             draws.append(Draw(scenes[index], turn, (int(top), int(left)), camera, float(alpha), float(strength), seed))
         return draws[self.rank :: self.processes]
 
     def _cut(self, draws: list[Draw], origins: list[Pair], sides: Pair, boundary: str = "edge") -> Tensor:
-        places = np.stack([_places(draw, origin, sides, boundary) for draw, origin in zip(draws, origins, strict=True)])
-        windows = self.supply.shelf.take([draw.scene.kept for draw in draws], places.clip(0))
-        if boundary == "constant":
-            windows.masked_fill_(torch.from_numpy(places < 0).to(windows.device)[..., None], 0)
-        return windows
+        layouts = np.array([_layout(draw, origin) for draw, origin in zip(draws, origins, strict=True)], np.int64)
+        return self.supply.shelf.take([draw.scene.kept for draw in draws], layouts, sides, boundary)
+
+    def _for_each(self, rows: Any) -> Tensor:
+        """Return a row of numbers for each patch, as (patch, 1, 1, numbers) on the device."""
+        return self.supply.shelf.upload(np.array(rows, np.float32))[:, None, None]
 
     def plain(self, draws: list[Draw]) -> Tensor:
         """Return what is stored of some patches, as (patch, y, x, depth)."""
         return self._cut(draws, [draw.corner for draw in draws], (self.recipe.patch,) * 2)
 
     def _as_metamers(self, windows: Tensor, draws: list[Draw], camera: Camera) -> Tensor:
-        metamers, grid = self.recipe.metamers, self.supply.grid
-        floors = windows.new_tensor([1 if draw.scene.bounded else np.inf for draw in draws])[:, None, None, None]
+        """Replace patches by their metamers. A pixel that has none stays as it was, and is still a right example."""
+        wanted, grid = self.recipe.metamers, self.supply.grid
+        space = seen_by(camera.weights(grid), grid)
+        numbers = self._for_each([[d.alpha, 1 if d.scene.bounded else np.inf, np.inf, 1, d.strength] for d in draws])
+        alphas, floors, unbounded, ones, strengths = numbers.split(1, -1)
         upper = torch.fmax(windows.amax(-1, keepdim=True), floors)
-        with keeping_unsolved_pixels():
-            if metamers.alpha:
-                alphas = windows.new_tensor([draw.alpha for draw in draws])[:, None, None, None]
-                bound = upper if metamers.negatives == "project" else None
-                windows = metamer(windows, camera, alphas, negatives=metamers.negatives, upper=bound, wavelengths=grid)
-            for window, bound, draw in zip(windows, upper, draws, strict=True):
-                if draw.strength:
-                    settings = {"strength": draw.strength, "seed": draw.seed, "upper": bound, "wavelengths": grid}
-                    window.copy_(random_metamer(window, camera, **settings))
+        if wanted.alpha:
+            bound = upper if wanted.negatives == "project" else unbounded
+            windows, _ = metamers(windows, alphas, bound, space=space, negatives=wanted.negatives)
+        if wanted.strength:
+            blacks = self._for_each([draw.strength * smooth_black(space, grid, draw.seed) for draw in draws])
+            twins, _ = metamers(windows, ones, upper, space=space, negatives="project", black=blacks)
+            windows = twins if all(draw.strength for draw in draws) else torch.where(strengths > 0, twins, windows)
         return windows
 
     def _levels(self, draws: list[Draw]) -> Tensor:
         alphas = self.supply.alphas
-        levels = [[np.interp(d.alpha, alphas, column) for column in d.scene.levels[d.camera].T] for d in draws]
-        return torch.tensor(levels, dtype=torch.float32, device=self.supply.shelf.device)[:, None, None]
+        return self._for_each(
+            [[np.interp(d.alpha, alphas, level) for level in d.scene.levels[d.camera].T] for d in draws]
+        )
 
     def _photographed(self, draws: list[Draw], gains: Tensor) -> tuple[Tensor, Tensor]:
         """Return the images and the true cubes of patches that share a camera."""
@@ -128,17 +136,18 @@ class Patches:
         windows = self._cut(draws, starts, (side + 2 * down, side + 2 * across), camera.boundary)
         windows = self._as_metamers(windows, draws, camera) if self.recipe.metamers else windows
         places = [(origin, draw.shape) for origin, draw in zip(origins, draws, strict=True)]
-        exposed = camera.expose_windows(windows, self.supply.grid, places, draws[0].seed) * gains
+        masked = any(draw.scene.masked for draw in draws)
+        exposed = camera.expose_windows(windows, self.supply.grid, places, draws[0].seed, masked=masked) * gains
         cubes = windows[:, down : down + side, across : across + side]
         if not block:
             return camera.digitise(exposed), cubes
-        pairs = []
-        for image, cube, draw, (top, left) in zip(exposed, cubes, draws, origins, strict=True):
-            own = tuple(
-                slice(at - start, at - start + patch) for at, start in zip(draw.corner, (top, left), strict=True)
-            )
-            pairs.append((camera.digitise(image[: draw.shape[0] - top, : draw.shape[1] - left])[own], cube[own]))
-        return torch.stack([image for image, _ in pairs]), torch.stack([cube for _, cube in pairs])
+        # The codec runs on the host, so the batch goes there and back in one piece.
+        corners, images = np.array([draw.corner for draw in draws]) - origins, []
+        for image, (origin, shape), (top, left) in zip(to_host(exposed), places, corners, strict=True):
+            inside = image[: shape[0] - origin[0], : shape[1] - origin[1]]
+            images.append(camera.digitise(inside)[top : top + patch, left : left + patch])
+        upload = self.supply.shelf.upload
+        return upload(np.stack(images)), _cropped(cubes, upload(corners), patch)
 
     def pairs(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         """Return the images and the true cubes of some patches, as (patch, channels or bands, y, x), by camera."""
@@ -148,7 +157,7 @@ class Patches:
             groups = [list(group) for _, group in itertools.groupby(draws, lambda draw: draw.camera)]
             gains = levels[..., :1].split([len(group) for group in groups])
             parts = list(map(self._photographed, groups, gains))
-            images, cubes = (torch.cat(part) for part in zip(*parts, strict=True))
+            images, cubes = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
         else:
             stored = self.plain(draws)
             images, cubes = stored[..., bands:], stored[..., :bands]
@@ -157,4 +166,4 @@ class Patches:
             images, cubes = torch.where(seen, images, levels[..., 3:]), torch.where(seen, cubes, torch.nan)
         if self.recipe.scaling == "min-max":
             images = stretched(images, levels[..., 1:2], levels[..., 2:3])
-        return images.contiguous().movedim(-1, 1), cubes.movedim(-1, 1)
+        return images.contiguous().movedim(-1, 1), cubes.contiguous().movedim(-1, 1)

@@ -64,7 +64,7 @@ class Supply:
 
 
 @contextlib.contextmanager
-def keeping_unsolved_pixels() -> Iterator[None]:
+def _keeping_unsolved_pixels() -> Iterator[None]:
     """Do not warn of pixels without a metamer: one that stays as it was is still a right example."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*pixels were left unchanged", RuntimeWarning)
@@ -90,7 +90,7 @@ def _captured_levels(cube: xr.DataArray, camera: Camera, alphas: np.ndarray, rec
     rows, negatives = [], recipe.metamers.negatives if recipe.metamers else "project"
     upper = natural_bound(cube, camera) if negatives == "project" and len(alphas) > 1 else None
     for alpha in alphas:
-        with keeping_unsolved_pixels():
+        with _keeping_unsolved_pixels():
             scene = cube if alpha == 1 else metamer(cube, camera, alpha, negatives=negatives, upper=upper)
         exposed = camera.replace(exposure=None).expose(scene, seed=seed).data
         gain = exposure_gain(brightness_sums(exposed), camera.exposure).item() if camera.exposure else 1.0

@@ -24,7 +24,7 @@ from ..evaluation.run import audit
 from ..io.files import PathLike
 from ..models.pooling import gram_inverse
 from .catalogue import DEFAULT, NETWORKS, create
-from .loop import Site, Task, learn, seeded
+from .loop import Site, Task, learn, own_random_numbers
 from .losses import LOSSES
 from .model import Network, own_copy, scaling_of, title_of
 from .networks.wiener_plus import WienerPlus
@@ -64,7 +64,8 @@ def fitted_to(recipe: Recipe, supply: Supply, asked: bool) -> Recipe:
 def network_for(network: Any, channels: int, bands: int, seed: int) -> nn.Module:
     """Return a new network of that name, or a float32 copy of the user's."""
     if isinstance(network, str):
-        with seeded(seed, torch.device("cpu")):
+        with own_random_numbers(torch.device("cpu")) as seed_torch:
+            seed_torch(seed)
             module = create(network, channels=channels, bands=bands)
         module.is_from_seed = True
         return module
@@ -195,10 +196,11 @@ def train(
         The steps between checkpoints; by default a tenth of the run, from 10 to 1000.
     device : str, optional
         By default a GPU if there is one.
-    precision : {"auto", "float32", "bfloat16"}
-        By default bfloat16 on a GPU. Weights, simulation and loss stay in float32.
+    precision : {"auto", "float32", "bfloat16", "float16"}
+        By default bfloat16 on an NVIDIA GPU that has it, float16 with loss scaling on older ones such as the T4, and
+        otherwise float32. Weights, simulation and loss stay in float32.
     compile : bool, optional
-        By default on a GPU, for 5000 steps or more.
+        By default on a GPU, for 5000 steps or more, if torch can compile there.
     cache : path, optional
         The folder for scenes that do not fit in memory; by default `out`, or else the system's temporary one.
     progress : bool, optional

@@ -1,5 +1,7 @@
 """Sums over whole images, which 16-bit numbers would overflow or round away."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,15 @@ def precise(values: Tensor) -> Tensor:
 def without_autocast(values: Tensor) -> torch.autocast:
     """Return a context in which matrix products on the values' device keep the precision of their factors."""
     return torch.autocast(values.device.type, enabled=False)
+
+
+def gram_matrix(rows: Tensor, most_parts: int) -> Tensor:
+    """Return ``rowsᵀ rows`` for (batch, pixels, width) rows, as a sum over equal parts of the pixels.
+
+    The result is so small that a single product for each image would keep only a few of a GPU's processors busy.
+    """
+    parts = rows.unflatten(1, (math.gcd(rows.shape[1], most_parts), -1))
+    return (parts.mT @ parts).sum(1)
 
 
 def pixel_softmax(scores: Tensor) -> Tensor:

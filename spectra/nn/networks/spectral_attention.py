@@ -12,11 +12,13 @@ from torch.nn import functional as F
 
 from .alignment import aligned, aligned_width
 from .blocks import conv, depthwise, doubling, halving, pad_to_multiple
-from .precision import SMALLEST_NORM, precise, without_autocast
+from .precision import SMALLEST_NORM, gram_matrix, precise, without_autocast
 from .strips import in_strips
 
 WIDTH = 31
 """The channels of a head, and of the finest level."""
+
+_PARTS_ON_GPU = 64
 
 NAMES = {
     **{f"encoders.{level}": f"encoder_layers.{level}.0.blocks" for level in range(2)},
@@ -74,8 +76,7 @@ class SpectralAttention(nn.Module):
     def _mixing(self, rows: Tensor) -> Tensor:
         """Return ``W_o A`` for each sample. Queries and keys are never formed: the Gram matrix has their products."""
         with without_autocast(rows):
-            rows = precise(rows)
-            gram = rows.mT @ rows
+            gram = gram_matrix(precise(rows), 1 if rows.is_cpu else _PARTS_ON_GPU)
             weights = precise(torch.cat([self.key.weight, self.query.weight]))
             projected = weights @ gram
             scales = (projected * weights).sum(-1, keepdim=True).clamp_min(SMALLEST_NORM**2).rsqrt()

@@ -1,107 +1,113 @@
-"""The GPU tests; 32 cubes of 482 × 512 × 31 float32 beside plain CuPy, torch and torch.compile; and networks."""
+"""The GPU tests, and all timings beside plain CuPy, torch and torch.compile, within eight minutes."""
 
+import functools
+import importlib.util
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
-import array_api_compat
-import numpy as np
 import torch
 
-import spectra
+from .gpu_jobs import COPY, JOBS, OURS, RIVALS, Machine
+from .side_by_side import race
+from .timing import show
 
-from . import networks
-from .inputs import laid_out, standard
-from .timing import medians, show
-
-BATCH = 32
-
-
-def plain_scores(truth, estimate):
-    xp = torch if isinstance(truth, torch.Tensor) else array_api_compat.array_namespace(truth)
-    difference = estimate - truth
-    by_band = (difference * difference).mean((1, 2))
-    cosine = (truth * estimate).sum(-1) / xp.sqrt((truth * truth).sum(-1) * (estimate * estimate).sum(-1))
-    mrae, sam = (abs(difference) / truth).mean((1, 2, 3)), xp.acos(cosine.clip(-1, 1)).mean((1, 2))
-    return mrae, xp.sqrt(by_band.mean(-1)), -10 * xp.log10(by_band).mean(-1), sam
-
-
-def plain_metamer(cube, projector):
-    return (cube @ projector).clip(0, None)
-
-
-def plain_capture(cube, transfer, weights, rows, columns, poisson):
-    """Blur by FFT with a ready transfer function. `rows` and `columns` pad, or are None to wrap."""
-    xp = torch if isinstance(cube, torch.Tensor) else sys.modules[type(cube).__module__.partition(".")[0]]
-    planes = xp.moveaxis(cube, -1, 1)
-    planes = planes if rows is None else planes[:, :, rows[:, None], columns]
-    spectra = xp.einsum("bkyx,kc->bcyx", xp.fft.rfft2(planes) * transfer, weights + 0j)
-    image = xp.fft.irfft2(spectra, planes.shape[-2:])[..., : cube.shape[1], : cube.shape[2]]
-    return (poisson(image.clip(0, None) * 1e4) / 1e4).clip(0, 1)
+SECONDS_TO_PREPARE, SECONDS_IN_ALL = 340, 460
+TARGETS = {
+    # Milliseconds on an H100, and the least memory traffic in copies of the cubes.
+    "four scores": (1.2, 1),
+    "four scores, one cube": (0.25, 1 / 32),
+    "clipped metamer": (0.9, 1),
+    "exact metamer, α = 0": (2.0, 1),
+    "capture, wrap": (7, 0.55),
+    "capture, symmetric": (10, 0.55),
+    "MST++ step": (17, 0),
+    "MST++ step, simulated": (21, 0),
+    "MST++ inference": (8, 0),
+}
+TEST_SHARES = [
+    "test_backends and float32",
+    "test_backends and not float32",
+    "test_stays_on_the_gpu",
+    "test_training",
+    "not (test_backends or test_stays_on_the_gpu or test_training)",
+]
 
 
-def capture_tables(camera, shape):
-    """Return the transfer function and the padding, such that the image comes out in the top left corner."""
-    psf, radius = camera.psf.values, camera.psf.shape[-1] // 2
-    pads = [None, None]
-    if camera.boundary != "wrap":
-        pads = [np.pad(np.arange(size), (radius, -(size + radius) % 64 + 64), "symmetric") for size in shape]
-        shape, radius = tuple(map(len, pads)), 2 * radius
-    kernels = np.pad(psf, [(0, 0), *((0, size - psf.shape[-1]) for size in shape)])
-    return np.fft.rfft2(np.roll(kernels, (-radius, -radius), (1, 2))).astype(np.complex64), *pads
+def verdict(row, times):
+    """Say why a row misses: it must meet its target, and be twice as fast as its rivals or near the memory's limit."""
+    if (ours := times.get((row, OURS))) is None:
+        return "failed"
+    if row not in TARGETS:
+        return ""
+    target, copies = TARGETS[row]
+    fastest = min((times[row, name] for name in RIVALS if (row, name) in times), default=float("inf"))
+    is_near_limit = ours <= 1.5 * copies * times.get((COPY, RIVALS[0]), 0)
+    misses = {
+        "misses its target": ours > target,
+        f"only {fastest / ours:.1f}×": fastest < 2 * ours and not is_near_limit,
+    }
+    return ", ".join(text for text, missed in misses.items() if missed)
 
 
-def contests(to_array, to_tensor, poisson, batch):
-    """Yield the work, its target in ms, our call, and a plain formula with its arguments for CuPy and for torch."""
-    cube, response, psf = standard()
-    host = np.stack([np.roll(laid_out(cube, -1).values, index, 1) + 1e-4 for index in range(batch)])
+def report(title, findings):
+    times = findings.milliseconds
+    rows = list(dict.fromkeys([*TARGETS, *(row for row, _ in times)]))
+    verdicts = {row: "" if row == COPY else verdict(row, times) for row in rows}
 
-    def both(*tables, extra=((), ())):
-        moves = zip((to_array, to_tensor), extra, strict=True)
-        return [[*(table if table is None else move(table) for table in tables), *more] for move, more in moves]
+    def cells(row):
+        found = (f"{times[row, name]:.2f}" if (row, name) in times else "" for name in (OURS, *RIVALS))
+        return row, f"{TARGETS[row][0]:g}" if row in TARGETS else "", *found, verdicts[row]
 
-    arguments = both(host, 1.3 * np.roll(host, 1, 2))
-    truth, estimate = arguments[0]
-    yield "four scores", 1.2, lambda: spectra.score(truth, estimate, axis=-1), plain_scores, arguments
-    one = [[array[:1] for array in pair] for pair in arguments]
-    yield "four scores, one cube", 0.25, lambda: spectra.score(*one[0], axis=-1), plain_scores, one
-    arguments = both(host, (response.values @ np.linalg.pinv(response.values)).astype(np.float32))
-    yield "clipped metamer", 0.9, lambda: spectra.metamer(truth, response, negatives="clip"), plain_metamer, arguments
-    yield "exact metamer, α = 0", 2.0, lambda: spectra.metamer(truth, response), None, None
-    for boundary, target in (("wrap", 7), ("symmetric", 10)):
-        camera = spectra.Camera(response, psf=psf, npe=1000, boundary=boundary)
-        transfer, *pads = capture_tables(camera, cube.shape[:2])
-        arguments = both(host, transfer, camera.weights().astype(np.float32), *pads, extra=([poisson], [torch.poisson]))
-        yield f"capture, {boundary}", target, lambda c=camera: c.capture(truth, seed=0), plain_capture, arguments
+    show(title, ["Work", "Target", OURS, *RIVALS, "Verdict"], map(cells, rows))
+    for (row, _), kernels in findings.kernels.items():
+        if verdicts[row]:
+            print(f"\n## The slowest kernels of {row}")
+            print("\n".join(f"{spent:8.3f} ms {count:5} × {name[:110]}" for spent, count, name in kernels))
+    for (row, part), reason in findings.failures.items():
+        print(f"\n## Failed: {row}, {part}\n{reason}")
 
 
-def rows(to_array, to_tensor, poisson, wait, batch=BATCH):
-    def timed(function, *arguments):
-        function(*arguments)  # compiles
-        return f"{1e3 * medians({'it': lambda: (function(*arguments), wait())})['it']:.2f}"
+def start_tests(share):
+    log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", "-m", "gpu", "-k", share]
+    return subprocess.Popen(command, cwd=Path(__file__).parents[1], stdout=log, stderr=subprocess.STDOUT), log
 
-    for work, target, ours, plain, arguments in contests(to_array, to_tensor, poisson, batch):
-        rivals = (
-            [(plain, *arguments[0]), (plain, *arguments[1]), (torch.compile(plain), *arguments[1])] if plain else []
-        )
-        yield work, f"{target:g}", timed(ours), *(timed(*rival) for rival in rivals)
+
+def finish_tests(tests, deadline):
+    for share, (process, log) in tests.items():
+        try:
+            process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            process.kill()
+        log.seek(0)
+        ending = log.read().splitlines()[-60 if process.wait() else -1 :]
+        print(f"## Tests: {share}, status {process.returncode}", *ending, sep="\n")
+
+
+def _is_profiled(key):
+    return key[0] in TARGETS and key[1] == OURS
+
+
+def run(machine, title):
+    """Print all findings, and tell whether nothing failed."""
+    start, tests = time.monotonic(), {share: start_tests(share) for share in TEST_SHARES}
+    print("Testing and compiling side by side, for up to six minutes")
+    findings = race(
+        {job.__name__.replace("_", " "): functools.partial(job, machine) for job in JOBS},
+        machine.wait,
+        profiled=_is_profiled,
+        ready_by=start + SECONDS_TO_PREPARE,
+        done_by=start + SECONDS_IN_ALL,
+        before_timing=lambda: finish_tests(tests, start + SECONDS_TO_PREPARE),
+    )
+    report(title, findings)
+    return not findings.failures and not any(process.returncode for process, _ in tests.values())
 
 
 def main():
-    import cupy
-
-    if not (cupy.is_available() and torch.cuda.is_available()):
+    if not (importlib.util.find_spec("cupy") and torch.cuda.is_available()):
         sys.exit("This needs a GPU, CuPy and a CUDA build of torch.")
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=Path(__file__).parents[1])
-    devices = cupy.asarray, lambda array: torch.tensor(array, device="cuda"), cupy.random.default_rng(0).poisson
-    headings = ["Work", "Target", "spectra", "CuPy", "torch", "torch.compile"]
-    show(f"Milliseconds on {torch.cuda.get_device_name()}", headings, rows(*devices, torch.cuda.synchronize))
-    device, headings = torch.device("cuda", 0), ["Work", "Target", "spectra", "Plain", "Plain, compiled"]
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        show("MST++, milliseconds", headings, networks.gpu_rows(device, torch.cuda.synchronize))
-        times = networks.each_network(device, 20, 128, "auto", False, torch.cuda.synchronize)
-        steps = ((title, f"{1e3 * ours:.0f}", f"{1e3 * plain:.0f}") for title, ours, plain in times)
-        show(
-            "A step on 20 patches of 128×128, milliseconds", ["Network", "Ours, not compiled", "float32, eager"], steps
-        )
-    sys.exit(tests.returncode)
+    sys.exit(not run(Machine(), f"Milliseconds on {torch.cuda.get_device_name()}"))

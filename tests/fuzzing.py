@@ -25,6 +25,7 @@ import scipy.io
 import tifffile
 import torch
 import xarray as xr
+from PIL import Image
 
 import spectra
 from spectra.nn.catalogue import NETWORKS
@@ -143,6 +144,15 @@ def write_image(path):
     spectra.save_image(CAMERA.capture(CUBE, seed=0), path)
 
 
+def write_photograph(path):
+    pixels = (255 * CUBE.values[..., :3]).astype(np.uint8)
+    Image.fromarray(pixels).save(path, icc_profile=imagecodecs.cms_profile("adobergb"))
+
+
+def copied_input(path):
+    shutil.copyfile(Path(__file__).parent / "inputs" / path.name, path)
+
+
 def write_sheet(path):
     book = openpyxl.Workbook()
     for row in TABLE:
@@ -187,6 +197,8 @@ KINDS = {
     "png_bands": Kind(write_bands, cube_at, checksummed=True),
     "tif_bands": Kind(write_bands, cube_at),
     **{f"image.{suffix}": Kind(write_image, image_at, suffix == "png") for suffix in ("png", "jpg", "tif")},
+    **{f"adobe.{suffix}": Kind(write_photograph, image_at) for suffix in ("jpg", "webp")},
+    **{name: Kind(copied_input, response_at) for name in ("chart_cgats.txt", "dcamprof.json", "lamp.spdx")},
     "response.csv": Kind(lambda path: spectra.save_response(RESPONSE, path), response_at),
     "response.txt": Kind(text("\n".join(" ".join(map(str, row)) for row in zip(*TABLE, strict=True))), response_at),
     "response.xlsx": Kind(write_sheet, response_at, checksummed=True),

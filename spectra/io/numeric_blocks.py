@@ -14,6 +14,7 @@ from .text import decoded_text
 
 _SEPARATORS = "\t;| ,"  # the comma last, as it may be a decimal one
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|%|//")  # but not a spreadsheet's errors, such as #DIV/0!
+_FOR_A_NUMBER = re.compile(r"^\W{0,2}\d|\d{3}|^(#\S+|-+|-?inf|nan|n/a|null)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ def is_skipped(row: list[str]) -> bool:
 
 
 def is_numeric(row: list[str]) -> bool:
-    """Tell whether a row holds a number and begins with one, which may be mistyped."""
-    return bool(re.match(r"\W{0,2}\d", next(filter(None, row), ""))) and any(number(cell) is not None for cell in row)
+    """Tell whether a row holds a number and begins with one, which may be mistyped or missing."""
+    return bool(_FOR_A_NUMBER.search(next(filter(None, row), ""))) and any(number(cell) is not None for cell in row)
 
 
 def _longest_block(rows: Rows) -> tuple[int, list[int]]:
@@ -79,7 +80,7 @@ def find_block(path: Path) -> Block:
     upright = {key: _upright(rows) for key, rows in choices.items()}
     blocks = {key: found for key, (rows, _) in upright.items() if (found := _longest_block(rows))[0] > 1}
     if not blocks:
-        raise ValueError(f"{path} has no rows of numbers; save a column of wavelengths and one for each channel")
+        raise ValueError(f"{path} has no rows of numbers; begin each with a wavelength, and add a value for each channel")
     if is_sheet and len(blocks) > 1:
         raise ValueError(f"{path} has numbers on the sheets {list(blocks)}; save the one that is meant by itself")
     best = max(blocks, key=lambda key: blocks[key][0])

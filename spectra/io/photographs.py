@@ -103,7 +103,9 @@ def _linear(picture: Picture, encoding: str, divisor: float | None, path: Path) 
     values = _fractions(pixels, divisor or picture.full_scale, is_srgb=encoding == "srgb" and not convert)
     if convert:
         values = convert(values).clip(0, np.inf if picture.pixels.dtype.kind == "f" else 1)
-    return values if alpha is None or alpha.all() or not alpha.any() else np.where(alpha > 0, values, np.nan)
+    if alpha is None or alpha.all() or not (alpha.any() or picture.tag):  # some programs leave an unused alpha at 0
+        return values
+    return np.where(alpha > 0, values, np.nan)
 
 
 def open_image(path: PathLike, *, encoding: str | None = None, divisor: float | None = None) -> xr.DataArray:

@@ -78,6 +78,13 @@ def _columns(block: Block, decimal: str | None) -> list[_Column]:
     ]
 
 
+def _without_counter(columns: list[_Column]) -> list[_Column]:
+    """Leave out a first column that numbers the rows or pixels, unless it is the only one of values."""
+    first, *others = columns
+    counts = (counts_rows(first.values) or _COUNTER.match(first.name)) and not _names_wavelengths(first.heading)
+    return others if counts and not all(_names_wavelengths(column.heading) for column in others) else columns
+
+
 def _wavelength_columns(columns: list[_Column], path: Path) -> list[_Column]:
     """Return the columns that are headed as wavelengths, or else the first, unless another is as likely."""
     for pattern in (_WAVELENGTH, _UNIT):
@@ -117,7 +124,8 @@ def _grid(column: _Column, block: Block) -> np.ndarray:
     if _NO_LENGTH.search(column.heading) or grid.min() < _grids.LONGEST_IN_MICROMETRES or grid.max() > 100_000:
         raise ValueError(
             f"{block.path} has {column.heading or 'numbers'} from {values.min():g} to {values.max():g} for the "
-            "wavelengths; give them all in nm or in a length that their heading names, with no marks for thousands"
+            "wavelengths; give them all in nm or in a length that their heading names. If they have marks for "
+            "thousands, name the decimal mark with decimal="
         )
     return grid
 
@@ -141,9 +149,7 @@ def _require_one_table(column: _Column, block: Block) -> None:
 def read_table(path: Path, column: Choice = None, empty: float | None = None, decimal: str | None = None) -> Curves:
     """Return the chosen columns of the table in a text file or a spreadsheet."""
     block = find_block(path)
-    first, *columns = _columns(block, decimal)
-    if _WAVELENGTH.match(first.heading) or not (columns and (counts_rows(first.values) or _COUNTER.match(first.name))):
-        columns.insert(0, first)
+    columns = _without_counter(_columns(block, decimal))
     wavelengths, *repeats = _wavelength_columns(columns, path)
     grid = _grid(wavelengths, block)
     _require_one_table(wavelengths, block)

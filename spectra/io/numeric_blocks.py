@@ -54,6 +54,8 @@ def counts_rows(values: Any) -> bool:
 
 def could_be_wavelengths(values: Any) -> bool:
     """Tell whether numbers rise or fall steadily between 100 and 30,000 nm, all in nm or all in µm."""
+    if len(values) < 2:
+        return False
     steps, scale = np.diff(values), 1000 if max(values) < _grids.LONGEST_IN_MICROMETRES else 1
     in_range = 100 <= scale * min(values) < scale * max(values) <= 30_000
     return in_range and bool((steps > 0).all() or (steps < 0).all()) and not counts_rows(values)
@@ -80,7 +82,9 @@ def find_block(path: Path) -> Block:
     upright = {key: _upright(rows) for key, rows in choices.items()}
     blocks = {key: found for key, (rows, _) in upright.items() if (found := _longest_block(rows))[0] > 1}
     if not blocks:
-        raise ValueError(f"{path} has no rows of numbers; begin each with a wavelength, and add a value for each channel")
+        raise ValueError(
+            f"{path} has no rows of numbers; begin each with a wavelength, and add a value for each channel"
+        )
     if is_sheet and len(blocks) > 1:
         raise ValueError(f"{path} has numbers on the sheets {list(blocks)}; save the one that is meant by itself")
     best = max(blocks, key=lambda key: blocks[key][0])

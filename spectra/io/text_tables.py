@@ -24,7 +24,7 @@ from .numeric_blocks import Block, could_be_wavelengths, counts_rows, find_block
 from .text import decoded_text
 
 _EMPTY = re.compile(r"[-–—]*|#?n/?a|nan|null|none", re.IGNORECASE)
-_WAVELENGTH = re.compile(r"(\w+ )?wave ?l|wellenl|longueur|longitud|lambda|λ|(waves?|wv?l)(?![a-z])", re.IGNORECASE)
+_WAVELENGTH = re.compile(r"(\w+ )?wave ?l|wellenl|longueur|lambda|λ|(longitud|waves?|wv?l)(?![a-z])", re.IGNORECASE)
 _UNIT = re.compile(r"([^/]*[(\[])?(nm|[µμu]m|å|(nanomet|micromet|micron|[aå]ngstr)\w*)[)\]]?$", re.IGNORECASE)
 _NO_LENGTH = re.compile(r"wave ?number|frequen|\b(ev|[kmgt]?hz|1/cm)\b|cm\W{0,2}[1¹]", re.IGNORECASE)
 _COUNTER = re.compile(r"pixel|index", re.IGNORECASE)
@@ -89,7 +89,8 @@ def _wavelength_columns(columns: list[_Column], path: Path) -> list[_Column]:
     """Return the columns that are headed as wavelengths, or else the first, unless another is as likely."""
     for pattern in (_WAVELENGTH, _UNIT):
         if named := [column for column in columns if pattern.match(column.heading)]:
-            return named
+            # A channel may have such a name too, as the cones' "long wavelength" does.
+            return [c for c in named if could_be_wavelengths(c.values[~np.isnan(c.values)])] or named
     first = columns[0]
     rivals = [column for column in columns[1:] if column.values[0] >= 100 and could_be_wavelengths(column.values)]
     if len(rivals) == 1 and first.values.min() < 0.1:

@@ -324,7 +324,11 @@ def test_psfs_in_other_files_of_arrays(tmp_path, rng):
 
 @pytest.mark.parametrize(
     ("reader", "name", "content"),
-    [(spectra.open_response, "a.xls", b"\xd0\xcf\x11\xe0"), (spectra.open_psf, "a.fits", b"SIMPLE  = T")],
+    [
+        (spectra.open_response, "a.xls", b"\xd0\xcf\x11\xe0"),
+        (spectra.open_psf, "a.fits", b"SIMPLE  = T"),
+        (spectra.open_psf, "a.txt", b"1 2\n3 4"),
+    ],
 )
 def test_a_format_that_is_not_read_is_not_called_damaged(tmp_path, reader, name, content):
     (tmp_path / name).write_bytes(content)

@@ -14,6 +14,7 @@ from .._psfs import FIELD, checked_psf
 from .bands import VISIBLE, band_axis, choose_array, take_wavelengths
 from .cubes import SUFFIXES, open_cube
 from .files import PathLike, atomic, blaming, existing, read_npz, reading, require_version, writable
+from .text import decoded_text
 from .zemax import read_zemax
 
 _FORMAT_VERSION = 1
@@ -47,6 +48,11 @@ def _from_npz(path: Path, wavelengths: Any, variable: str | None, axis: int | No
 
 
 def _listing(path: Path, pixel_pitch: float | None) -> xr.DataArray:
+    if "spacing" not in decoded_text(path).casefold():
+        raise ValueError(
+            f"{path} is of a format that spectra does not read as a PSF: a Zemax listing states its data spacing, "
+            "and this does not; export it with its header, or save the stack as .npy"
+        )
     samples = read_zemax(path, None)
     if pixel_pitch is None:
         raise MissingOptionError(

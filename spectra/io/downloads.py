@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import _checks
-from .files import PathLike, draft_of, reading, require_small_archive
+from .drafts import draft_folder
+from .files import PathLike, draft_of, made_folder, reading, require_small_archive
 
 _FU_ET_AL = (
     "https://raw.githubusercontent.com/vccimaging/OpticsAwareHSI-Analysis/e6fd100689e1bd406b7466ef4f45a488ec4bb19b"
@@ -73,13 +74,20 @@ class _Bar:
         self._progress.stop_task(self._task)
 
 
+def _download(address: str, checksum: str | None, file: Path, name: str) -> None:
+    import pooch
+    from rich import console, progress
+
+    screen = console.Console(stderr=True)
+    with progress.Progress(console=screen, disable=not screen.is_terminal) as bar:
+        downloader = pooch.HTTPDownloader(progressbar=_Bar(bar, name))
+        pooch.retrieve(address, checksum, file.name, file.parent, downloader=downloader)
+
+
 def _unpack(archive: Path, target: Path) -> None:
-    try:
-        with draft_of(target) as draft, reading(archive, "a zip archive"), zipfile.ZipFile(archive) as content:
-            require_small_archive(archive)
-            content.extractall(draft)  # which keeps every name inside the folder, and makes no links
-    finally:
-        archive.unlink()  # a bad one must not be found again, and a good one is needed no more
+    with draft_of(target) as draft, reading(archive, "a zip archive"), zipfile.ZipFile(archive) as content:
+        require_small_archive(archive)
+        content.extractall(draft)  # which keeps every name inside the folder, and makes no links
 
 
 def fetch(name: str, *, cache: PathLike | None = None, url: str | None = None) -> Path:
@@ -109,19 +117,20 @@ def fetch(name: str, *, cache: PathLike | None = None, url: str | None = None) -
     'cave'
     """
     import pooch
-    from rich import console, progress
 
     _refuse_others(name)
     _checks.one_of(name := name.casefold(), SOURCES, "name")
     (address, checksum), target = SOURCES[name], _place(name, cache)
-    if target.is_dir():
+    if target.exists():
+        if not (target.is_file() and pooch.file_hash(target) == checksum if checksum else target.is_dir()):
+            raise FileExistsError(f"{target} is not what would be downloaded; move it away, or choose another cache=")
         return target
-    screen = console.Console(stderr=True)
-    with progress.Progress(console=screen, disable=not screen.is_terminal) as bar:
-        downloader = pooch.HTTPDownloader(progressbar=_Bar(bar, name))
-        file = pooch.retrieve(
-            url or address, checksum, address.rpartition("/")[2], target.parent, downloader=downloader
-        )
-    if name == "cave":
-        _unpack(Path(file), target)
+    file = made_folder(target.parent) / address.rpartition("/")[2]
+    with draft_folder(target) as folder:
+        if not file.is_file():  # an archive that the user put there is used, and stays
+            _download(url or address, checksum, file := folder / file.name, name)
+        if name == "cave":
+            _unpack(file, target)
+        else:
+            file.replace(target)
     return target

@@ -4,13 +4,14 @@ import contextlib
 import io
 import os
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+
+from . import drafts
 
 PathLike = str | os.PathLike[str]
 
@@ -21,6 +22,8 @@ _MOST_EXPANSION = 100  # of a file's size, once that is more
 def existing(path: PathLike) -> Path:
     """Return the path of a file or folder that is there."""
     found = Path(path).expanduser()
+    if not found.exists():
+        drafts.restore_folder(found.resolve())
     if not found.exists():
         raise FileNotFoundError(f"{found} does not exist; check the spelling and the working folder")
     return found
@@ -65,11 +68,11 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        raise OSError(f"{path} asks for more memory than there is; check that it is whole, or free some") from error
+        raise OSError(f"{path} asks for more memory than there is; if it is not damaged, free some") from error
     except Exception as error:
-        raise ValueError(
-            f"{path} cannot be read as {kind} ({error}); check that it is whole and of that kind"
-        ) from error
+        remedy = "if it has another format, convert it, and if it is damaged, copy it again"
+        remedy = "ask for the right to read it" if isinstance(error, PermissionError) else remedy
+        raise ValueError(f"{path} cannot be read as {kind} ({error}); {remedy}") from error
 
 
 def require_plausible(claimed: int, stored: int, *, allowed: int = _MOST_BYTES) -> None:
@@ -95,42 +98,27 @@ def draft_of(path: PathLike, *, companion: Path | None = None) -> Iterator[Path]
     target = Path(path).expanduser().resolve()
     require_folder_for(target)
     try:
-        with tempfile.TemporaryDirectory(prefix=".", suffix=".part", dir=target.parent) as folder:
-            yield (draft := Path(folder, target.name))
-            for written in filter(Path.is_file, Path(folder).rglob("*")):
+        with drafts.draft_folder(target) as folder:
+            yield (draft := folder / target.name)
+            for written in filter(Path.is_file, folder.rglob("*")):
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())
-            moves = ({draft.with_suffix(companion.suffix): companion.resolve()} if companion else {}) | {draft: target}
-            for new, old in moves.items():
-                if old.exists() and old.is_dir() == new.is_dir():
-                    shutil.copymode(old, new)  # what was private stays so
-            if companion or draft.is_dir():
-                _replace_together(moves)
+            _keep_mode(target, draft)
+            if companion:
+                _keep_mode(companion, second := draft.with_suffix(companion.suffix))
+                drafts.replace_pair(draft, target, second, companion.resolve())
+            elif draft.is_dir():
+                drafts.replace_folder(draft, target)
             else:
                 draft.replace(target)
     except OSError as error:
         raise OSError(f"{path} cannot be written ({error.strerror or error}); choose another place") from error
 
 
-def _replace_together(targets: dict[Path, Path]) -> None:
-    """No system swaps folders or pairs in one step, so the old move aside, and back unless all the new arrive.
-
-    The last is the first to leave, so not even a killed process leaves it beside others that it does not describe.
-    """
-    aside = {target: draft.with_name(f"{draft.name}.old") for draft, target in targets.items()}
-    try:
-        for target in filter(Path.exists, reversed(aside)):
-            target.rename(aside[target])
-        for draft, target in targets.items():
-            draft.rename(target)
-    except BaseException:
-        for draft, target in reversed(targets.items()):
-            if not draft.exists() and target.exists():
-                target.rename(draft)
-        for target, old in aside.items():
-            if old.exists():
-                old.rename(target)
-        raise
+def _keep_mode(old: Path, new: Path) -> None:
+    """What was private stays so."""
+    if old.exists() and old.is_dir() == new.is_dir():
+        shutil.copymode(old, new)
 
 
 @contextlib.contextmanager
@@ -152,7 +140,7 @@ def require_version(path: Path, header: Any, newest: int) -> None:
     """Refuse one of our files that a later release wrote."""
     version = header.get("version") if isinstance(header, dict) else None
     if not isinstance(version, int | np.integer):
-        raise ValueError(f"{path} has no format version; check that it is whole")
+        raise ValueError(f"{path} has no format version, so spectra did not write it, or it is damaged; save it again")
     if version > newest:
         raise ValueError(f"{path} has format version {version}, and this spectra reads {newest}; upgrade spectra")
 

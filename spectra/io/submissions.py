@@ -1,6 +1,6 @@
 """The archive that the NTIRE 2022 challenge scores."""
 
-import tempfile
+import re
 import zipfile
 from pathlib import Path
 
@@ -10,9 +10,16 @@ from .._protocols import PROTOCOLS
 from .._scenes import Scenes, checked_scene, naming, scene_names
 from .bands import VISIBLE
 from .cubes import save_cube
-from .files import PathLike, atomic
+from .files import PathLike, draft_of, writable
 
 _MOST_BYTES = 500_000_000
+_SCORED_SHAPE = (226, 256)
+
+
+def _member_name(scene: object, is_cropped: bool) -> str:
+    """Return the name that the challenge's own script gives a scene's file."""
+    stem = re.sub(r"(_crop)?(\.(mat|jpg|png))?$", "", Path(str(scene)).name)
+    return f"{stem}{'_crop' * is_cropped}.mat"
 
 
 def write_submission(cubes: Scenes, path: PathLike, *, crop: bool = True) -> None:
@@ -26,6 +33,7 @@ def write_submission(cubes: Scenes, path: PathLike, *, crop: bool = True) -> Non
         Ending in ``.zip``.
     crop : bool
         Keep only what is scored, which leaves out 128 pixels on each side. Fifty whole cubes exceed the limit.
+        The names of cropped files end in ``_crop.mat``, as the challenge expects.
 
     Examples
     --------
@@ -34,13 +42,13 @@ def write_submission(cubes: Scenes, path: PathLike, *, crop: bool = True) -> Non
     >>> spectra.write_submission({"ARAD_1K_0951": cube}, path := "submission.zip")
     >>> with zipfile.ZipFile(path) as archive:
     ...     archive.namelist()
-    ['ARAD_1K_0951.mat']
+    ['ARAD_1K_0951_crop.mat']
     """
     _checks.one_of(Path(path).suffix.casefold(), [".zip"], f"the ending of {path}")
     names, border = scene_names(cubes), PROTOCOLS["ntire2022"].border
     with (
-        atomic(path) as file,
-        tempfile.TemporaryDirectory() as folder,
+        draft_of(writable(path)) as draft,
+        draft.open("xb") as file,
         zipfile.ZipFile(file, "w") as archive,
         progress_bar("Writing", len(names), None) as advance,
     ):
@@ -52,8 +60,11 @@ def write_submission(cubes: Scenes, path: PathLike, *, crop: bool = True) -> Non
                     raise ValueError(
                         f"it has {cube.shape[:2]} pixels, too few to crop; pass whole cubes, or crop=False"
                     )
-            save_cube(cube[border:-border, border:-border] if crop else cube, member := Path(folder, "cube.mat"))
-            archive.write(member, f"{Path(str(name)).name}.mat")
+                member = _member_name(name, crop or cube.shape[:2] == _SCORED_SHAPE)
+                if member in archive.namelist():
+                    raise ValueError(f"an earlier scene is {member} too; pass each scene once")
+            save_cube(cube[border:-border, border:-border] if crop else cube, written := draft.with_name("cube.mat"))
+            archive.write(written, member)
             if file.tell() > _MOST_BYTES:
                 raise ValueError(
                     f"{path} would exceed the challenge's 500 MB at {name}; pass only its 50 scenes, with crop=True"

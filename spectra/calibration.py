@@ -8,7 +8,7 @@ from array_api_compat import array_namespace, is_dask_array
 from . import _grids
 from ._dispatch.arrays import Array, beside, to_host
 from ._dispatch.blocks import constant_for, map_pixels
-from ._dispatch.labels import Bare, unlabel
+from ._dispatch.labels import Bare, require_same_labels, unlabel
 from ._kernels.linear import relative
 from .light import LIGHT_ATTRS
 
@@ -24,8 +24,20 @@ def _require_one_scale(cube: Bare, values: Any, name: str) -> None:
         )
 
 
+def _require_same_width(cube: Bare, reference: Bare) -> None:
+    """Refuse a reference from other columns of the sensor, whose light and sensitivity are not the cube's."""
+    ours, theirs = cube.data.shape[-2], reference.data.shape[-2]
+    if theirs not in (1, ours) and cube.axes[-2] is not None:
+        raise ValueError(
+            f"{reference.name} is {theirs} pixels wide but cube is {ours}, and the widths must agree; cut or bin it to "
+            "the cube's columns or, if the light is even across it, pass its mean over x"
+        )
+    if theirs > 1 and cube.source is not None and reference.source is not None:
+        require_same_labels(cube.source, "cube", reference.source, reference.name, ["x"])
+
+
 def _reference(cube: Bare, values: Any, name: str, axis: int) -> Array:
-    """Return a reference that broadcasts to the cube. A side of another length is averaged over."""
+    """Return a reference that broadcasts to the cube. Another number of lines is averaged over."""
     _require_one_scale(cube, values, name)
     if getattr(values, "ndim", 0) == 0 and not isinstance(values, list | tuple):
         return cube.per_pixel(float(values), name)
@@ -37,6 +49,7 @@ def _reference(cube: Bare, values: Any, name: str, axis: int) -> Array:
         )
     if reference.data.ndim > 3:
         raise ValueError(f"{name} has shape {tuple(values.shape)}; pass one frame or spectrum, such as their mean")
+    _require_same_width(cube, reference)
     data = (
         beside(reference.data, cube.data) if is_dask_array(reference.data) else constant_for(reference.data, cube.data)
     )
@@ -61,7 +74,7 @@ def calibrate(cube: Any, white: Any, dark: Any = 0.0, *, axis: int = -1) -> Any:
     cube : DataArray or array
     white, dark : DataArray, array or float
         Counts from a white standard and with the lens covered, at the cube's exposure: frames, single spectra or
-        numbers. A side whose length is not the cube's, such as the few lines that a line scanner takes, is averaged.
+        numbers. A frame must be as wide as the cube. Another number of lines, as a line scanner takes, is averaged.
     axis : int
         The band axis of bare arrays.
 
@@ -78,5 +91,5 @@ def calibrate(cube: Any, white: Any, dark: Any = 0.0, *, axis: int = -1) -> Any:
     """
     bare = unlabel(cube, axis)
     data = map_pixels(_ratio, bare.data, _reference(bare, white, "white", axis), _reference(bare, dark, "dark", axis))
-    attrs = {key: value for key, value in bare.attrs.items() if key not in (*LIGHT_ATTRS, "divisor")}
+    attrs = {key: value for key, value in bare.attrs.items() if key not in (*LIGHT_ATTRS, "divisor", "norm_factor")}
     return bare.restore(data, attrs=attrs | {"quantity": "reflectance"})

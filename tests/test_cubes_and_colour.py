@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.interpolate
@@ -125,3 +127,16 @@ def test_generated_scenes_are_reflectances_that_differ(train, valid):
     cubes = [*train.values(), *valid.values()]
     assert all(0 <= cube.min() < 0.1 < cube.max() <= 1 for cube in cubes)
     assert len({float(cube.mean()) for cube in cubes}) == len(cubes)
+
+
+def test_calibration_refuses_a_reference_of_other_columns():
+    scan, white = (
+        spectra.open_cube(Path(__file__).parent / f"inputs/{name}.hdr") for name in ("scan_narrow", "white_wide")
+    )
+    with pytest.raises(ValueError, match="white is 16 pixels wide but cube is 4"):
+        spectra.calibrate(scan, white)
+    with pytest.raises(ValueError, match="dark is 16 pixels wide"):
+        spectra.calibrate(scan.values, 1, white.values)
+    with pytest.raises(ValueError, match="different 'x' coordinates"):
+        spectra.calibrate(scan.assign_coords(x=range(4)), white.assign_coords(x=range(16))[:, 4:8])
+    np.testing.assert_allclose(spectra.calibrate(scan, white[:, ::4]), 0.5)

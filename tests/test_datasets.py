@@ -13,6 +13,8 @@ import scipy.io
 from PIL import Image
 
 import spectra
+from spectra._checks import MissingOptionError
+from spectra._unused_bits import dim_peak, require_top_bits
 from spectra.io import downloads
 
 from .helpers import GRID
@@ -209,7 +211,7 @@ def test_submission(tmp_path, rng):
     spectra.write_submission({"ARAD_1K_0951": cube}, tmp_path / "a.zip")
     with (
         zipfile.ZipFile(tmp_path / "a.zip") as archive,
-        h5py.File(archive.extract("ARAD_1K_0951.mat", tmp_path)) as file,
+        h5py.File(archive.extract("ARAD_1K_0951_crop.mat", tmp_path)) as file,
     ):
         np.testing.assert_array_equal(file["cube"][...].T, cube[128:132, 128:134])
 
@@ -258,3 +260,180 @@ def test_harvards_calibration_in_the_folder_above_is_part_of_a_scenes_state(tmp_
 def test_generated_scenes_of_no_shape(shape):
     with pytest.raises(ValueError, match="shape is"):
         spectra.datasets.generated_scenes(1, shape=shape)
+
+
+def test_the_names_in_a_submission(tmp_path):
+    scored, path = spectra.as_cube(np.zeros((226, 256, 31), np.float32), GRID), tmp_path / "a.zip"
+    spectra.write_submission({"ARAD_1K_0951.jpg": scored, "ARAD_1K_0952_crop": scored, "b": CUBE}, path, crop=False)
+    with pytest.raises(ValueError, match=r"an earlier scene is b\.mat too"):
+        spectra.write_submission({"one/b": CUBE, "two/b": CUBE}, path, crop=False)
+    with zipfile.ZipFile(path) as archive:
+        assert archive.namelist() == ["ARAD_1K_0951_crop.mat", "ARAD_1K_0952_crop.mat", "b.mat"]
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_fetching_leaves_the_users_files(server, tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    (server / "b.npz").write_text("right")
+    for name, file in (("Basler", cache / "b.npz"), ("CAVE", cache / "cave")):
+        file.write_text("mine")
+        with pytest.raises(FileExistsError, match=f"{file.name} is not what would be downloaded"):
+            spectra.datasets.fetch(name)
+        assert file.read_text() == "mine"
+        file.unlink()
+    with zipfile.ZipFile(cache / "c.zip", "w") as archive:
+        archive.writestr("clay_ms/note.txt", "fetched by hand")
+    assert (spectra.datasets.fetch("CAVE") / "clay_ms/note.txt").read_text() == "fetched by hand"
+    assert sorted(file.name for file in cache.iterdir()) == ["c.zip", "cave"]
+
+
+def test_a_variables_name_alone_makes_no_dataset(tmp_path):
+    longer = np.concatenate([UPRIGHT, UPRIGHT[..., :3]], axis=2)
+    write_hdf5(tmp_path / "leaf_20240411-1640.mat", rad=UPRIGHT.T, wavelengths=GRID)
+    write_matlab(tmp_path / "stem.mat", hsi=longer, wavelengths=np.arange(400, 731, 10))
+    write_matlab(tmp_path / "root.mat", ref=UPRIGHT, lbl=np.zeros((5, 7)), wavelengths=GRID)
+    for cube in spectra.open_scenes(tmp_path).values():
+        np.testing.assert_array_equal(cube[..., :31], UPRIGHT)
+        assert cube.attrs == {"divisor": 1}
+    write_matlab(tmp_path / "stem.mat", hsi=longer)
+    with pytest.raises(ValueError, match="no wavelengths"):
+        spectra.open_cube(tmp_path / "stem.mat")
+    np.testing.assert_array_equal(spectra.open_cube(tmp_path / "stem.mat", wavelengths="450:10:780"), longer)
+
+
+def test_an_icvl_scene_without_a_time_in_its_name_is_known_by_its_size(tmp_path):
+    write_hdf5(tmp_path / "Master2900k.mat", rad=np.full((31, 1392, 2), 4095, np.float32))
+    cube = spectra.open_cube(tmp_path / "Master2900k.mat")
+    assert (cube.shape, cube.dataset, cube.max()) == ((1392, 2, 31), "ICVL", 1)
+
+
+def test_harvards_dim_values_are_raised_and_the_scale_recorded(tmp_path):
+    mask, raw = np.ones((5, 7), bool), 0.006 * UPRIGHT
+    mask[0, 0], raw[0, 0] = False, 0.9
+    write_matlab(tmp_path / "img3.mat", ref=raw, lbl=mask)
+    (tmp_path / "calib.txt").write_text("0.5\n" * 31, "utf-16")
+    cube = spectra.open_cube(tmp_path / "img3.mat")
+    assert cube.divisor == 1 / 64
+    np.testing.assert_allclose(cube[1:], 0.768 * UPRIGHT[1:], rtol=1e-6)
+    np.testing.assert_allclose(spectra.open_cube(tmp_path / "img3.mat", divisor=1)[1:], 2 * raw[1:])
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+
+
+def split(folder, name):
+    return list(spectra.open_scenes(folder, split=name))
+
+
+def test_arads_training_set_has_897_scenes_and_its_test_set_none(tmp_path):
+    touch(tmp_path, *(f"ARAD_1K_{number:04}.mat" for number in range(1, 951)))
+    assert (len(train := split(tmp_path, "train")), len(split(tmp_path, "valid"))) == (897, 50)
+    assert not {"ARAD_1K_0314", "ARAD_1K_0340", "ARAD_1K_0531"} & set(train)
+    with pytest.raises(ValueError, match="never released"):
+        split(tmp_path, "test")
+
+
+@pytest.mark.parametrize("others", [180, 182])
+def test_icvl_validates_on_21_scenes(tmp_path, others):
+    valid = ["prk_0328-1037", *(f"sat_0406-11{minute:02}" for minute in range(20))]
+    touch(tmp_path, *(f"{name}.mat" for name in [*valid, *(f"bgu{n}_0403-1419" for n in range(others))]))
+    assert (split(tmp_path, "valid"), len(split(tmp_path, "train"))) == (valid, others)
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "dataset", "exposure"),
+    [
+        ("data", "balloons_ms", "CAVE", 0.1),
+        ("data", "prk_0328-1037", "ICVL", 0.15),
+        ("data", "2019-09-11_029", "KAUST", 0.25),
+        ("ICVL", "Master2900k", "ICVL", 0.15),
+    ],
+)
+def test_fu_et_als_prepared_folders(tmp_path, nikon, folder, name, dataset, exposure):
+    write_hdf5(tmp_path / folder / f"Train_Spec/{name}.mat", cube=UPRIGHT.T, bands=GRID / 1000, norm_factor=[[4095.0]])
+    cube = only(spectra.open_scenes(tmp_path / folder))
+    assert (cube.dataset, cube.norm_factor) == (dataset, 4095)
+    settings = spectra.studies.Settings(models="wiener", preset="paper")
+    assert settings.camera(spectra.Camera(nikon), cube.dataset).exposure == exposure
+
+
+def test_nus_as_downloaded(tmp_path):
+    for name in ("training/mat_norm/Scene01", "testing/mat_norm/Scene02"):
+        write_matlab(tmp_path / f"{name}.mat", tensor=UPRIGHT, illumination=np.ones(31))
+    write_matlab(tmp_path / "Nikon_D40.MAT", CRF=np.ones((3, 33)))
+    write_matlab(tmp_path / "training/mat_norm/Canon_60D.mat", F=np.ones((33, 3)))
+    assert list(spectra.open_scenes(tmp_path)) == ["Scene01", "Scene02"]
+    assert only(spectra.open_scenes(tmp_path, split="train")).name == "Scene01"
+    assert split(tmp_path, "test") == ["Scene02"]
+    with pytest.raises(ValueError, match="none of the 2 scenes"):
+        split(tmp_path, "valid")
+
+
+def test_folders_with_a_datasets_names_hide_no_scene(tmp_path):
+    (tmp_path / "mat").mkdir()
+    spectra.save_cube(CUBE, tmp_path / "a.zarr")
+    write_cave(tmp_path / "b_ms", COUNTS)
+    for name in ("c_spectral/450nm.png", "c_spectral/550nm.png", "d_clean/450nm.png", "d_clean/550nm.png"):
+        write_picture(tmp_path / name)
+    touch(tmp_path, "exr/e.exr", *(f"Train_RGB/{number}.png" for number in range(3)))
+    assert list(spectra.open_scenes(tmp_path)) == ["a", "b_ms", "c_spectral", "d_clean", "e"]
+    (tmp_path / "b_ms/mat").mkdir()
+    assert list(spectra.open_scenes(tmp_path / "b_ms")) == ["b_ms"]
+
+
+@pytest.mark.parametrize("line", ["a.nc", "a.NC", "./cubes/a.nc", "C:\\cubes\\a.nc", '"a"', "a.jpg", "# mine\na"])
+@pytest.mark.parametrize("file", ["val.txt", "Validation.TXT", "splits/valid.txt", "val_list.txt"])
+def test_list_files_as_people_write_them(tmp_path, file, line):
+    touch(tmp_path, "a.nc", "a.2.nc", "b.nc", file)
+    (tmp_path / file).write_text(line)
+    assert (split(tmp_path, "valid"), split(tmp_path, "train")) == (["a"], ["a.2", "b"])
+
+
+@pytest.mark.parametrize(
+    ("lists", "message"),
+    [
+        ({"train.txt": "a\nb", "val.txt": "b.nc\nc"}, r"txt and .*txt both list 1 scenes, such as b"),
+        ({"val.txt": "a", "valid_list.txt": "b"}, "list different scenes"),
+        ({"val.txt": "aa"}, "1 absent scenes, such as aa"),
+    ],
+)
+@pytest.mark.parametrize("name", ["train", "valid"])
+def test_list_files_that_leave_a_split_unclear(tmp_path, name, lists, message):
+    touch(tmp_path, "a.nc", "b.nc", "c.nc")
+    for file, text in lists.items():
+        (tmp_path / file).write_text(text)
+    with pytest.raises(ValueError, match=message):
+        split(tmp_path, name)
+
+
+def test_two_folders_for_one_split(tmp_path):
+    touch(tmp_path, "val/a.nc", "validation/b.nc")
+    with pytest.raises(ValueError, match="could both be the split"):
+        split(tmp_path, "valid")
+
+
+def write_counts(folder, *peaks):
+    for index, peak in enumerate(peaks):
+        np.savez(folder / f"{index}.npz", cube=np.rint(peak * UPRIGHT / UPRIGHT.max()).astype(np.uint16), nm=GRID)
+
+
+@pytest.mark.parametrize(("peak", "advice"), [(1900, "4095 for 12 bits"), (16383, "16383 for 14 bits")])
+def test_a_set_that_never_uses_its_top_bits_asks_for_a_divisor(tmp_path, peak, advice):
+    write_counts(tmp_path, 0, peak, 100)
+    (tmp_path / "damaged.mat").touch()
+    scenes = spectra.open_scenes(tmp_path)
+    for form in (scenes, scenes.resample(GRID), {"1": scenes["1"]}):
+        with pytest.raises(MissingOptionError, match=f"at most {peak},.*divisor=.*{advice}"):
+            require_top_bits(form)
+    assert dim_peak(spectra.open_scenes(tmp_path, divisor=65535)["1"]) is None
+
+
+def test_dark_frames_and_dim_floats_need_no_divisor(tmp_path):
+    write_counts(tmp_path, 100, 16384, 50)
+    read = []
+    require_top_bits(spectra.open_scenes(tmp_path).map(lambda cube: read.append(cube.name) or cube))
+    assert read == ["0", "1"]
+    assert dim_peak(0.001 * CUBE) is None

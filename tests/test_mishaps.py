@@ -10,14 +10,17 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 import spectra
+from spectra.io import drafts
 from spectra.nn import shelf
 from tests.helpers import GRID
 
@@ -155,24 +158,126 @@ def test_a_full_disk_keeps_a_studys_folder(train, valid, wiener, tmp_path):
 
 
 @pytest.mark.parametrize("mishap", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
-@pytest.mark.parametrize(("name", "renames"), [("a.hdr", 4), ("a.zarr", 2)])
+@pytest.mark.parametrize(("name", "renames"), [("a.hdr", 5), ("a.zarr", 2)])
 def test_a_mishap_at_any_rename_keeps_the_old_cube(tmp_path, monkeypatch, name, renames, mishap):
     def rename(source, target):
-        os.rename(source, target)  # noqa: PTH104
-        if path.exists():  # what a process that was killed here would leave
-            assert any(spectra.open_cube(path).equals(cube) for cube in (old, new))
         if next(calls) == failing:
             raise mishap
+        os.replace(source, target)  # noqa: PTH105
 
-    old, new, path = random_cube(1), random_cube(0), tmp_path / name
-    spectra.save_cube(old, path)
+    spectra.save_cube(random_cube(1), tmp_path / name)
     before = contents(tmp_path)
-    monkeypatch.setattr(Path, "rename", rename)
+    monkeypatch.setattr(drafts, "_exchanged", lambda *_: False)
+    monkeypatch.setattr(Path, "replace" if name == "a.hdr" else "rename", rename)
     for failing in range(renames):  # noqa: B007
         calls = itertools.count()
         with pytest.raises(type(mishap)):
-            spectra.save_cube(new, path)
+            spectra.save_cube(random_cube(0), tmp_path / name)
         assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(("name", "can_swap"), [("a.hdr", True), ("a.zarr", True), ("a.zarr", False), ("a.nc", True)])
+def test_a_kill_at_any_rename_leaves_a_cube_and_the_next_save_clears_up(tmp_path, monkeypatch, name, can_swap):
+    def noting(move):
+        def moved(source, target):
+            done = move(source, target)
+            if threading.current_thread() is threading.main_thread():  # and not in one of Zarr's
+                kills.append(shutil.copytree(live, tmp_path / str(len(kills))))  # a copy holds no lock
+            return done
+
+        return moved
+
+    old, new, kills = random_cube(1), random_cube(0), []
+    (live := tmp_path / "live").mkdir()
+    spectra.save_cube(old, live / name)
+    tidy = {path.name for path in live.iterdir()}
+    with monkeypatch.context() as patch:
+        patch.setattr(drafts, "_exchanged", noting(drafts._exchanged if can_swap else lambda *_: False))
+        for method in ("rename", "replace"):
+            patch.setattr(Path, method, noting(getattr(Path, method)))
+        spectra.save_cube(new, live / name)
+    assert kills
+    for folder in kills:
+        assert (folder / name).exists() or not can_swap
+        with pytest.raises(OSError, match="cannot be written"), disk_full_at(0):  # this must not clear what is needed
+            spectra.save_cube(new, folder / name)
+        assert any(spectra.open_cube(folder / name).equals(cube) for cube in (old, new))
+        spectra.save_cube(random_cube(2), folder / name)
+        assert spectra.open_cube(folder / name).equals(random_cube(2))
+        assert {path.name for path in folder.iterdir()} == tidy
+
+
+WRITING = """
+import sys
+from spectra.io.files import atomic
+with atomic(sys.argv[1]) as file:
+    print(file.name, flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_only_a_dead_writers_draft_of_the_same_output_is_cleared(tmp_path):
+    (own := tmp_path / ".mine.part").mkdir()
+    command = [sys.executable, "-c", WRITING, tmp_path / "a.nc"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as writer:
+        draft = Path(writer.stdout.readline().strip())
+        spectra.save_cube(random_cube(0), tmp_path / "a.nc")
+        assert draft.is_file()
+        writer.kill()
+        writer.wait()
+    spectra.save_cube(random_cube(0), tmp_path / "b.nc")
+    assert draft.is_file()
+    spectra.save_cube(random_cube(0), tmp_path / "a.nc")
+    assert sorted(tmp_path.iterdir()) == [own, tmp_path / "a.nc", tmp_path / "b.nc"]
+
+
+def test_a_file_system_without_locks_is_written_to(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("filelock.FileLock.acquire", refuse)
+    spectra.save_cube(random_cube(0), tmp_path / "a.hdr")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.hdr", "a.img"]
+
+
+def assert_refused_and_kept(path, message):
+    before = contents(path.parent)
+    with pytest.raises(OSError, match=message):
+        spectra.save_cube(random_cube(0), path)
+    assert contents(path.parent) == before
+
+
+def test_an_envi_save_replaces_no_other_cubes_data(tmp_path):
+    spectra.save_cube(random_cube(1), header := tmp_path / "scan.hdr")
+    shutil.copy(header, other := tmp_path / "scan.img.hdr")
+    assert_refused_and_kept(header, r"scan\.img, which belongs to .*scan\.img\.hdr")
+    header.unlink()
+    assert_refused_and_kept(header, r"scan\.img, which belongs to .*scan\.img\.hdr")
+    (tmp_path / "link.img").symlink_to("scan.img")
+    shutil.copy(other, tmp_path / "link.hdr")
+    assert_refused_and_kept(tmp_path / "link.hdr", r"belongs to .*scan\.img\.hdr")
+    other.unlink()
+    assert_refused_and_kept(header, r"scan\.img, which has no ENVI header")
+    (tmp_path / "link.img").unlink()
+    (tmp_path / "scan.img").rename(tmp_path / "link.odd")
+    assert_refused_and_kept(tmp_path / "link.hdr", r"link\.odd, which would lose its header")
+
+
+@pytest.mark.parametrize("added", ["array", "notes.txt", "cube/notes.txt"])
+@pytest.mark.parametrize("is_released", [False, True])
+def test_what_was_added_to_our_zarr_store_is_kept(tmp_path, added, is_released):
+    path = tmp_path / "a.zarr"
+    if is_released:
+        shutil.copytree(Path(__file__).parent / "pinned/cube.zarr", path)
+        spectra.save_cube(random_cube(1), shutil.copytree(path, tmp_path / "untouched.zarr"))
+    else:
+        for _ in range(2):
+            spectra.save_cube(random_cube(1).assign_coords(day=3, fwhm=("wavelength", np.ones(31))), path)
+    if added == "array":
+        zarr.open_group(path).create_array("mask", data=np.ones(3))
+    else:
+        (path / added).write_text("mine")
+    assert_refused_and_kept(path, r"holds (mask|notes|cube/notes).*would be lost")
 
 
 @pytest.fixture

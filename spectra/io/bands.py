@@ -1,5 +1,8 @@
 """Finding a file's wavelengths, the array that has those bands, and its axis of them."""
 
+import posixpath
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,30 +15,125 @@ WAVELENGTH_NAMES = {"wavelength", "wavelengths", "wavelengths_nm", "wavelength_n
 VISIBLE = _grids.as_grid("400:10:700")
 """The bands of most public datasets, whose files often do not say so."""
 
+LIGHT_SPEED = 299_792_458e9  # nm/s
 
-def take_wavelengths(arrays: dict[str, Any], path: Path, given: object) -> np.ndarray | None:
-    """Remove a file's wavelengths from its arrays and return them in nm. Given ones must agree, or stand in."""
+_NANOMETRES_TIMES = {"wavenumber": 1e7, "cm-1": 1e7, "1/cm": 1e7} | {
+    unit: LIGHT_SPEED / hertz for unit, hertz in {"hz": 1, "mhz": 1e6, "ghz": 1e9, "thz": 1e12}.items()
+}
+_NO_UNITS = ("", "unknown", "none", "unspecified")
+_LONGEST = 100_000  # nm; beyond it, the declared unit is more likely wrong
+_SHORTEST_IN_NAMES = 100  # nm; below it, the number is probably a part of one
+_IN_NAME = re.compile(
+    r"(?<!\d)(\d{3,},\d+|0,\d+|\d+(?:\.\d+)?)[ _]?(nm|nanomet(?:er|re)|[µμu]m(?![a-z])|micromet(?:er|re))",
+    re.IGNORECASE,
+)
+
+
+def wavelength_in_name(name: str) -> float | None:
+    """Return the wavelength, in nm, in a name such as ``scan_450,52nm``."""
+    found = _IN_NAME.search(name)
+    value = found and _grids.in_nanometres(float(found[1].replace(",", ".")), found[2])
+    return None if value is None else float(value)
+
+
+def wavelengths_in_names(names: Iterable[str]) -> np.ndarray:
+    """Return the wavelengths in the names of bands, in nm, or none unless each name clearly has one."""
+    found = [wavelength_in_name(name) or 0.0 for name in names]
+    return np.array(found if min(found, default=0) >= _SHORTEST_IN_NAMES else [])
+
+
+def is_wavelength_name(name: str) -> bool:
+    """Tell whether an array, which may lie in a group, is named as a list of wavelengths is."""
+    return name.rpartition("/")[2].casefold() in WAVELENGTH_NAMES
+
+
+def _bare_unit(unit: Any) -> str:
+    """Return the unit in a text such as ``[nm]`` or ``Nanometers (nm)``."""
+    unit = next(iter(np.ravel(unit).tolist()), "")
+    words = re.findall(r"[^\s\[\](){}'\".,]+", unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit))
+    return "" if not words or words[0].casefold() in _NO_UNITS else words[0].casefold()
+
+
+def _converted(values: np.ndarray, centres: np.ndarray, unit: str) -> np.ndarray | None:
+    """Return lengths in nm. Band centres that are too small for nm, and have no other unit, are in µm."""
+    if unit and not np.array_equal(_grids.in_nanometres(1, unit), 1):  # type: ignore[arg-type]
+        return _grids.in_nanometres(values, unit)
+    return _grids.in_nanometres(values, "µm" if centres.max() < _grids.LONGEST_IN_MICROMETRES else "nm")
+
+
+def bandwidths(widths: np.ndarray | None, centres: np.ndarray | None, unit: Any) -> np.ndarray | None:
+    """Return the widths of bands in nm, if a file has one for each of its band centres, in their unit."""
+    if widths is None or centres is None or widths.shape != centres.shape or not widths.size:
+        return None
+    return _converted(widths, centres, _bare_unit(unit))
+
+
+def _own_grid(values: np.ndarray, unit: str, path: Path) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        found = _NANOMETRES_TIMES[unit] / values if unit in _NANOMETRES_TIMES else _converted(values, values, unit)
+    if found is None or (unit and found.max() > _LONGEST):
+        raise ValueError(
+            f"the wavelengths in {path} run from {values.min():g} to {values.max():g} in the unit {unit!r}"
+        )
+    return _grids.as_grid(found, f"the wavelengths in {path}")
+
+
+def _take_list(arrays: dict[str, Any], near: str) -> tuple[np.ndarray | None, str]:
+    """Remove all lists of wavelengths and their units, and return the list that lies nearest to an array."""
+    units = {name: arrays.pop(name) for name in list(arrays) if is_wavelength_name(name.removesuffix("_units"))}
+    lists = {name: units.pop(name) for name in list(units) if is_wavelength_name(name)}
+    for name, values in list(lists.items()):
+        if not isinstance(values, np.ndarray) or values.size > max(values.shape, default=1):
+            arrays[name] = lists.pop(name)  # such as a cube that is called "bands"
+    shared = [unit for name, unit in units.items() if name.removesuffix("_units") not in lists]
+    sides = {side for values in arrays.values() if len(shape := np.shape(values)) == 3 for side in shape}
+    closeness = {name: len(posixpath.commonprefix([name.split("/"), near.split("/")])) for name in lists}
+    for name in sorted(lists, key=lambda name: (lists[name].size == 1, -closeness[name])):
+        values = lists[name].ravel().astype(float)
+        unit = _bare_unit(units.get(f"{name}_units", next(iter(shared), "")))
+        are_numbers = np.array_equal(np.diff(values), np.ones(values[1:].size)) and values[:1].sum() in (0, 1)
+        is_count = name.casefold().endswith("bands") and values.size == 1 and values[0] in sides and 1 not in sides
+        if values.size and unit != "index" and not is_count and not (are_numbers and unit in ("", "nm", "1")):
+            return values, unit
+    return None, ""
+
+
+def take_wavelengths(
+    arrays: dict[str, Any],
+    path: Path,
+    given: object,
+    *,
+    near: str = "",
+    count: int | None = None,
+    kept: np.ndarray | None = None,
+) -> np.ndarray | None:
+    """Remove a file's wavelengths from its arrays and return them in nm.
+
+    Their unit is under their name with ``_units``. Given ones must agree with them, and stand in if the file has none
+    that can be used. Of several lists, that in the group of the array `near` counts. If only some of `count` bands
+    are `kept`, so are only their wavelengths.
+    """
     wanted = None if given is None else _grids.as_grid(given)
-    lists = {
-        name: values.ravel()
-        for name, values in arrays.items()
-        if name.casefold() in WAVELENGTH_NAMES
-        and isinstance(values, np.ndarray)
-        and 0 < values.size == max(values.shape, default=0)
-    }
-    for name, values in sorted(lists.items(), key=lambda item: item[1].size == 1):  # one number may be the bands' count
-        del arrays[name]
-        if np.array_equal(np.diff(values), np.ones(values.size - 1)) and values[0] in (0, 1):
-            continue  # band numbers
-        factor = 1000.0 if values.max() < _grids.LONGEST_IN_MICROMETRES else 1.0
-        own = _grids.as_grid(np.round(factor * values.astype(float), 4), f"the wavelengths in {path}")
-        if wanted is not None and not _grids.same(own, wanted):
-            raise ValueError(
-                f"{path} is on {_grids.describe(own)}, but the wavelengths given are {_grids.describe(wanted)}; "
-                "leave them out, and resample afterwards"
-            )
-        return own
-    return wanted
+    if kept is not None and wanted is not None and wanted.size == count:
+        wanted = wanted[kept]
+    values, unit = _take_list(arrays, near)
+    if values is None or (wanted is not None and unit in _NANOMETRES_TIMES):
+        return wanted
+    try:
+        if count not in (None, values.size):
+            raise ValueError(f"{path} lists {values.size} wavelengths for {count} bands")
+        own = _own_grid(values if kept is None else values[kept], unit, path)
+    except ValueError as error:
+        if wanted is not None:
+            return wanted
+        cause = str(error).partition("; ")[0]
+        raise ValueError(f"{cause}; pass the centre of each stored band, in nm, as wavelengths=") from None
+    if wanted is not None and not _grids.same(np.sort(own), np.sort(wanted)):
+        raise ValueError(
+            f"{path} is on {_grids.describe(own)}, but the wavelengths given are {_grids.describe(wanted)}; "
+            "leave them out, and resample afterwards"
+        )
+    return own
 
 
 def choose_array(arrays: dict[str, Any], path: Path, variable: str | None, bands: int | None) -> str:
@@ -43,6 +141,7 @@ def choose_array(arrays: dict[str, Any], path: Path, variable: str | None, bands
     listing = ", ".join(f"{name} {values.shape}" for name, values in arrays.items()) or "no arrays"
     solid = {name: values for name, values in arrays.items() if len(values.shape) == 3}
     if variable is not None:
+        variable = variable if variable in solid else variable.replace(".", "/").lstrip("/")  # as in scan.data
         if variable not in solid:
             raise ValueError(f"{path} has no three-dimensional variable {variable!r}; it holds {listing}")
         return variable

@@ -15,9 +15,10 @@ from . import band_images, envi, labelled, tiff
 from .exr import read_exr
 from .files import PathLike, draft_of, existing, reading, signature
 from .hdf5 import read_hdf5
+from .known_sets import harvard_calibration
 from .matlab import read_matlab, write_matlab_5, write_matlab_73
 from .stored import Request, Stored, as_labelled
-from .variables import find_cube, harvard_calibration, read_numpy
+from .variables import find_cube, read_numpy
 
 _VARIABLES = {".mat": read_matlab, ".npy": read_numpy, ".npz": read_numpy} | dict.fromkeys(
     (".h5", ".hdf5", ".he5"), read_hdf5
@@ -47,7 +48,7 @@ def files_of(path: Path) -> list[Path]:
     suffix = path.suffix.casefold()
     if suffix == ".mat" and (table := harvard_calibration(path)):
         return [path, table]
-    if suffix in (".hdr", *envi.DATA_SUFFIXES) and not path.is_dir() and (header := envi.header_of(path)):
+    if (suffix == ".hdr" or suffix not in SUFFIXES) and not path.is_dir() and (header := envi.header_of(path)):
         return [path, header, *envi.data_files(header)]
     return [path]
 
@@ -62,7 +63,7 @@ def _read(path: Path, request: Request, files: contextlib.ExitStack) -> Stored |
         return find_cube(_VARIABLES[suffix](path), path, request)
     if suffix in _READERS:
         return _READERS[suffix](path, request)
-    if suffix in envi.DATA_SUFFIXES and envi.header_of(path):
+    if envi.header_of(path):
         return envi.read_envi(path, request)
     if band_images.is_cave_band(path.name):
         raise ValueError(f"{path} is one band of a CAVE scene, not a cube; open the folder that holds all 31")
@@ -92,8 +93,8 @@ def open_cube(
     variable : str, optional
         The array to take from a file with several candidates.
     divisor : float, optional
-        The stored value that means 1. By default it is that of a known dataset or of the header, else the maximum
-        of an unsigned integer type, and else 1.
+        The value that means 1, after any gain and offset that the file declares. By default it is that of the file or
+        of a known dataset, else the maximum of an unsigned integer type, and else 1.
     axis : int, optional
         The stored axis of the bands, where another is as long.
     chunks : optional
@@ -104,7 +105,7 @@ def open_cube(
     Returns
     -------
     DataArray
-        Over ``y``, ``x`` and ``wavelength``, in float32 unless the file holds float64. ``attrs["divisor"]``
+        Over ``y``, ``x`` and ascending ``wavelength``, in float32 unless the file holds float64. ``attrs["divisor"]``
         records the scale.
 
     Examples
@@ -165,19 +166,15 @@ def save_cube(cube: xr.DataArray, path: PathLike, *, matlab: str = "7.3") -> Non
     if not cube.size:
         raise ValueError(f"cube is empty, with sizes {dict(cube.sizes)}; check how it was sliced")
     _checks.one_of(str(matlab), ("7.3", "5"), "matlab")
-    if path.is_dir() and not labelled.is_our_store(path):
-        raise IsADirectoryError(
-            f"{path} is a folder that save_cube did not write, and all in it would be lost; choose another name"
-        )
+    if path.is_dir():
+        labelled.require_replaceable(path)
     if suffix not in _LABELLED:
         try:
             cube = checked_scene(cube)
         except ValueError as error:
             raise ValueError(f"{path} cannot hold the cube, as {error}, or save it as .nc") from None
-    if suffix == ".hdr" and (others := set(envi.data_files(path)) - {path.with_suffix(".img")}):
-        raise FileExistsError(
-            f"{path} already belongs to {others.pop()}, which would lose its header; choose another name"
-        )
+    if suffix == ".hdr":
+        envi.require_replaceable(path)
     write = write_matlab_5 if (suffix, str(matlab)) == (".mat", "5") else _WRITERS[suffix]
     with draft_of(path, companion=path.with_suffix(".img") if suffix == ".hdr" else None) as draft:
         write(cube.copy(deep=False, data=widened(as_float(on_host(cube.data), "cube"))), draft)

@@ -6,12 +6,23 @@ from pathlib import Path
 import numpy as np
 
 from .._checks import MissingOptionError
-from .bands import band_axis, take_wavelengths
+from .bands import LIGHT_SPEED, band_axis, take_wavelengths
 from .files import reading, require_plausible
 from .stored import Request, Stored
 
-_BAND = re.compile(r"(?P<layer>.*?)\.?(?P<number>\d+(?:[.,]\d+)?)(?P<unit>[nu]m)")
-_QUANTITIES = {"T": "reflectance", "S0": "radiance", "w": "reflectance"}
+_BAND = re.compile(
+    r"(?P<layer>(?:.*\.)?S[0-3](?=\.)|.*?)\.?(?P<number>(?:\d+(?:[.,]\d*)?|,\d+)(?:[Ee][-+]?\d{1,3})?)"
+    r"(?P<prefix>da|[YZEPTGMkhdcmunpfazy]?)(?P<unit>m|Hz)"
+)
+_POWERS = dict(zip("yzafpnum kMGTPEZY", range(-24, 25, 3), strict=True)) | {"c": -2, "d": -1, "": 0, "da": 1, "h": 2}
+_KAIST = np.arange(420.0, 721.0, 10.0)
+_QUANTITIES = {"T": "reflectance", "S0": "radiance"}
+
+
+def _wavelength(channel: re.Match[str]) -> float:
+    """Return the wavelength in nm of a channel that is named after a length or a frequency, with any SI prefix."""
+    value = float(channel["number"].replace(",", ".")) * 10.0 ** _POWERS[channel["prefix"]]
+    return round(value * 1e9 if channel["unit"] == "m" or not value else LIGHT_SPEED / value, 4)
 
 
 def read_exr(path: Path, request: Request) -> Stored:
@@ -24,8 +35,7 @@ def read_exr(path: Path, request: Request) -> Stored:
         require_plausible(int(np.prod(high - low + 1, dtype=object)) * len(names) * 2, path.stat().st_size)
     layers: dict[str, dict[float, str]] = {}
     for match in filter(None, map(_BAND.fullmatch, names)):
-        wavelength = float(match["number"].replace(",", ".")) * (1000 if match["unit"] == "um" else 1)
-        layers.setdefault(match["layer"], {})[wavelength] = match[0]
+        layers.setdefault(match["layer"], {})[_wavelength(match)] = match[0]
     if not layers:
         raise ValueError(
             f"{path} has the channels {names[:8]}, and none is named after a wavelength; it is no spectral image"
@@ -34,11 +44,14 @@ def read_exr(path: Path, request: Request) -> Stored:
     if layer not in layers:
         raise MissingOptionError(f"{path} has the spectral layers {list(layers)}; name one with variable=")
     wavelengths, channels = zip(*sorted(layers[layer].items()), strict=True)
-    if layer == "w" and (missing := set(np.arange(wavelengths[0], wavelengths[-1], 10.0)) - set(wavelengths)):
+    missing = set(_KAIST) - set(wavelengths)
+    is_kaist = layer == "w" and (re.fullmatch(r"scene\d\d_reflectance", path.stem) or wavelengths == tuple(_KAIST))
+    if is_kaist and missing:
         raise ValueError(f"{path} lacks the band at {min(missing):g} nm; fetch it again")
     with reading(path, "an OpenEXR file"), OpenEXR.File(str(path), separate_channels=True) as file:
         values = np.stack([file.channels()[name].pixels for name in channels])
     _, grid = band_axis(
         values.shape, path, take_wavelengths({"nm": np.array(wavelengths)}, path, request.wavelengths), 0
     )
-    return Stored(values, (1, 2, 0), grid, attrs={"quantity": _QUANTITIES[layer]} if layer in _QUANTITIES else {})
+    quantity = "reflectance" if is_kaist else _QUANTITIES.get(layer)
+    return Stored(values, (1, 2, 0), grid, attrs={"quantity": quantity} if quantity else {})

@@ -13,13 +13,15 @@ import imagecodecs
 import numpy as np
 
 from .._dispatch.threads import in_spans
-from .bands import WAVELENGTH_NAMES
+from .bands import is_wavelength_name
 from .files import reading
+from .stored import CF_ATTRS
 
 _DEFLATE, _SHUFFLE, _CHECKSUM = h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32
 _MOST_EXPANSION = 10_000  # of a file's size; deflate itself manages about 1,000
 _LEVEL = 6
 _SMALL = 1 << 16
+_UNIT_ATTRS = ("unit", "units")
 
 
 def _inflated(dataset: h5py.Dataset) -> np.ndarray | None:
@@ -83,6 +85,8 @@ class Hdf5Array:
     shape: tuple[int, ...]
     dtype: np.dtype
     from_matlab: bool
+    attrs: dict[str, Any]
+    """Those of its attributes that say what its numbers mean."""
 
     @property
     def ndim(self) -> int:
@@ -99,27 +103,42 @@ class Hdf5Array:
 def read_hdf5(path: Path) -> dict[str, Any]:
     """Return a file's numeric arrays as h5py sees them: small lists read, and the others not yet."""
     arrays: dict[str, Any] = {}
+    noted: dict[str, Any] = {}
 
     def note(name: str, item: Any) -> None:
         if not isinstance(item, h5py.Dataset) or item.dtype.kind not in "fiu" or not item.shape or name.startswith("#"):
             return
+        if item.attrs.get("MATLAB_empty") or item.attrs.get("MATLAB_class") in (b"char", "char"):
+            return  # an empty array holds its shape, and a text its characters' codes
         if item.external or item.is_virtual:
             raise ValueError(f"{name} is kept in other files")
         if item.nbytes > _MOST_EXPANSION * path.stat().st_size + (1 << 28):
             raise ValueError(f"{name} claims the shape {item.shape}, which is far more than the file can hold")
-        if item.ndim < 3 and item.size < _SMALL:
-            arrays[name.rpartition("/")[2]] = item[...]
+        if item.ndim >= 3 or item.size >= _SMALL:
+            scale = {key: item.attrs[key] for key in CF_ATTRS if key in item.attrs}
+            arrays[name] = Hdf5Array(path, name, item.shape, item.dtype, "MATLAB_class" in item.attrs, scale)
+            noted.update(wavelengths_in(item) | wavelengths_in(item.parent))
+        elif is_wavelength_name(name):
+            arrays[name] = item[...]
+            arrays.update({f"{name}_units": item.attrs[key] for key in item.attrs if key.casefold() in _UNIT_ATTRS})
         else:
-            arrays[name] = Hdf5Array(path, name, item.shape, item.dtype, "MATLAB_class" in item.attrs)
-            arrays.update(wavelengths_in(item))
+            arrays[name.rpartition("/")[2]] = item[...]
 
-    def wavelengths_in(item: Any) -> dict[str, np.ndarray]:
-        found = {key: np.asarray(item.attrs[key]) for key in item.attrs if key.casefold() in WAVELENGTH_NAMES}
-        return {key: values for key, values in found.items() if values.dtype.kind in "fiu"}
+    def wavelengths_in(item: Any) -> dict[str, Any]:
+        """Return the wavelengths and their units among the attributes of an array or a group."""
+        names = {key: key.casefold().replace(" ", "_") for key in item.attrs}
+        found = {
+            name: item.attrs[key] for key, name in names.items() if is_wavelength_name(name.removesuffix("_units"))
+        }
+        return {
+            f"{item.name}/{name}".lstrip("/"): value if name.endswith("_units") else np.asarray(value)
+            for name, value in found.items()
+            if name.endswith("_units") or np.asarray(value).dtype.kind in "fiu"
+        }
 
     with reading(path, "an HDF5 or MATLAB v7.3 file"), h5py.File(path, "r", locking=False) as file:
         file.visititems(note)
-        return wavelengths_in(file) | arrays
+        return wavelengths_in(file) | noted | arrays
 
 
 class _Unfailing(io.FileIO):

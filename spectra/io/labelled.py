@@ -1,8 +1,10 @@
 """netCDF and Zarr, which keep a cube's labels and can be read and written a chunk at a time."""
 
 import contextlib
+import json
 import math
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,16 +17,20 @@ import numpy as np
 import xarray as xr
 from xarray.backends.common import ArrayWriter
 
+from .. import _grids
 from .._dispatch.tasks import sharing_one_file
 from ..light import LIGHT_ATTRS
-from .bands import WAVELENGTH_NAMES, band_axis, choose_array, take_wavelengths
+from .bands import WAVELENGTH_NAMES, band_axis, choose_array, is_wavelength_name, take_wavelengths
 from .files import reading, require_plausible, require_version, signature
 from .hdf5 import write_hdf5
-from .stored import Request, Stored, default_divisor, upright
+from .stored import Request, Stored, declared_scale, upright, usual_divisor
 
 _FORMAT_VERSION = 1
 _VERSION_KEY = "spectra_format_version"
+_ARRAYS_KEY = "spectra_arrays"
+_LEFT_BY_SYSTEMS = (".DS_Store", "Thumbs.db")
 _APPLIED_BY_READERS = ("scale_factor", "add_offset", "_FillValue", "missing_value")
+_RANGES = ("valid_range", "valid_min", "valid_max")
 _MOST_LABEL_BYTES = 1 << 28
 _CHUNK_BYTES = 29_000_000  # below 32 MiB, from which the C library asks the system for each array anew
 
@@ -52,8 +58,34 @@ def open_labelled(path: Path) -> Iterator[xr.Dataset]:
 
 
 def is_our_store(path: Path) -> bool:
-    """Tell whether a folder is a Zarr store that `save_cube` wrote, and so holds nothing but one cube."""
+    """Tell whether a folder is a Zarr store that `save_cube` wrote."""
     return (path / "zarr.json").is_file() and _VERSION_KEY.encode() in (path / "zarr.json").read_bytes()
+
+
+def _arrays_written_to(store: Path) -> list[str]:
+    """Return the names that a store of ours lists or, if it has no list, those of its cube and the cube's labels."""
+    with reading(store, "a Zarr store"):
+        if listed := json.loads((store / "zarr.json").read_bytes())["attributes"].get(_ARRAYS_KEY):
+            return listed
+        cube = json.loads((store / "cube/zarr.json").read_bytes())
+        return ["cube", *cube["dimension_names"], *cube["attributes"].get("coordinates", "").split()]
+
+
+def require_replaceable(folder: Path) -> None:
+    """Refuse a folder that holds anything but what `save_cube` wrote."""
+    if not is_our_store(folder):
+        raise IsADirectoryError(
+            f"{folder} is a folder that save_cube did not write, and all in it would be lost; choose another name"
+        )
+    arrays = "|".join(map(re.escape, _arrays_written_to(folder)))
+    ours = re.compile(rf"zarr\.json|({arrays})/(zarr\.json|c(/\d+)*)")
+    for file in folder.rglob("*"):
+        name = file.relative_to(folder)
+        if not ours.fullmatch(name.as_posix()) and file.name not in _LEFT_BY_SYSTEMS and not file.is_dir():
+            raise IsADirectoryError(
+                f"{folder} holds {name}, which save_cube did not write and would be lost; move it out, "
+                "or choose another name"
+            )
 
 
 def _require_all_chunks(store: Path, cube: xr.DataArray) -> None:
@@ -62,6 +94,12 @@ def _require_all_chunks(store: Path, cube: xr.DataArray) -> None:
     found = sum(name.isdigit() for _, _, names in os.walk(store / "cube" / "c") for name in names)
     if found < wanted:
         raise ValueError(f"it has {found} of its {wanted} chunks")
+
+
+def _says_it_is_wavelength(name: str, variable: xr.Variable) -> bool:
+    is_length = _grids.in_nanometres(1, str(variable.attrs.get("units"))) is not None
+    is_named = "radiation_wavelength" in str(variable.attrs.get("standard_name")) or name == "band"
+    return variable.ndim == 1 and is_length and is_named
 
 
 def read_labelled(dataset: xr.Dataset, path: Path, request: Request) -> xr.DataArray | Stored:
@@ -75,20 +113,41 @@ def read_labelled(dataset: xr.Dataset, path: Path, request: Request) -> xr.DataA
             own = cube.indexes["wavelength"].to_numpy(float)
         take_wavelengths({"nm": own}, path, request.wavelengths)
         return cube
-    arrays: dict[str, Any] = {
-        str(name): v if v.ndim > 1 else v.values for name, v in dataset.variables.items() if v.dtype.kind in "fiu"
-    }
+    arrays: dict[str, Any] = {}
+    for key, variable in dataset.variables.items():
+        if variable.dtype.kind in "fiu":
+            name = f"{key}/wavelength" if _says_it_is_wavelength(str(key), variable) else str(key)
+            arrays[name] = variable if variable.ndim > 1 else variable.values
+            if is_wavelength_name(name):
+                arrays[f"{name}_units"] = variable.attrs.get("units", "")
     grid = take_wavelengths(arrays, path, request.wavelengths)
     array = arrays[choose_array(arrays, path, request.variable, None if grid is None else grid.size)]
     dims = [str(dim).casefold() for dim in array.dims]
     named = next((axis for axis, dim in enumerate(dims) if dim in {*WAVELENGTH_NAMES, "band"}), None)
     axis, grid = band_axis(array.shape, path, grid, named if request.axis is None else request.axis)
     axes = (dims.index("y"), dims.index("x"), axis) if {"y", "x"} <= set(dims) - {dims[axis]} else upright(axis)
-    is_packed = {"scale_factor", "add_offset"} & set(array.encoding)
-    divisor = 1 if is_packed else default_divisor(np.dtype(array.encoding.get("dtype", array.dtype)))
-    return Stored(
-        array, axes, grid, divisor, attrs={key: value for key, value in array.attrs.items() if key in LIGHT_ATTRS}
-    )
+    is_packed, kind = {"scale_factor", "add_offset"} & set(array.encoding), array.encoding.get("dtype", array.dtype)
+    divisor = 1 if is_packed else usual_divisor(np.dtype(kind))
+    attrs = {key: value for key, value in array.attrs.items() if key in LIGHT_ATTRS}
+    return Stored(array, axes, grid, divisor, attrs=attrs, valid=_valid_range(array), widths=_widths(dataset))
+
+
+def _valid_range(array: xr.Variable) -> tuple[float, float] | None:
+    """Return the range of values that count. xarray unpacks the values, but leaves their range in stored units."""
+    valid = declared_scale(array.attrs).get("valid")
+    is_in_floats = any(np.asarray(array.attrs.get(key, 0)).dtype.kind == "f" for key in _RANGES)
+    if valid is None or is_in_floats or np.dtype(array.encoding.get("dtype", array.dtype)).kind == "f":
+        return valid
+    gain, offset = array.encoding.get("scale_factor", 1), array.encoding.get("add_offset", 0)
+    low, high = sorted(np.add(valid, [-0.5, 0.5]) * gain + offset)  # half a step wider, so that rounding masks no end
+    return float(low), float(high)
+
+
+def _widths(dataset: xr.Dataset) -> np.ndarray | None:
+    fwhm = dataset.variables.get("fwhm")
+    if fwhm is None or fwhm.ndim != 1 or fwhm.dtype.kind not in "fiu":
+        return None
+    return _grids.in_nanometres(fwhm.values, str(fwhm.attrs.get("units")))
 
 
 def usual_chunks(cube: xr.DataArray) -> dict[Any, int]:
@@ -151,6 +210,7 @@ def write_zarr(cube: xr.DataArray, path: Path) -> None:
     encoding = {"cube": {"chunks": tuple(chunks.values()), "compressors": None}}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*does not have a Zarr V3 specification")  # of text labels
-        _as_dataset(cube.chunk(chunks) if cube.chunks else cube).to_zarr(
+        dataset = _as_dataset(cube.chunk(chunks) if cube.chunks else cube)
+        dataset.assign_attrs({_ARRAYS_KEY: list(dataset.variables)}).to_zarr(
             path, encoding=encoding, consolidated=False, write_empty_chunks=True
         )

@@ -13,7 +13,7 @@ from .._fingerprints import fingerprint
 from .._scenes import sampled_names
 from ..cubes import resample
 from ..light import illuminate
-from . import layouts
+from . import layouts, splits
 from .cubes import SUFFIXES, files_of, open_cube
 from .downloads import fetched
 from .files import PathLike, existing, signature
@@ -103,7 +103,7 @@ def open_scenes(
     folder : path
         A public dataset as it was downloaded, or any mix of what `open_cube` reads; other files are passed over.
         The path of one scene gives a set of one, and ``"CAVE"`` what `datasets.fetch` downloaded.
-    split : {"train", "valid"}, optional
+    split : {"train", "valid", "test"}, optional
         Follows a subfolder of that name or a list file, else the published split, and else takes the last tenth of
         the names for ``"valid"``.
     track : {"clean", "realworld"}
@@ -134,7 +134,7 @@ def open_scenes(
         remedy = f"try one of its subfolders: {', '.join(others[:5])}" if others else "point to a folder that has some"
         raise ValueError(f"{folder} holds no scenes (folders of band images, or {', '.join(SUFFIXES)} files); {remedy}")
     if split is not None:
-        total, paths = len(paths), {name: paths[name] for name in layouts.split_names(folder, paths, split)}
+        total, paths = len(paths), {name: paths[name] for name in splits.split_names(folder, paths, split)}
         if not paths:
             raise ValueError(
                 f"none of the {total} scenes in {folder} is in the split {split!r}; choose another, or none"

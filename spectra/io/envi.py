@@ -15,7 +15,7 @@ import xarray as xr
 
 from .bands import band_axis, bandwidths, take_wavelengths, wavelengths_in_names
 from .drafts import arriving
-from .files import reading, require_plausible
+from .files import blaming, reading, require_plausible
 from .stored import Mapped, Request, Stored, band_planes, light_attrs, light_fields, width_fields
 from .text import decoded_text
 
@@ -84,7 +84,8 @@ def _fields(header: Path) -> Fields:
 def _numbers(fields: Fields, name: str, count: int | None = None) -> np.ndarray | None:
     if name not in fields:
         return None
-    values = np.array(fields[name].replace(",", " ").split(), float)
+    with blaming(f"its {name}"):
+        values = np.array(fields[name].replace(",", " ").split(), float)
     if count not in (None, values.size):
         raise ValueError(f"its {name} has {values.size} numbers, where {count} are needed")
     return values
@@ -115,7 +116,8 @@ def _layout(fields: Fields) -> tuple[tuple[int, ...], np.dtype, int]:
 
 def _scale(fields: Fields, bands: int) -> dict[str, Any]:
     """Return what the header says that the numbers mean, as fields of `Stored`."""
-    divisor, ignore = float(fields.get("reflectance scale factor", 0)), _numbers(fields, "data ignore value", 1)
+    factor, ignore = (_numbers(fields, name, 1) for name in ("reflectance scale factor", "data ignore value"))
+    divisor = 0.0 if factor is None else factor.item()
     if not 0 <= divisor < math.inf:
         raise ValueError(f"its reflectance scale factor is {divisor}")
     found: dict[str, Any] = {"ignore": () if ignore is None else tuple(ignore.tolist()), "divisor": divisor or None}

@@ -1,17 +1,16 @@
-"""Digests that tell whether two runs were given the same things, in any process."""
+"""Digests that tell whether two runs were given the same things, in any process.
 
-import dis
+Data is known by its content, and our own functions and classes by their names and state. Anyone else's code is never
+read: it has a `fingerprint` of its own, or is known by its `answer` to a probe. Stored runs are found by these digests,
+so those of data and of our own classes must not change.
+"""
+
 import functools
 import hashlib
-import importlib.util
 import inspect
-import os
-import site
 import sys
-import sysconfig
 import types
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,96 +19,45 @@ from array_api_compat import is_array_api_obj
 
 from ._dispatch.arrays import to_host
 
-_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_DEEPEST_WEIGHTS = 6  # attributes and containers, from a model down
 
 
-def _library_version(module_name: str | None) -> Any:
-    """Return what tells the versions of an installed module apart, whose names then stand for its code.
-
-    Return None for a user's own module.
-    """
-    name = (module_name or "").partition(".")[0]
-    if name == "spectra" or name in sys.stdlib_module_names:
-        return ""
-    path = getattr(sys.modules.get(module_name or ""), "__file__", None) or getattr(
-        sys.modules.get(name), "__file__", None
-    )
-    return Path(path).stat().st_mtime_ns if path and name != "__main__" and path.startswith(_INSTALLED) else None
+class UnknownCodeError(TypeError):
+    """Something cannot be told from another version of itself."""
 
 
-def _sources(module_name: str) -> Any:
-    """Return the source of the whole package of a user's module, imported or not, or else a library's version."""
-    name = module_name.partition(".")[0]
-    known = name in ("", "__main__", "spectra", *sys.stdlib_module_names)
-    spec = None if known else sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
-    if spec is None:
-        return None
-    files = [Path(spec.origin)] if spec.has_location and spec.origin else []
-    if files and str(files[0]).startswith(_INSTALLED):
-        return files[0].stat().st_mtime_ns
-    files += sorted(file for folder in spec.submodule_search_locations or () for file in Path(folder).rglob("*.py"))
-    return [file.read_bytes() for file in files]
+def declared_fingerprint(value: Any) -> str | None:
+    """Return the text that a value says stands for it. A wrapper that forwards attributes is not what it wraps."""
+    text = value.fingerprint if inspect.getattr_static(value, "fingerprint", None) else None
+    return text if isinstance(text, str) else None
 
 
-def _all_code(code: types.CodeType) -> list[types.CodeType]:
-    return [
-        code,
-        *(inner for const in code.co_consts if isinstance(const, types.CodeType) for inner in _all_code(const)),
-    ]
+def _module_of(value: Any) -> str:
+    if isinstance(value, types.FunctionType):
+        return value.__globals__.get("__name__") or ""  # which `functools.wraps` does not copy
+    return (isinstance(value, types.BuiltinFunctionType) and value.__module__) or type(value).__module__
 
 
-def _function_parts(function: types.FunctionType) -> list[Any]:
-    """Return a function's closure and, for a user's, its code and the globals, imports and settings that this names."""
-    parts: list[Any] = [function.__qualname__, function.__defaults__, function.__kwdefaults__]
-    parts += [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
-    if (version := _library_version(function.__globals__.get("__name__"))) is not None:
-        return [*parts, function.__module__, version]
-    codes = _all_code(function.__code__)
-    names = list(dict.fromkeys(name for code in codes for name in code.co_names))
-    parts += [function.__code__, vars(function)]
-    parts += [function.__globals__[name] for name in names if name in function.__globals__]
-    modules = [part for part in parts if inspect.ismodule(part)]
-    for module in modules:  # which grows, as in package.module.weights
-        if _library_version(module.__name__) is None:
-            members = [vars(module)[name] for name in names if name in vars(module)]
-            modules += [member for member in members if inspect.ismodule(member) and member not in modules]
-            parts += members
-    imports = [step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
-    parts += [_sources(name) for name in imports + [function.__globals__.get("__package__") or ""] * bool(imports)]
-    if {"environ", "getenv"} & set(names):
-        parts += [
-            os.environ.get(const)
-            for code in codes
-            for const in code.co_consts
-            if isinstance(const, str) and const.isidentifier()
-        ]
-    return parts
+def _is_foreign(value: Any) -> bool:
+    package = _module_of(value).partition(".")[0]
+    return package != "spectra" and package not in sys.stdlib_module_names
 
 
 def _parts(value: Any) -> Any:
     """Return what makes a value what it is."""
-    # A wrapper that forwards unknown attributes must not pass for what it wraps.
-    if isinstance(getattr(value, "fingerprint", None), str) and inspect.getattr_static(value, "fingerprint", None):
-        return [value.fingerprint]
+    if isinstance(value, type):
+        return [value.__module__, value.__qualname__, ""]
+    if (text := declared_fingerprint(value)) is not None:
+        return [text]
     if isinstance(value, xr.DataArray):
         coords = {name: variable.values for name, variable in value.coords.variables.items()}
         return [value.dims, value.data, coords, value.attrs]
-    if isinstance(value, type):
-        if (version := _library_version(value.__module__)) is not None:
-            return [value.__module__, value.__qualname__, version]
-        members = {
-            name: member
-            for name, member in vars(value).items()
-            if callable(member) or not name.startswith(("__", "_abc"))
-        }
-        return [value.__qualname__, value.__bases__, members]
+    if _is_foreign(value) and (callable(value) or isinstance(value, Mapping)):
+        raise UnknownCodeError(f"{getattr(value, '__qualname__', type(value).__qualname__)} is not spectra's own")
     if is_array_api_obj(value):
         array = to_host(value)
-        return [
-            array.shape,
-            str(array.dtype),
-            array.tolist() if array.dtype == object else array.ravel().view(np.uint8).data,
-        ]
+        content = array.tolist() if array.dtype == object else array.ravel().view(np.uint8).data
+        return [array.shape, str(array.dtype), content]
     match value:
         case dict():
             return [type(value), getattr(value, "__dict__", None), *value.items()]
@@ -118,50 +66,109 @@ def _parts(value: Any) -> Any:
         case set() | frozenset():
             return sorted(map(fingerprint, value))
         case types.FunctionType():
-            return _function_parts(value)
-        case types.CodeType():
-            return [value.co_code, value.co_consts, value.co_names]
-        case types.ModuleType():
-            return [value.__name__, _sources(value.__name__)]
+            defaults = value.__defaults__, value.__kwdefaults__
+            return [value.__qualname__, *defaults, *_closure(value), value.__module__, ""]
         case types.MethodType():
             return [value.__func__, value.__self__]
-        case staticmethod() | classmethod():
-            return [value.__func__]
-        case property():
-            return [value.fget]
-        case functools.cached_property():
-            return [value.func]
-        case types.MemberDescriptorType() | np.ufunc():
-            return [value.__name__]
-    if inspect.isfunction(getattr(value, "py_func", None)):  # compiled by Numba
-        return [value.py_func]
-    recipe = value.__reduce_ex__(4)  # what pickle would store
+    try:
+        recipe = value.__reduce_ex__(4)  # what pickle would store
+    except Exception as error:
+        raise UnknownCodeError(f"a {type(value).__name__} hides its state") from error
     if isinstance(recipe, str):
         return [recipe, getattr(value, "__wrapped__", None)]
-    return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in recipe)]
+    parts = (list(part) if isinstance(part, Iterator) else part for part in recipe[_is_foreign(value) :])
+    return [type(value), *parts]
 
 
-def fingerprint(value: Any, *, with_files: bool = False) -> str:
-    """Return a digest of data, and of the code and state of functions and objects. TypeError if some is hidden.
+def _closure(function: types.FunctionType) -> list[Any]:
+    return [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
 
-    Pickle's own bytes would not do: they hold only the name of a function, and the addresses of tensors.
-    `with_files` adds the size and times of each file that a text or path in the value names, which it may read later.
+
+def _content_of(scenes: Mapping[Any, Any], name: Any) -> str:
+    try:
+        scene = scenes[name]
+    except Exception:  # whoever uses the scene will say why it cannot be read
+        return ""
+    return fingerprint(scene)
+
+
+def fingerprint(
+    value: Any, *, probed: Iterable[tuple[Any, str]] = (), stand_in: Callable[[Any], Any] | None = None
+) -> str:
+    """Return a digest of data, of our own objects, and of whatever has a `fingerprint`.
+
+    A set of scenes that others' code makes is read, one scene at a time. Any other code of theirs must be paired with
+    a text in `probed`, or be described by `stand_in`. Otherwise `UnknownCodeError` is raised.
     """
-    seen: dict[int, tuple[Any, bytes]] = {}
+    seen = {id(item): (item, text.encode()) for item, text in probed}
+
+    def parts(item: Any) -> Any:
+        try:
+            return _parts(item)
+        except UnknownCodeError:
+            if isinstance(item, Mapping) and not callable(item):
+                return [(name, _content_of(item, name)) for name in item]
+            if stand_in is None:
+                raise
+            return [stand_in(item)]
 
     def digest(item: Any) -> bytes:
         if isinstance(item, bytes | memoryview):
             return hashlib.sha256(item).digest()
-        if with_files and isinstance(item, str | Path) and os.path.isfile(item):  # noqa: PTH113 - takes any text
-            status = Path(item).stat()
-            return hashlib.sha256(
-                repr((item, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
-            ).digest()
         if item is None or item is ... or type(item) in (str, int, float, complex, bool):
             return hashlib.sha256(repr(item).encode()).digest()
         if id(item) not in seen:
             seen[id(item)] = item, b"cycle"
-            seen[id(item)] = item, hashlib.sha256(b"".join(map(digest, _parts(item)))).digest()
+            seen[id(item)] = item, hashlib.sha256(b"".join(map(digest, parts(item)))).digest()
         return seen[id(item)][1]
 
     return digest(value).hex()[:32]
+
+
+def is_known(value: Any) -> bool:
+    """Tell whether a value has a `fingerprint` with no probe and no stand-in."""
+    try:
+        fingerprint(value)
+    except UnknownCodeError:
+        return False
+    return True
+
+
+def _members(value: Any) -> list[Any]:
+    if callable(getattr(type(value), "state_dict", None)):  # a torch module
+        return list(value.state_dict().values())
+    if isinstance(value, dict | list | tuple):
+        return list(value.values() if isinstance(value, dict) else value)
+    if isinstance(value, type | types.ModuleType):
+        return []
+    if isinstance(value, xr.DataArray):
+        return [value.data]
+    if isinstance(value, types.MethodType):
+        return [value.__self__]
+    held = [*_closure(value), value.__defaults__] if isinstance(value, types.FunctionType) else []
+    if isinstance(value, functools.partial):
+        held = [value.func, value.args, value.keywords]
+    return [*held, *getattr(value, "__dict__", {}).values()]
+
+
+def weights_digest(model: Any) -> str:
+    """Return a digest of the floating-point arrays that a function or an object holds, torch's weights among them."""
+    seen, level, arrays = dict[int, Any](), [model], []
+    for _ in range(_DEEPEST_WEIGHTS):
+        fresh = {id(value): value for value in level if id(value) not in seen and not np.isscalar(value)}
+        seen |= fresh
+        arrays += [value for value in fresh.values() if is_array_api_obj(value) and "float" in str(value.dtype)]
+        level = [member for value in fresh.values() if not is_array_api_obj(value) for member in _members(value)]
+    return fingerprint(arrays)
+
+
+def answer(ask: Callable[[], Any]) -> Any:
+    """Return what `ask` returns, if it does so twice alike. Otherwise raise `UnknownCodeError`, which says why."""
+    try:
+        digest = fingerprint(ask())  # at once, since the next call may use the same memory
+        found = ask()
+    except Exception as error:
+        raise UnknownCodeError(f"it fails on a probe ({type(error).__name__}: {error})") from error
+    if fingerprint(found) != digest:
+        raise UnknownCodeError("it gives different answers to the same probe")
+    return found

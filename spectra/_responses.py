@@ -40,6 +40,12 @@ def shared_grid(cube: Bare, response: Any, wavelengths: Any = None) -> np.ndarra
     grid = _grids.grid_of(cube, wavelengths)
     if grid is None:
         table, grid = checked_response(response)
+        if grid is not None and cube.bands != grid.size:
+            other_axis = ", or name its band axis with axis=" if grid.size in cube.data.shape else ""
+            raise ValueError(
+                f"{cube.name} has {cube.bands} bands but response has {grid.size}; pass the cube's band centres as "
+                f"wavelengths={other_axis}"
+            )
         _grids.require_bands(cube, table.shape[0], f"response, of shape {tuple(table.shape)},")
     return grid
 

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from . import _checks, _grids, _tables
-from ._dispatch.arrays import Array, host_constant
+from ._dispatch.arrays import Array, cast, host_constant
 from ._dispatch.blocks import map_pixels, second_reading, sum_images
 from ._dispatch.halos import map_neighbourhoods
 from ._dispatch.labels import Bare, unlabel
@@ -25,6 +25,8 @@ from .light import band_power, refuse_radiance
 _HIGHEST_EFFICIENCY = 5
 TABLES = ("response", "illuminant", "psf")
 """The settings that may be arrays."""
+LINEAR_SRGB = "linear sRGB"
+"""The name of the response whose values are those of linearised photographs."""
 
 
 def _frozen_copy(table: Any, name: str) -> Any:
@@ -139,6 +141,11 @@ class Camera:
         """Whether the response can be a quantum efficiency, as noise needs: not in percent, and with no gain."""
         return bool(np.asarray(self.response).max() <= _HIGHEST_EFFICIENCY)
 
+    @property
+    def is_srgb(self) -> bool:
+        """Whether its values are those of linearised photographs, as with `presets.srgb`."""
+        return getattr(self.response, "name", None) == LINEAR_SRGB
+
     def replace(self, **changes: Any) -> Self:
         """Return this camera with some settings changed."""
         return dataclasses.replace(self, **changes)
@@ -212,7 +219,9 @@ class Camera:
         rounding = 0.0 if self.bits is None else (2**self.bits - 1) ** -2 / 12
         electrons = self.electrons_at_white(wavelengths)
         one_electron = gain / electrons if electrons else 0.0
-        return one_electron, (one_electron * self.read_noise) ** 2 + rounding
+        # Behind sRGB's curve the steps grow with the signal, and their variance nearly in proportion.
+        slope, floor = (4 * rounding, rounding / 12.92**2) if self.is_srgb else (0.0, rounding)
+        return one_electron + slope, (one_electron * self.read_noise) ** 2 + floor
 
     def capture(self, cube: Any, *, seed: Any = None, wavelengths: Any = None, axis: int = -1) -> Any:
         """Photograph a scene.
@@ -231,8 +240,9 @@ class Camera:
         Returns
         -------
         DataArray or array
-            A linear image in [0, 1]. Labelled, it records the response, exposure mode and encoding. Gradients
-            pass through noise, rounding and JPEG as if those were absent.
+            A linear image in [0, 1]. Labelled, it records the response, exposure mode and encoding, and under
+            automatic exposure has the coordinate ``gain``: each image's factor over the fixed gain. Gradients pass
+            through noise, rounding and JPEG as if those were absent.
         """
         return self._photograph(unlabel(cube, axis), wavelengths, seed, digitise=True)
 
@@ -284,14 +294,20 @@ class Camera:
             data = map_pixels(functools.partial(encoding.exposed, level=self.exposure), data, sums)
         data = self._digitised(data) if digitise else data
         attrs = {} if grid is None else self.record(grid)
-        return cube.restore(data, dim="channel", labels=channel_labels(self.response), attrs=attrs)
+        image = cube.restore(data, dim="channel", labels=channel_labels(self.response), attrs=attrs)
+        if self.exposure is None or cube.source is None or "gain" in image.dims:
+            return image
+        gain = map_pixels(functools.partial(encoding.exposure_gain, level=self.exposure), sums, bands=1)
+        return image.assign_coords(gain=(cube.axes[:-3], cast(gain[..., 0, 0, 0], data.dtype)))
 
     def _digitised(self, data: Array) -> Array:
+        is_encoded = self.is_srgb and (self.bits or self.jpeg)  # a photograph's file holds values after sRGB's curve
+        data = map_pixels(encoding.srgb_encoded, data) if is_encoded else data
         data = map_pixels(functools.partial(encoding.digitised, bits=self.bits), data)
-        if self.jpeg is None:
-            return data
-        kernel, side = functools.partial(encoding.jpeg_block, quality=self.jpeg), encoding.JPEG_BLOCK
-        return map_neighbourhoods(kernel, data, (side, side), bands=data.shape[-1], multiple=side)
+        if self.jpeg is not None:
+            kernel, side = functools.partial(encoding.jpeg_block, quality=self.jpeg), encoding.JPEG_BLOCK
+            data = map_neighbourhoods(kernel, data, (side, side), bands=data.shape[-1], multiple=side)
+        return map_pixels(encoding.srgb_decoded, data) if is_encoded else data
 
     def record(self, grid: np.ndarray) -> dict[str, Any]:
         """Return the attributes by which a capture of a cube on `grid` says what took it."""

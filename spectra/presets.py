@@ -6,11 +6,10 @@ import numpy as np
 import xarray as xr
 
 from . import _tables
-from .camera import Camera
+from .camera import LINEAR_SRGB, Camera
 from .colorimetry import srgb_weights, xyz_weights
 from .io.downloads import fetched
 from .io.responses import open_response
-from .models.matching import LINEAR_SRGB
 
 
 def ntire2022(response: Any = None, **changes: Any) -> Camera:
@@ -39,7 +38,8 @@ def srgb(**changes: Any) -> Camera:
     """Return an ideal camera whose values are linear sRGB. Models fitted to it accept ordinary photographs.
 
     It sees reflectances under D65, and a flat spectrum of 1 as (1, 1, 1). A real photograph has also been through
-    an unknown exposure, white balance and tone curve, so its spectra are plausible and not measured.
+    an unknown exposure, white balance and tone curve, so its spectra are plausible and not measured. As in a
+    photograph, ``bits=`` and ``jpeg=`` act on values after sRGB's curve, which are then decoded to linear ones again.
 
     Parameters
     ----------

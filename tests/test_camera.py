@@ -10,7 +10,7 @@ from PIL import Image
 
 import spectra
 
-from .helpers import GRID, gaussians
+from .helpers import GRID, gaussians, nothing_computed
 
 
 def flat(level, grid=GRID, shape=(2, 3)):
@@ -128,3 +128,39 @@ def test_a_cube_with_channels_of_its_own_is_refused():
     for taken in (cube, cube.stack(pixel=("channel", "x"))):
         with pytest.raises(ValueError, match="cube already has a 'channel'"):
             spectra.project(taken, np.ones((31, 3)))
+
+
+def test_an_srgb_cameras_jpeg_is_a_photographs(train):
+    cube = next(iter(train.values())) ** 2
+    linear = spectra.presets.srgb().capture(cube).values.astype(float)
+    encoded = np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+    levels, file = np.floor(255 * encoded).astype(np.uint8), io.BytesIO()
+    Image.fromarray(levels).save(file, "JPEG", quality=90)
+    for settings, stored in (({"bits": 8}, levels), ({"jpeg": 90}, np.asarray(Image.open(file)))):
+        expected = np.where(stored <= 10, stored / 255 / 12.92, ((stored / 255 + 0.055) / 1.055) ** 2.4)
+        found = spectra.presets.srgb(**settings).capture(cube)
+        assert np.mean(np.abs(found.values - expected) > 1e-6) < 0.01  # a sample may lie on the edge of a level
+
+
+def test_the_rounding_of_an_srgb_camera_has_its_stated_variance(rng):
+    camera = spectra.presets.srgb(bits=8)
+    slope, offset = camera.noise_terms("400:10:700")
+    for level in (0.05, 0.2, 0.6):
+        image = rng.uniform(0.9, 1.1, (9000, 3)) * level
+        assert (camera.digitise(image) - image).var() == pytest.approx(slope * level + offset, rel=0.25)
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_automatic_exposure_keeps_each_images_gain(nikon, train, lazy):
+    cubes = xr.concat([cube / 2 for cube in train.values()], "scene").transpose("y", "scene", ...)
+    fixed = spectra.Camera(nikon).capture(cubes)
+    with nothing_computed():
+        image = spectra.Camera(nikon, exposure=0.05).capture(cubes.chunk(y=7, scene=2) if lazy else cubes)
+    np.testing.assert_allclose(image.gain, 0.05 / fixed.mean(("y", "x", "channel")), rtol=1e-5)
+    np.testing.assert_allclose(image / image.gain, fixed, atol=1e-6)
+    assert "gain" not in fixed.coords
+
+
+def test_a_bare_batch_on_other_bands_is_told_of_wavelengths(nikon):
+    with pytest.raises(ValueError, match=r"wavelengths=$"):
+        spectra.Camera(nikon).capture(np.ones((2, 31, 8, 8)), axis=1)

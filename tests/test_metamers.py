@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import scipy.optimize
+import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 import spectra
+from spectra._dispatch.arrays import to_host
 from spectra._kernels.metamers import metamers
 from spectra._kernels.subspace import subspace
 
@@ -187,3 +189,42 @@ def test_clipping_error_leaves_out_masks_but_not_infinities():
     assert spectra.clipping_error(cube, response, -1)["mean"] == pytest.approx(1 / 6)
     cube[1, 0] = np.inf
     assert np.isnan(spectra.clipping_error(cube, response, -1)["mean"])
+
+
+UNEVEN = np.r_[400:500:2, 500:701:10].astype(float)
+
+
+def wavy(grid):
+    return spectra.as_cube(0.4 + 0.3 * np.sin(grid / 37) + 0.1 * np.cos(grid / 11), grid)
+
+
+def test_the_fundamental_on_an_uneven_grid_is_that_on_an_even_one(nikon):
+    fundamental = spectra.decompose(wavy(UNEVEN), nikon)[0].sel(wavelength=[490, 500, 510])
+    np.testing.assert_allclose(fundamental, [0.481, 0.541, 0.643], atol=0.01)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, lambda values: torch.tensor(values, requires_grad=True)])
+def test_the_nearest_metamer_on_an_uneven_grid_is_scipys(nikon, kind):
+    spectrum, widths = wavy(UNEVEN).values, np.gradient(UNEVEN)
+    response = nikon.interp(wavelength=UNEVEN).transpose("wavelength", ...).values
+    seen = response.T * widths
+    fundamental = response @ np.linalg.solve(seen @ response, seen @ spectrum)
+    candidate = fundamental - 2 * (spectrum - fundamental)
+    expected = scipy.optimize.minimize(
+        lambda x: (widths @ (x - candidate) ** 2, 2 * widths * (x - candidate)),
+        spectrum,
+        jac=True,
+        bounds=[(0, 1)] * UNEVEN.size,
+        constraints=scipy.optimize.LinearConstraint(seen, seen @ spectrum, seen @ spectrum),
+        options={"ftol": 1e-13, "maxiter": 500},
+    ).x
+    assert candidate.min() < -0.1
+    found = spectra.metamer(kind(spectrum), nikon, -2, upper=1, wavelengths=UNEVEN)
+    np.testing.assert_allclose(to_host(found), expected, atol=1e-5)
+
+
+def test_a_random_metamer_hardly_depends_on_the_grid(nikon):
+    even, uneven = (
+        spectra.random_metamer(wavy(grid), nikon, strength=0.2, seed=1) for grid in (np.r_[400:701:2.0], UNEVEN)
+    )
+    np.testing.assert_allclose(uneven, even.sel(wavelength=UNEVEN), atol=0.02)

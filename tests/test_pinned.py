@@ -77,7 +77,7 @@ def test_an_audits_results(tmp_path):
 
 
 def test_a_stores_record(tmp_path):
-    """A record's folder is named after the release and the model, so this one is put in the place of a new one."""
+    """A record's folder is named after its model, so this one is put in the place of a new one."""
 
     def rmse():
         model, camera = lambda _: np.zeros(CUBE.shape, np.float32), spectra.Camera(RESPONSE)

@@ -1,11 +1,13 @@
 """Resuming from a store, and carrying on past scenes that fail."""
 
 import dataclasses
+import json
 import os
 import signal
 import subprocess
 import sys
 import threading
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +16,12 @@ import torch
 import xarray as xr
 
 import spectra
-from spectra._fingerprints import fingerprint
 from spectra._scene_tasks import FailedScenesWarning
 
 from .cluster_helpers import Watched, logged
 from .test_cli import run  # noqa: F401
+
+PROBES = 2  # the calls by which a store knows a model
 
 
 @pytest.fixture
@@ -37,11 +40,11 @@ model = tests.cluster_helpers.Watched(spectra.open_model("wiener.npz"), ".")
 spectra.audit(model, spectra.open_scenes("scenes"), store="store").to_netcdf("results.nc")
 """
     rows, environment = results.sizes["condition"], os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    (tmp_path / f"kill-at-{3 * rows + 2}").touch()
+    (tmp_path / f"kill-at-{PROBES + 3 * rows + 2}").touch()
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment).returncode == -signal.SIGKILL
     (tmp_path / "calls").unlink()
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, check=True)
-    assert len(logged(tmp_path / "calls")) == 2 * rows
+    assert len(logged(tmp_path / "calls")) == PROBES + 2 * rows
     resumed = xr.load_dataset(tmp_path / "results.nc")
     xr.testing.assert_equal(resumed.drop_vars("model"), results.drop_vars("model"))
     assert "preview" in resumed.attrs
@@ -55,7 +58,7 @@ def test_only_what_changed_is_done_again(folder, wiener, valid, tmp_path, kind):
         scenes = spectra.open_scenes(folder) if kind == "files" else dict(spectra.open_scenes(folder))
         before = len(logged(tmp_path / "calls"))
         found = spectra.evaluate(model, scenes, store=tmp_path / "store", **options)
-        count = len(logged(tmp_path / "calls")) - before
+        count = len(logged(tmp_path / "calls")) - before - PROBES * len(model if isinstance(model, dict) else [model])
         xr.testing.assert_equal(found, spectra.evaluate(model, scenes, **options))
         return count
 
@@ -74,55 +77,63 @@ def test_only_what_changed_is_done_again(folder, wiener, valid, tmp_path, kind):
     assert calls() == 5
 
 
-def test_fingerprints_see_code_globals_and_weights():
-    def defined(source):
-        names = {"__name__": "__main__", "np": np}
-        exec(source, names)
-        return fingerprint(names["model"])
+def stored_and_fresh(model, scenes, camera, store, **options):
+    return (spectra.audit(model, scenes, camera, store=each, **options) for each in (store, None))
 
-    sources = [
-        "W = np.ones(3)\ndef model(x): return x @ W",
-        "W = np.zeros(3)\ndef model(x): return x @ W",
-        "W = np.ones(3)\ndef model(x): return x * W",
-        "def inner(x): return x + 1\ndef model(x): return [inner(v) for v in x]",
-        "def inner(x): return x + 2\ndef model(x): return [inner(v) for v in x]",
-        "class M:\n def __call__(self, x): return x + 1\nmodel = M()",
-        "class M:\n def __call__(self, x): return x + 2\nmodel = M()",
-        *(f"class M:\n _G = {g}\n def __call__(self, x): return x * self._G\nmodel = M()" for g in (1, 2)),
-        *(f"class M(tuple):\n def __call__(self, x): return x * {g}\nmodel = M()" for g in (1, 2)),
-        *(f"import numba\n@numba.njit\ndef f(x): return x * {g}\ndef model(x): return f(x)" for g in (1, 2)),
-        "import functools\nmodel = functools.partial(np.clip, a_min=0)",
-        "import functools\nmodel = functools.partial(np.clip, a_min=1)",
-    ]
-    assert len(set(map(defined, sources))) == len(sources)
-    assert [defined("\n\n# moved\n" + source) for source in sources] == list(map(defined, sources))
 
-    def network(seed):
+@pytest.mark.parametrize("part", ["transform", "psf"])
+def test_a_function_in_a_condition_is_known_by_its_answer(wiener, valid, tmp_path, monkeypatch, part):
+    functions = {
+        "transform": lambda cube: cube * float(os.environ["GAIN"]),
+        "psf": lambda _: np.array([[1, 1, float(os.environ["GAIN"])]]),
+    }
+    condition = spectra.Condition(
+        **{"transform": functions[part]} if part == "transform" else {"camera": {"psf": functions[part]}}
+    )
+    for gain in ("1", "0.5", "1"):
+        monkeypatch.setenv("GAIN", gain)
+        xr.testing.assert_equal(*stored_and_fresh(wiener, valid, None, tmp_path, conditions={"changed": condition}))
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_rewritten_code_with_the_same_answers_is_reused(wiener, valid, tmp_path):
+    calls = []
+    for model in (lambda image: calls.append(1) or wiener(image), lambda x: (calls.append(2), 1 * wiener(x))[1]):
+        spectra.evaluate(model, valid, wiener.camera, store=tmp_path)
+    assert (calls.count(1), calls.count(2)) == (PROBES + 5, PROBES)
+
+
+def test_weights_count_even_where_the_probe_does_not_reach_them(wiener, valid, tmp_path):
+    for weight in (1.0, 2.0):
+        layer, table = torch.nn.Linear(1, 1, bias=False), np.full(3, weight)
+        layer.weight.data.fill_(weight)
+        for held in (layer, {"deep": [table]}):
+            spectra.evaluate(lambda image, held=held: wiener(image), valid, wiener.camera, store=tmp_path)
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_network_is_known_by_its_code_and_weights(wiener):
+    def network(seed, activation):
         torch.manual_seed(seed)
-        return torch.nn.Sequential(torch.nn.Conv2d(3, 31, 1), torch.nn.BatchNorm2d(31)).eval()
+        module = torch.nn.Conv2d(3, 31, 1)
+        module.register_forward_hook(lambda _module, _image, cubes: activation(cubes))
+        return spectra.nn.wrap(module, wiener.camera, wavelengths=wiener.wavelengths)
 
-    assert fingerprint(network(0)) == fingerprint(network(0))
-    assert fingerprint(network(0)) not in (fingerprint(network(1)), fingerprint(network(0).train()))
+    texts = [
+        network(*each).fingerprint for each in [(0, torch.relu), (0, torch.relu), (0, torch.tanh), (1, torch.relu)]
+    ]
+    assert (texts[0] == texts[1], len(set(texts))) == (True, 3)
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "import pkg.net\ndef model(x): return pkg.net.predict(x)",
-        "def model(x):\n from pkg.net import predict\n return predict(x)",
-        "import pkg.net, types\nmodel = types.SimpleNamespace(module=pkg.net)",
-        "import os\ndef model(x): return x * float(os.environ['GAIN'])",
-    ],
-)
-def test_fingerprints_follow_a_users_modules_and_settings(tmp_path, source):
-    (tmp_path / "pkg").mkdir()
-
-    def found(gain):
-        (tmp_path / "pkg/net.py").write_text(f"def predict(x): return x * {gain}")
-        code = f"{source}\nfrom spectra._fingerprints import fingerprint\nprint(fingerprint(model))"
-        return subprocess.check_output([sys.executable, "-Bc", code], cwd=tmp_path, env=os.environ | {"GAIN": gain})
-
-    assert found("1") == found("1") != found("2")
+def test_given_images_are_known_by_content_and_probed_in_their_own_form(wiener, valid, tmp_path):
+    for level in (255, 200):
+        images = {name: (wiener.camera.capture(cube, seed=0) * level).astype(np.uint8) for name, cube in valid.items()}
+        kept, fresh = (
+            spectra.evaluate(lambda image: wiener(image), valid, images=images, store=store)
+            for store in (tmp_path, None)
+        )
+        xr.testing.assert_equal(kept, fresh)
+    assert len(list(tmp_path.glob("*/*.json"))) == 10
 
 
 class Forwarding:
@@ -136,7 +147,7 @@ class Forwarding:
         return self.model(image) * self.gain
 
 
-@pytest.mark.parametrize("change", ["named file", "path", "attribute", "wrapper", "scene's step"])
+@pytest.mark.parametrize("change", ["named file", "built path", "path", "attribute", "wrapper", "scene's step"])
 def test_a_changed_model_never_gets_the_old_scores(wiener, folder, tmp_path, monkeypatch, change):
     monkeypatch.chdir(tmp_path)
     path, scenes = tmp_path / "gain.npy", spectra.open_scenes(folder / "generated_valid_0.nc")
@@ -155,6 +166,7 @@ def test_a_changed_model_never_gets_the_old_scores(wiener, folder, tmp_path, mon
         with_attribute.gain = gain
         model = {
             "named file": lambda image: wiener(image) * np.load("gain.npy"),
+            "built path": lambda image: wiener(image) * np.load(".".join(["gain", "npy"])),
             "path": lambda image: wiener(image) * np.load(path),
             "attribute": with_attribute,
             "wrapper": Forwarding(named, gain),
@@ -163,13 +175,49 @@ def test_a_changed_model_never_gets_the_old_scores(wiener, folder, tmp_path, mon
         xr.testing.assert_equal(kept, fresh)
 
 
-def test_a_model_with_hidden_state_must_name_itself(wiener, valid, tmp_path):
+def test_a_model_that_never_answers_alike_is_never_reused(wiener, valid, tmp_path):
+    def model(image):
+        return wiener(image) * np.random.default_rng().uniform(1, 2)
+
+    def rmse():
+        return spectra.evaluate(model, valid, wiener.camera, store=tmp_path).rmse
+
+    with pytest.warns(RuntimeWarning, match=r"different answers to the same probe.*model\.fingerprint = "):
+        assert (rmse() != rmse()).all()
+    assert not list(tmp_path.iterdir())
+    model.fingerprint = "one"
+    xr.testing.assert_equal(rmse(), rmse())
+
+
+def test_a_model_with_hidden_state_is_reused(wiener, valid, tmp_path):
     model = Watched(wiener, tmp_path)
     model.lock = threading.Lock()
-    with pytest.raises(TypeError, match=r"model\.fingerprint = "):
+    for _ in range(2):
         spectra.evaluate(model, valid, store=tmp_path / "store")
-    model.fingerprint = "one"
-    assert spectra.evaluate(model, valid, store=tmp_path / "store").sam.notnull().all()
+    assert len(logged(tmp_path / "calls")) == 2 * PROBES + 5
+
+
+@pytest.mark.parametrize("case", ["as before", "read otherwise", "uneven grid"])
+def test_a_record_of_the_first_release_is_checked(wiener, valid, tmp_path, case):
+    cube, model = next(iter(valid.values())), wiener
+    if case == "uneven grid":
+        cube = cube.isel(wavelength=[0, 1, 2, 10, 15, 20, 30])
+        model = spectra.fit("wiener", {"a": cube}, wiener.camera)
+    spectra.save_cube(cube, tmp_path / "a.nc")
+    scenes, conditions = (
+        spectra.open_scenes(tmp_path / "a.nc"),
+        {"one": spectra.Condition(), "two": spectra.Condition(alpha=0)},
+    )
+    fresh = spectra.audit(model, scenes, conditions=conditions, store=tmp_path / "store").rmse
+    (path,) = tmp_path.glob("store/*/*.json")
+    record = json.loads(path.read_text()) | {"format_version": 1}
+    del record["checksum"]
+    record["rows"]["two"]["rmse"] = 7.0
+    record["rows"]["one"]["rmse"] *= 1 + 0.01 * (case == "read otherwise")
+    path.write_text(json.dumps(record | {"checksum": zlib.crc32(json.dumps(record).encode())}))
+    found = spectra.audit(model, scenes, conditions=conditions, store=tmp_path / "store").rmse
+    assert found.values.ravel().tolist() == [fresh[0].item(), 7 if case == "as before" else fresh[1].item()]
+    assert json.loads(path.read_text())["format_version"] == 2
 
 
 def test_an_unreadable_scene_ends_no_run(folder, wiener, results, tmp_path, run):  # noqa: F811

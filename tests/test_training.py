@@ -156,7 +156,7 @@ class Fragile(torch.nn.Conv2d):
 def test_a_non_finite_step_spoils_no_checkpoint(fault, train, camera, tmp_path):
     with pytest.raises(FloatingPointError, match=f"{fault} .* step 8.* is sound, from step 4"):
         nn.train(train, camera, network=Fragile(fault), out=tmp_path, **QUICK)
-    for path in tmp_path.iterdir():
+    for path in tmp_path.glob("*.safetensors"):
         assert all(values.isfinite().all() for values in safetensors.torch.load_file(path).values())
 
 

@@ -99,9 +99,15 @@ def jpeg_block(image: Array, *, quality: int, halo: Halo, origin: tuple[int, int
     return without_halo(with_gradient_of(image, beside(decoded, image)), halo)
 
 
-def srgb_decoded(encoded: np.ndarray) -> np.ndarray:
+def srgb_decoded(encoded: Array) -> Array:
     """Undo the transfer curve of IEC 61966-2-1."""
-    return np.where(encoded <= 0.04045, encoded / 12.92, ((encoded.clip(0) + 0.055) / 1.055) ** 2.4)
+    curved = ((_within(encoded, 0.0, np.inf) + 0.055) / 1.055) ** 2.4
+    return array_namespace(encoded).where(encoded <= 0.04045, encoded / 12.92, curved)
+
+
+def srgb_encoded(linear: Array) -> Array:
+    """Clip to [0, 1] and apply the transfer curve of IEC 61966-2-1."""
+    return srgb_formula(array_namespace(linear), _within, lambda x: x ** (1 / 2.4))(linear)
 
 
 def srgb_formula(xp: Namespace, clip: Any, power: Any) -> Callable[[Any], Any]:
@@ -140,4 +146,4 @@ def _srgb_on_cpu(spectra: np.ndarray, *, matrix: np.ndarray) -> np.ndarray:
 @accelerated(_srgb_on_cpu)
 def srgb(spectra: Array, *, matrix: np.ndarray) -> Array:
     """Return spectra as encoded sRGB, given the matrix that leads to linear sRGB."""
-    return srgb_formula(array_namespace(spectra), _within, lambda x: x ** (1 / 2.4))(mix(spectra, matrix))
+    return srgb_encoded(mix(spectra, matrix))

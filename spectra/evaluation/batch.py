@@ -7,11 +7,12 @@ from typing import Any
 
 import xarray as xr
 
-from .._fingerprints import fingerprint
+from .._fingerprints import UnknownCodeError, fingerprint
 from .._scene_tasks import Failure, for_each_scene
 from .._scenes import Scenes
 from ..io.scenes import SceneFiles
-from .store import Store
+from .first_release import still_holds
+from .store import Record, Store
 from .trial import Outcome, Plan, try_scene
 
 Outcomes = dict[str, Outcome]
@@ -24,19 +25,25 @@ class _Order:
     preview: bool
     digest: str | None
     """That of the scene; None if the worker must work it out from the content."""
-    stored: dict[str, str]
-    """For each model with a stored outcome, the digest that the scene had then."""
+    stored: dict[str, Record]
+    """By model."""
 
 
 def _try_missing(plan: Plan, name: Any, cube: xr.DataArray, order: _Order) -> tuple[str, Outcomes]:
-    digest = fingerprint(cube) if order.digest is None else order.digest
-    missing = [model for model in plan.models if order.stored.get(model) != digest]
-    return digest, try_scene(plan, name, cube, missing, preview=order.preview) if missing else {}
+    """Return the scene's digest, and the outcomes that are to be stored."""
+    digest = fingerprint(cube, stand_in=repr) if order.digest is None else order.digest
+    found = {model: record for model, record in order.stored.items() if record.scene_digest == digest}
+    holds = functools.partial(still_holds, plan, name, cube, is_from_file=order.digest is not None)
+    old = {model: record.outcome for model, record in found.items() if record.is_from_first_release}
+    confirmed = {model: outcome for model, outcome in old.items() if holds(model, outcome)}
+    missing = [model for model in plan.models if model not in confirmed and (model in old or model not in found)]
+    return digest, confirmed | (try_scene(plan, name, cube, missing, preview=order.preview) if missing else {})
 
 
 def _digest_of_files(scenes: Scenes, name: Any) -> str | None:
-    with contextlib.suppress(OSError):  # the worker will say what is wrong with it
-        return fingerprint(scenes.state_of(name), with_files=True) if isinstance(scenes, SceneFiles) else None
+    """Return None for a scene that only its content can tell from another, as after a function of the user's."""
+    with contextlib.suppress(OSError, UnknownCodeError):  # the worker will say what is wrong with a file
+        return fingerprint(scenes.state_of(name)) if isinstance(scenes, SceneFiles) else None
     return None
 
 
@@ -50,9 +57,10 @@ def run_plan(
         stored = {}
         for model in plan.models:
             if store and (record := store.read(model, name, preview=name in pictured)):
-                stored[model], outcomes[name][model] = record
+                stored[model], outcomes[name][model] = record, record.outcome
         digest = _digest_of_files(scenes, name) if store else ""  # with no store, no scene is worth hashing
-        if stored != dict.fromkeys(plan.models, digest):
+        current = [each for each in stored.values() if each.scene_digest == digest and not each.is_from_first_release]
+        if len(current) < len(plan.models):
             orders[name] = _Order(name in pictured, digest, stored)
 
     def receive(name: Any, result: tuple[str, Outcomes] | Failure) -> None:

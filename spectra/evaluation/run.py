@@ -130,6 +130,7 @@ def audit(
     camera = None if images is not None else _shared_camera(models, camera)
     _checks.one_of(device, (None, *DEVICES), "device")
     models = {name: m.on_device(device) if device and hasattr(m, "on_device") else m for name, m in models.items()}
+    models = {name: m.under_protocol(protocol) if hasattr(m, "under_protocol") else m for name, m in models.items()}
     conditions = default_conditions(require_camera(camera)) if conditions is None else conditions
     if (
         not isinstance(conditions, Mapping)
@@ -149,10 +150,12 @@ def audit(
     plan = Plan(
         models, camera, dict(conditions), tuple(metrics), protocol, int(seed), allow_other_camera, device, images
     )
-    kept = None if store is None else Store(store, plan)
+    kept = None if store is None else Store(store, plan, scenes)
     outcomes = run_plan(plan, scenes, names, pictured, kept, progress)
     failures = {name: found for name, found in outcomes.items() if isinstance(found, Failure)}
     announce(failures, len(names))
+    if kept:
+        kept.warn_of_unknown_models()
     if preview is True and names[0] in failures:
         stand_in = [name for name in names if name not in failures][:1]
         outcomes |= run_plan(plan, scenes, stand_in, stand_in, kept, progress=False)

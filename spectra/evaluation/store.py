@@ -7,6 +7,7 @@ content, whose own digest is inside; so nothing made otherwise is ever found, an
 import base64
 import dataclasses
 import json
+import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -15,49 +16,65 @@ import numpy as np
 
 from .. import __version__
 from .._fingerprints import fingerprint
+from .._scenes import Scenes
 from ..io.files import PathLike, atomic, made_folder
+from .probes import plan_identities
 from .trial import Outcome, Plan
 
-_FORMAT_VERSION = 1
+_LAYOUT, _FORMAT_VERSION = 1, 2  # of the folders, and of a record
 
 
 def _checksum(record: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(record).encode())
 
 
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """An outcome, with the digest that its scene had."""
+
+    scene_digest: str
+    outcome: Outcome
+    is_from_first_release: bool
+
+
 class Store:
     """The part of a store's folder that belongs to one plan."""
 
-    def __init__(self, folder: PathLike, plan: Plan) -> None:
-        self._folders = {}
-        for name, model in plan.models.items():
-            alone = dataclasses.replace(plan, models={"": model})
-            try:
-                digest = fingerprint([__version__, _FORMAT_VERSION, alone], with_files=True)
-            except (TypeError, RuntimeError) as error:
-                raise TypeError(
-                    f"store= must know whether the model {name!r} or a condition has changed, but part of it is hidden "
-                    f"({error}); give it a text that changes with it, as in model.fingerprint = 'epoch 12'"
-                ) from None
-            self._folders[name] = made_folder(Path(folder, digest))
+    def __init__(self, folder: PathLike, plan: Plan, scenes: Scenes) -> None:
+        made_folder(folder)
+        found = plan_identities(plan, scenes, [__version__, _LAYOUT])
+        self._folders = {name: made_folder(Path(folder, own)) for name, own in found.items() if isinstance(own, str)}
+        self._unknown = {name: error for name, error in found.items() if name not in self._folders}
+
+    def warn_of_unknown_models(self) -> None:
+        """Say whose outcomes are neither kept nor reused."""
+        for name, error in self._unknown.items():
+            warnings.warn(
+                f"store= neither keeps nor reuses the scores of the model {name!r}, since {error}; to have them kept, "
+                "give it a text that changes whenever it does, as in model.fingerprint = 'epoch 12'",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def _path(self, model: str, scene: Any) -> Path:
         return self._folders[model] / f"{fingerprint(str(scene))}.json"
 
-    def read(self, model: str, scene: Any, *, preview: bool) -> tuple[str, Outcome] | None:
-        """Return the digest of the scene as it was, and the outcome; None if that is missing, partial or damaged."""
+    def read(self, model: str, scene: Any, *, preview: bool) -> Record | None:
+        """Return a record, or None if it is missing, partial or damaged."""
         try:
             record = json.loads(self._path(model, scene).read_bytes())
             if record.pop("checksum") != _checksum(record) or (preview and record["preview"] is None):
                 return None
             packed = np.frombuffer(base64.b64decode(record["preview"]), np.int8) if preview else np.empty(0)
             outcome = Outcome(record["light"], record["generated"], record["rows"], packed if packed.size else None)
-            return record["scene_digest"], outcome
+            return Record(record["scene_digest"], outcome, record["format_version"] == 1)
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
 
     def write(self, model: str, scene: Any, digest: str, outcome: Outcome, *, preview: bool) -> None:
         """Keep an outcome. It is on disk, whole, when this returns."""
+        if model not in self._folders:
+            return
         packed = b"" if outcome.preview is None else outcome.preview.tobytes()
         record = vars(outcome) | {"preview": base64.b64encode(packed).decode() if preview else None}
         record |= {"format_version": _FORMAT_VERSION, "scene": str(scene), "scene_digest": digest}

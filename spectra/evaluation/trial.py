@@ -138,6 +138,13 @@ def _estimate(plan: Plan, model: Model, shot: _Shot) -> xr.DataArray:
     return estimate if shot.light == 1 else estimate.copy(deep=False, data=estimate.data / shot.light)
 
 
+def estimate_from(plan: Plan, model: Model, image: xr.DataArray, cube: xr.DataArray) -> xr.DataArray:
+    """Give a model an image as a plan would give it one of that scene."""
+    if plan.device is not None:
+        image, cube = (part.copy(deep=False, data=mover_to(plan.device)(part.data)) for part in (image, cube))
+    return _estimate(plan, model, _Shot(cube, image, 1, {}))
+
+
 def estimate_for(model: Model, cube: xr.DataArray, camera: Camera, seed: int) -> xr.DataArray:
     """Photograph a scene as an audit does, and return what a model makes of the image."""
     image = _shoot(cube, _expose(cube, camera, 1, seed), camera, 1).image

@@ -234,7 +234,7 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
         "encoding": encoding,
         "channels": image.channel.values.tolist() if "channel" in getattr(image, "coords", ()) else None,
     }
-    if "gain" in getattr(image, "coords", ()) and not image.gain.ndim and np.isfinite(gain := float(image.gain)):
-        tag["gain"] = gain
+    if "gain" in getattr(image, "coords", ()) and not image.gain.ndim and np.isfinite(gain := to_host(image.gain.data)):
+        tag["gain"] = float(gain)
     with atomic_from_memory(path) as file:
         _write(file, values[..., 0] if bare.bands == 1 else values, suffix, tag, int(quality))

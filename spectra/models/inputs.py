@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._dispatch.arrays import Array, as_fractions, beside, to_host
+from .._dispatch.arrays import as_fractions
 from .._dispatch.blocks import map_pixels
 from .._dispatch.labels import Bare, unlabel
 from .._kernels.encoding import srgb_decoded
 from .._responses import channel_labels
 from .._scenes import labelled_image
 from ..camera import Camera
-from .matching import gives_srgb, require_fitting_image
+from .matching import require_fitting_image
 
 _INITIALS = {"red": "r", "green": "g", "blue": "b"}
 
@@ -28,10 +28,6 @@ def _in_order(image: Any, labels: Any) -> Any:
     return image.isel(channel=[found.index(label) for label in wanted])
 
 
-def _decoded(encoded: Array) -> Array:
-    return beside(srgb_decoded(to_host(encoded)), encoded)
-
-
 def as_learned(image: Any, camera: Camera | None, record: Mapping[str, Any], axis: int = -1) -> Any:
     """Return an image for the model of a camera or, if it has none, of images with this record.
 
@@ -39,10 +35,10 @@ def as_learned(image: Any, camera: Camera | None, record: Mapping[str, Any], axi
     """
     fractions = as_fractions(image)
     encoding = getattr(image, "attrs", {}).get("encoding", "linear" if fractions is image else "srgb")
-    if encoding == "srgb" and (gives_srgb(camera) if camera else record.get("colour_space") == "srgb"):
+    if encoding == "srgb" and (camera.is_srgb if camera else record.get("colour_space") == "srgb"):
         bare = unlabel(fractions, axis, name="image", dim="channel")
         attrs = bare.attrs | {"encoding": "linear", "colour_space": "srgb"}
-        fractions = bare.restore(map_pixels(_decoded, bare.data), attrs=attrs)
+        fractions = bare.restore(map_pixels(srgb_decoded, bare.data), attrs=attrs)
     return _in_order(fractions, channel_labels(camera.response) if camera else record.get("labels"))
 
 

@@ -12,9 +12,6 @@ from .._responses import channel_labels, checked_response
 from ..camera import Camera
 from ..light import illuminant_name
 
-LINEAR_SRGB = "linear sRGB"
-"""The name of the response whose models take linearised photographs."""
-
 _RECORDED = "encoding", "colour_space", "exposure"
 _CENTROID_TOLERANCE = 2  # nm
 
@@ -30,16 +27,11 @@ def _has_centroids(response: Any, centroids: np.ndarray) -> bool:
     return bool((np.abs(grid @ table - centroids * totals) <= _CENTROID_TOLERANCE * totals).all())
 
 
-def gives_srgb(camera: Camera) -> bool:
-    """Tell whether a camera's values are those of linearised photographs."""
-    return getattr(camera.response, "name", None) == LINEAR_SRGB
-
-
 def mismatch(camera: Camera, record: Mapping[Any, Any]) -> str | None:
     """Return, in words, why a model of a camera must not be given an image with these attributes."""
     if record.get("encoding", "linear") != "linear":
         return f"its encoding is {record['encoding']!r}, not 'linear'"
-    if record.get("colour_space") == "srgb" and not gives_srgb(camera):
+    if record.get("colour_space") == "srgb" and not camera.is_srgb:
         return "it is a photograph in sRGB, not a sensor's own values, and needs the camera presets.srgb()"
     exposure = "fixed" if camera.exposure is None else camera.exposure
     if record.get("exposure", exposure) != exposure:

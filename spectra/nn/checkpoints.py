@@ -185,7 +185,8 @@ def open_network(
     grid, recipe = _grids.as_grid(_PUBLISHED_BANDS) if grid is None else grid, getattr(module, "recipe", {})
     if grid.size != recipe.get("bands", grid.size):
         raise MissingOptionError(f"{path} gives {recipe['bands']} bands, not {grid.size}; pass theirs as wavelengths=")
-    training = {"images": {"channels": recipe["channels"], "encoding": "linear"}} if recipe else {}
+    labels = {"labels": ["R", "G", "B"]} if recipe and recipe["channels"] == 3 else {}
+    training = {"images": {"channels": recipe["channels"], "encoding": "linear"} | labels} if recipe else {}
     return Network(module, title_of(module), None, grid, module.expected_scaling, training)
 
 

@@ -3,13 +3,15 @@
 import atexit
 import contextlib
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.distributed as distributed
 
 PRECISIONS = ("auto", "float32", "float16", "bfloat16")
 
+_GENERATOR = threading.RLock()  # torch has one for all threads
 _VOLTA, _AMPERE = (7, 0), (8, 0)  # the first cards that are fast in float16, and in bfloat16
 
 
@@ -57,6 +59,23 @@ def tuned_convolutions() -> Iterator[None]:
         yield
     finally:
         cudnn.benchmark = before
+
+
+@contextlib.contextmanager
+def own_random_numbers(device: torch.device) -> Iterator[Callable[[int], None]]:
+    """Yield the function that seeds torch, and give the caller's random numbers back afterwards."""
+    has_generator = device.type in ("cuda", "mps")
+
+    def seed(value: int) -> None:
+        torch.default_generator.manual_seed(value % (1 << 63))
+        if has_generator:
+            torch.get_device_module(device).manual_seed(value % (1 << 63))
+
+    with (
+        _GENERATOR,
+        torch.random.fork_rng([device] * has_generator, device_type=device.type if has_generator else "cuda"),
+    ):
+        yield seed
 
 
 def join_processes(device: torch.device) -> tuple[int, int]:

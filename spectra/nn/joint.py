@@ -24,6 +24,7 @@ from ..imaging import shot_noise
 from ..io.files import PathLike
 from .catalogue import DEFAULT, NETWORKS
 from .checkpoints import RESULT, write_checkpoint
+from .evidence import identity_of
 from .loop import Site, Task, learn
 from .losses import LOSSES
 from .model import Network
@@ -34,7 +35,7 @@ from .projection import Decoder, Projection
 from .recipes import Recipe, changed
 from .shelf import Shelf
 from .supply import read_scenes
-from .training import as_model, fitted_to, identity_of, learning_rate_of, network_for, validator
+from .training import as_model, fitted_to, learning_rate_of, network_for, validator
 
 _PAPER = Recipe(steps=12_000, batch=10, patch=32, loss="mrae", learning_rate=1e-3, schedule="constant", augment=False)
 _PRESETS: dict[str | None, dict[str, Any]] = {
@@ -213,13 +214,15 @@ def train_filters(
     _checks.number(smoothness, "smoothness", 0)
     _checks.number(energy, "energy", 0)
     clear = Camera(np.ones((1, 1)), npe=chosen["npe"], read_noise=read_noise, illuminant=illuminant)
-    site = Site.checked(recipe, out, cache, device, precision, compile, every, progress)
-    validate = validator(valid, None)
-    with here():
-        statistics = scene_statistics(scenes, site.progress, channels=channels)
-    statistics.require_enough_for(channels := int(channels))
-    clear = clear.replace(response=np.ones((statistics.grid.size, 1)))
-    with Shelf(site.device, site.cache) as shelf:
+    with (
+        Site.held(recipe, out, cache, device, precision, compile, every, progress) as site,
+        Shelf(site.device, site.cache) as shelf,
+    ):
+        validate = validator(valid, None)
+        with here():
+            statistics = scene_statistics(scenes, site.progress, channels=channels)
+        statistics.require_enough_for(channels := int(channels))
+        clear = clear.replace(response=np.ones((statistics.grid.size, 1)))
         supply = read_scenes(scenes, shelf, recipe, [clear], None, site.progress)
         supply = dataclasses.replace(supply, images={"channels": channels})
         recipe = fitted_to(recipe, supply, asked=bool(preset or settings.get("patch")))
@@ -238,12 +241,13 @@ def train_filters(
         def export() -> Network:
             return as_model(joint.decoder, supply, joint.camera(), "none")
 
-        identity = identity_of(inner, supply, valid, None) | chosen | {"camera": clear, "weights": (smoothness, energy)}
+        others = chosen | {"camera": clear, "weights": (smoothness, energy)}
+        identity = identity_of(inner, recipe, supply, others, valid=valid, probed_on=site.out and site.device)
         first = export()
         model = learn(
             Task(joint, batch, loss, export, validate, learning_rate_of(inner, recipe), identity), recipe, site
         )
-    model = _not_worse(model, first, scenes, recipe.seed, site) if chosen["start"] == "design" else model
-    if site.out and not site.rank:
-        write_checkpoint(model, site.out / RESULT)
+        model = _not_worse(model, first, scenes, recipe.seed, site) if chosen["start"] == "design" else model
+        if site.out and not site.rank:
+            write_checkpoint(model, site.out / RESULT)
     return model

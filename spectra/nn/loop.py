@@ -3,10 +3,8 @@
 import contextlib
 import dataclasses
 import math
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,18 +13,18 @@ from torch import Tensor, nn
 
 from .. import __version__, _checks
 from .._dispatch.tasks import here
-from .._fingerprints import fingerprint
 from .._progress import progress_bar
 from .._scenes import scene_seed
 from ..io.files import PathLike, made_folder, reading
+from ..io.locks import held_folder
 from ..scoring import USUAL_METRICS
-from .checkpoints import BEST, LAST, history_in, read_checkpoint, under, within, write_checkpoint
-from .devices import PRECISIONS, chosen_device, join_processes, tuned_convolutions
+from .checkpoints import BEST, LAST, RESULT, history_in, read_checkpoint, under, within, write_checkpoint
+from .devices import PRECISIONS, chosen_device, join_processes, own_random_numbers, tuned_convolutions
+from .evidence import Identity
 from .model import Network
 from .recipes import Recipe
 from .steps import Stepper
 
-_GENERATOR = threading.RLock()  # torch has one for all threads
 _STEPS_THAT_REPAY_COMPILING = 5000
 _STEPS_BETWEEN_LOOKS = 25  # reading a loss makes the host wait for the GPU
 
@@ -47,7 +45,8 @@ class Site:
     progress: bool | None
 
     @classmethod
-    def checked(
+    @contextlib.contextmanager
+    def held(
         cls,
         recipe: Recipe,
         out: PathLike | None,
@@ -57,8 +56,8 @@ class Site:
         compile: bool | None,
         every: int | None,
         progress: bool | None,
-    ) -> "Site":
-        """Check the arguments, meet any other processes, and make the folder."""
+    ) -> Iterator["Site"]:
+        """Check the arguments, meet any other processes, and keep other runs out of the folder."""
         _checks.one_of(precision, PRECISIONS, "precision")
         if every is not None:
             _checks.number(every, "every", 1, whole=True)
@@ -69,7 +68,8 @@ class Site:
             )
         folder = None if out is None else made_folder(out)
         overflow = Path(cache).expanduser() if cache else folder
-        return cls(place, rank, processes, folder, overflow, precision, compile, every, False if rank else progress)
+        with held_folder(None if rank else folder):  # only the first process writes
+            yield cls(place, rank, processes, folder, overflow, precision, compile, every, False if rank else progress)
 
     def placed(self, model: Network) -> Network:
         """Return a model that runs here, in full precision if training does."""
@@ -88,25 +88,7 @@ class Task:
     """Return the model as it stands."""
     validate: Callable[[Network], xr.Dataset] | None
     learning_rate: float
-    identity: Mapping[str, Any]
-    """What, beside the recipe, must be the same for a run to resume."""
-
-
-@contextlib.contextmanager
-def own_random_numbers(device: torch.device) -> Iterator[Callable[[int], None]]:
-    """Yield the function that seeds torch, and give the caller's random numbers back afterwards."""
-    has_generator = device.type in ("cuda", "mps")
-
-    def seed(value: int) -> None:
-        torch.default_generator.manual_seed(value % (1 << 63))
-        if has_generator:
-            torch.get_device_module(device).manual_seed(value % (1 << 63))
-
-    with (
-        _GENERATOR,
-        torch.random.fork_rng([device] * has_generator, device_type=device.type if has_generator else "cuda"),
-    ):
-        yield seed
+    identity: Identity
 
 
 class _Run:
@@ -119,7 +101,6 @@ class _Run:
         self.optimiser = self.stepper.optimiser
         self.losses, self.checks = list[float](), dict[int, dict[str, float]]()
         self.judge = {"l1": "rmse"}.get(recipe.loss, recipe.loss) if task.validate else "mean_loss"
-        self.identity = {name: fingerprint(part) for name, part in (vars(recipe) | dict(task.identity)).items()}
 
     def history(self) -> xr.Dataset:
         names = ["mean_loss", *(USUAL_METRICS if self.task.validate else ())]
@@ -134,18 +115,11 @@ class _Run:
 
     def model(self) -> Network:
         model = self.task.export()
-        training = model.training | {"recipe": dataclasses.asdict(self.recipe), "identity": self.identity}
+        training = model.training | {"recipe": dataclasses.asdict(self.recipe)} | self.task.identity.record()
         return model.replace(training=training, history=self.history())
 
     def resume(self, path: Path) -> None:
         header, tensors = read_checkpoint(path)
-        theirs = header.get("training", {}).get("identity", {})
-        if other := [name for name in self.identity if theirs.get(name) != self.identity[name]]:
-            hint = " (a module needs the same first weights: call torch.manual_seed before making it)"
-            raise ValueError(
-                f"{path.parent} holds a run that differs in its {', '.join(other)}; "
-                f"repeat its settings to resume it{hint if 'network' in other else ''}, or choose another folder"
-            )
         with reading(path, "a run's last checkpoint"):
             self.task.module.load_state_dict(within(tensors, "state") or within(tensors, "network"))
             state = self.optimiser.state_dict()
@@ -219,6 +193,9 @@ class _Run:
 def learn(task: Task, recipe: Recipe, site: Site) -> Network:
     """Take exactly the recipe's steps, less those that the folder has already, and return the last model."""
     run = _Run(task, recipe, site)
+    for path in [site.out / name for name in (LAST, BEST, RESULT)] if site.out else ():
+        if path.exists():  # it will be replaced, or be opened in place of this run's model
+            task.identity.require_same(path, read_checkpoint(path)[0])
     if site.out and (site.out / LAST).exists():
         run.resume(site.out / LAST)
     elif task.validate:  # so that a fault in those scenes shows now, and costs no training

@@ -14,13 +14,12 @@ from array_api_compat import array_namespace, is_cupy_array, is_torch_array
 from torch import Tensor, nn
 
 from .. import _checks, _grids
-from .._dispatch.arrays import Array, as_fractions, beside, needs_gradient
+from .._dispatch.arrays import Array, beside, needs_gradient
 from .._dispatch.halos import Halo, map_tiles, without_halo
-from .._dispatch.labels import unlabel
-from .._fingerprints import fingerprint
+from .._fingerprints import answer, declared_fingerprint, fingerprint, weights_digest
 from ..camera import Camera, require_camera
 from ..io.files import PathLike
-from ..models.matching import require_fitting_image
+from ..models.inputs import model_input
 from .catalogue import NETWORKS, as_tested
 from .devices import PRECISIONS, autocast, chosen_device, working_type
 from .networks.blocks import pad_to_multiple
@@ -33,6 +32,7 @@ _MULTIPLE = 16
 """Tiles start at multiples of this, so that each of our networks pools them as it would the whole image."""
 _LARGEST_TILE = 16_384
 _PIXELS_AT_ONCE = 1 << 18
+_PROBED_SIDE = 48
 _ONE_AT_A_TIME = threading.Lock()  # a tile has all the cores, and one for each of Dask's threads would fill the memory
 
 
@@ -109,8 +109,15 @@ class Network:
 
     @property
     def fingerprint(self) -> str:
-        """A text that differs between models that may give different cubes."""
-        return fingerprint(self.__getstate__() | {"history": None})
+        """A text that differs between models that may give different cubes.
+
+        The module is known by its weights, and by its own ``fingerprint`` or else by its answer to a seeded image.
+        """
+        channels = self.camera.channels if self.camera else self.training.get("images", {}).get("channels", 3)
+        image = np.random.default_rng(0).random((_PROBED_SIDE, _PROBED_SIDE, channels), np.float32) ** 2
+        plain = self.replace(device="cpu", precision="float32", compile=False)
+        code = declared_fingerprint(self.module) or answer(lambda: plain(image))
+        return fingerprint(self.__getstate__() | {"history": None, "module": [code, weights_digest(self.module)]})
 
     @functools.cached_property
     def _placed(self) -> tuple[nn.Module, torch.device]:
@@ -159,9 +166,8 @@ class Network:
         An image that records another response, light, exposure mode or encoding is refused, unless
         `allow_other_camera` is true. A lazy image gives a lazy cube, which does not depend on its chunks.
         """
-        bare = unlabel(as_fractions(image), axis, name="image", dim="channel")
-        record = {"channels": bare.bands} | self.training.get("images", {})
-        require_fitting_image(self.camera, record, bare, allow_other_camera=allow_other_camera)
+        record = self.training.get("images", {})
+        bare = model_input(image, self.camera, record, axis=axis, allow_other_camera=allow_other_camera)
         reach, (height, width) = getattr(self.module, "reach", None), bare.data.shape[-3:-1]
         whole = reach is None and height * width <= _WHOLE_PIXELS
         side = int(self.tile or (max(height, width) if whole else _USUAL_TILE))

@@ -14,15 +14,15 @@ from .. import _grids
 from .._dispatch.arrays import to_host
 from .._dispatch.tasks import here
 from .._kernels.encoding import brightness_sums, exposure_gain
-from .._scene_tasks import announce, from_each_scene
+from .._scene_tasks import announce, from_each_scene, require_usable
 from .._scenes import (
     Scenes,
     UnusableSceneError,
     content_digest,
     naming,
     paired_image,
-    require_scaled,
     scene_seed,
+    whole_digest,
 )
 from ..camera import Camera
 from ..metamers import metamer, natural_bound
@@ -41,6 +41,10 @@ class Scene:
     kept: Kept
     shape: tuple[int, int]
     digest: str
+    """Of a sample of what the shelf holds."""
+    whole_digest: str
+    cube_digest: str
+    """Of a sample of the cube alone, by which an audit knows a training scene."""
     masked: bool
     bounded: bool
     """Whether its metamers stay reflectances."""
@@ -119,14 +123,14 @@ def _shelve(
         raise UnusableSceneError("it is black or masked throughout")
     levels = [] if images is None else [[_levels(values[..., cube.shape[-1] :])]]
     for camera in cameras:
-        plain = camera.replace(psf=None, npe=0).expose(cube[::8, ::8]).values
-        require_scaled(plain[np.isfinite(plain)])
+        require_usable(cube, camera)
         if masked or camera.exposure or recipe.scaling != "none":
             levels.append(_captured_levels(cube, camera, alphas, recipe, scene_seed(recipe.seed, name, "levels")))
         else:
             levels.append([[1.0, 0.0, 1.0, *[0.0] * camera.channels]] * len(alphas))
     bounded = bool(cameras and recipe.metamers) and natural_bound(cube, cameras[0]) is not None
-    scene = Scene(shelf.put(values), values.shape[:2], content_digest(values), masked, bounded, np.array(levels))
+    digests = content_digest(values), whole_digest(values), content_digest(cube.data)
+    scene = Scene(shelf.put(values), values.shape[:2], *digests, masked, bounded, np.array(levels))
     return scene, _grids.labelled_grid(cube, "it"), light_of(cube), record
 
 

@@ -13,18 +13,17 @@ import xarray as xr
 from torch import nn
 
 from .. import _checks, _grids
-from .._dispatch.arrays import to_host
-from .._dispatch.tasks import here
-from .._fingerprints import fingerprint
-from .._scene_tasks import from_each_scene
-from .._scenes import Scenes, content_digest, paired_image, scene_names
+from .._scenes import Scenes, scene_names
 from ..camera import Camera, require_camera
 from ..evaluation.conditions import BASELINE, Condition
 from ..evaluation.run import audit
 from ..io.files import PathLike
+from ..models.inputs import in_one_order
 from ..models.pooling import gram_inverse
 from .catalogue import DEFAULT, NETWORKS, create
-from .loop import Site, Task, learn, own_random_numbers
+from .devices import own_random_numbers
+from .evidence import identity_of
+from .loop import Site, Task, learn
 from .losses import LOSSES
 from .model import Network, own_copy, scaling_of, title_of
 from .networks.wiener_plus import WienerPlus
@@ -103,34 +102,13 @@ def as_model(
     """Return a copy of a module as a model. It has seen these scenes, and those of the model that it began as."""
     before = earlier.training if earlier else {}
     seen = list(itertools.zip_longest(before.get("scenes", ()), before.get("digests", ()), fillvalue=""))
-    seen += [(name, scene.digest) for name, scene in supply.scenes.items()]
+    seen += [(name, scene.cube_digest) for name, scene in supply.scenes.items()]
     names, digests = map(list, zip(*dict.fromkeys(seen), strict=True))
     training = {"scenes": names, "failed": supply.failed, "images": supply.images, "digests": digests}
     module = own_copy(module).eval()
     module.zero_grad()
     module.expected_scaling = scaling
     return Network(module, title_of(module), camera, supply.grid, scaling, training, supply.light, multiple=multiple)
-
-
-def _digest(images: Mapping[Any, Any] | None, name: Any, cube: xr.DataArray, _extra: None) -> list[str]:
-    parts = [cube] if images is None else [cube, paired_image(images, name, cube)]
-    return [content_digest(to_host(part.data)) for part in parts]
-
-
-def identity_of(module: nn.Module, supply: Supply, valid: Scenes | None, valid_images: Any) -> dict[str, Any]:
-    """Return what tells one run's untrained network and scenes from another's."""
-    digests: dict[Any, Any] = {}
-    with here():
-        if valid is not None:
-            work = functools.partial(_digest, valid_images)
-            digests, _ = from_each_scene(work, valid, "Reading", progress=False)
-    # The weights that a name and a seed give may differ between machines, between which a run can move.
-    weights = None if getattr(module, "is_from_seed", False) else fingerprint(list(module.state_dict().values()))
-    return {
-        "network": [getattr(module, "recipe", None) or repr(module), weights],
-        "scenes": [supply.grid, {name: scene.digest for name, scene in supply.scenes.items()}],
-        "valid": {str(name): digest for name, digest in digests.items()},
-    }
 
 
 def _wiener_matrix(patches: Patches) -> np.ndarray:
@@ -191,7 +169,8 @@ def train(
         ``"paper"`` is the recipe of MST++ and of Fu et al.: 300,000 steps of 20 patches of 128 pixels, with MRAE and
         min-max scaling.
     out : path, optional
-        A folder for ``last.safetensors`` and ``best.safetensors``. A run that is there is resumed.
+        A folder for ``last.safetensors`` and ``best.safetensors``. A run that is there is resumed, and
+        any other run is refused.
     every : int, optional
         The steps between checkpoints; by default a tenth of the run, from 10 to 1000.
     device : str, optional
@@ -241,14 +220,24 @@ def train(
     if (valid_images is not None) != (images is not None and valid is not None):
         raise ValueError("valid_images goes with images and valid; pass all three, or leave it out")
     validate = validator(valid, valid_conditions, images=valid_images, seed=recipe.seed)
-    site = Site.checked(recipe, out, cache, device, precision, compile, every, progress)
-    with Shelf(site.device, site.cache) as shelf:
-        supply = read_scenes(scenes, shelf, recipe, cameras, images, site.progress)
+    with (
+        Site.held(recipe, out, cache, device, precision, compile, every, progress) as site,
+        Shelf(site.device, site.cache) as shelf,
+    ):
+        supply = read_scenes(scenes, shelf, recipe, cameras, in_one_order(images, scene_names(scenes)), site.progress)
         recipe = fitted_to(recipe, supply, asked=preset == "paper" or bool(settings.get("patch")))
         if recipe.patch % multiple:
             raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
         module = network_for(network, supply.images["channels"], supply.grid.size, recipe.seed)
-        identity = identity_of(module, supply, valid, valid_images)
+        identity = identity_of(
+            module,
+            recipe,
+            supply,
+            {"camera": cameras, "valid_conditions": valid_conditions},
+            valid=valid,
+            valid_images=valid_images,
+            probed_on=site.out and site.device,
+        )
         if earlier:
             _grids.require_same(earlier.wavelengths, "network", supply.grid, "the scenes")
         if isinstance(module, WienerPlus) and not module.linear.matrix.any():
@@ -261,6 +250,6 @@ def train(
             lambda: as_model(module, supply, cameras[0] if cameras else None, recipe.scaling, multiple, earlier),
             validate,
             learning_rate_of(module, recipe),
-            identity | {"camera": cameras, "valid_conditions": valid_conditions},
+            identity,
         )
         return learn(task, recipe, site)

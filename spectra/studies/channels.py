@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import __version__, _checks, _grids, nn
-from .._fingerprints import fingerprint
+from .. import _checks, _grids, nn
 from .._scenes import Derived, Scenes, sampled_names, scene_names
 from ..camera import Camera
 from ..cubes import resample
@@ -23,7 +22,7 @@ from ..light import illuminate, is_radiance
 from ..models.regression import Regression
 from ..scoring import METRICS
 from .exporting import exporting, require_room
-from .runs import described, run_all, warn_of, without_failures
+from .runs import described, run_all, run_name, warn_of, without_failures
 from .surveys import surveyed
 
 _SHARING = 3
@@ -62,7 +61,7 @@ def _closed_form(statistics: SceneStatistics, count: int, sensor: dict[str, Any]
 def _jointly(
     scenes: Scenes, folder: Any, progress: bool | None, count: int, sensor: dict[str, Any], **options: Any
 ) -> Any:
-    out = folder and folder / "runs" / fingerprint([__version__, scenes, count, sensor, options])
+    out = folder and folder / "runs" / run_name(scenes, count, sensor, options)
     return nn.train_filters(scenes, count, out=out, progress=progress, **sensor, **options)
 
 

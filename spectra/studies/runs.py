@@ -13,7 +13,7 @@ import xarray as xr
 
 from .. import __version__, nn
 from .._dispatch.tasks import run_tasks
-from .._fingerprints import fingerprint
+from .._fingerprints import fingerprint, weights_digest
 from .._progress import progress_bar
 from .._scene_tasks import FailedScenesWarning, Failure, announce
 from .._scenes import Derived, Scenes, sampled_names, scene_seed
@@ -22,7 +22,7 @@ from ..evaluation.conditions import Condition
 from ..evaluation.results import FORMAT_VERSION
 from ..evaluation.run import audit
 from ..io.files import blaming, made_folder
-from ..models.calling import Model, record_of
+from ..models.calling import Model, is_module, record_of
 from ..models.features import METHODS
 from ..models.fitting import fit
 from ..nn.recipes import Metamers
@@ -30,6 +30,7 @@ from ..opening import open_model
 from ..scoring import USUAL_METRICS
 from .settings import Settings, is_untrained
 
+_FIRST_RELEASE = "0.1.0"  # whose runs are found under names that begin with this
 _METAMERS_FOR_A_FIT = 6
 _KEPT = (*USUAL_METRICS, "si_rmse", "sam_bound", "separability")
 
@@ -75,6 +76,18 @@ def _with_metamers(scenes: Scenes, camera: Camera, metamers: Metamers, seed: int
     return Derived(scenes, sources)
 
 
+def _outline(code: Any) -> list[str]:
+    """Describe a user's module or function well enough to keep its runs apart. `nn.train` then probes it."""
+    return (
+        [repr(code), weights_digest(code)] if is_module(code) else [getattr(code, "__qualname__", type(code).__name__)]
+    )
+
+
+def run_name(*settings: Any) -> str:
+    """Return the name of the folder for a run."""
+    return fingerprint([_FIRST_RELEASE, *settings], stand_in=_outline)
+
+
 def trained(model: Any, way: Training, seed: int, settings: Settings, watched: Trial | None = None) -> Model:
     """Return a model that is ready: as it was given, from the study's folder, or trained now."""
     if not is_untrained(model):
@@ -85,13 +98,11 @@ def trained(model: Any, way: Training, seed: int, settings: Settings, watched: T
         )
     scenes: Scenes = Derived(way.scenes, {name: (name, None) for name in sampled_names(way.scenes, way.fraction, seed)})
     recipe = {"preset": settings.preset, **way.changes, **settings.training}
-    folder = (
-        settings.folder("runs", fingerprint([__version__, model, way, seed, recipe, watched])) if settings.out else None
-    )
+    folder = settings.folder("runs", run_name(model, way, seed, recipe, watched)) if settings.out else None
     is_classical = isinstance(model, str) and model in METHODS
     saved = folder and made_folder(folder) / ("model.npz" if is_classical else "model.safetensors")
-    if saved and saved.exists():
-        return open_model(saved, module=None if isinstance(model, str) else model)
+    if saved and saved.exists() and isinstance(model, str):  # only `nn.train` can tell whether a module has changed
+        return open_model(saved)
     if is_classical:
         scenes = _with_metamers(scenes, way.camera, way.metamers, seed) if way.metamers else scenes
         result: Any = fit(model, scenes, way.camera, seed=seed, progress=False)

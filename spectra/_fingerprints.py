@@ -115,6 +115,8 @@ def fingerprint(
     def digest(item: Any) -> bytes:
         if isinstance(item, bytes | memoryview):
             return hashlib.sha256(item).digest()
+        if isinstance(item, float) and not isinstance(item, np.generic):
+            item = float(item)  # a guessed divisor is a float of its own class
         if item is None or item is ... or type(item) in (str, int, float, complex, bool):
             return hashlib.sha256(repr(item).encode()).digest()
         if id(item) not in seen:

@@ -1,5 +1,6 @@
 """Working through a set of scenes: reading each where its task runs, and carrying on past those that fail."""
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ._dispatch.arrays import to_host
 from ._dispatch.tasks import WorkersKilledError, run_tasks
 from ._progress import progress_bar
 from ._scenes import Scenes, UnusableSceneError, checked_scene, naming, require_scaled, scene_names
+from ._unused_bits import dim_peak, require_top_bits
 from .camera import Camera
 
 _SAMPLED_SIDE = 64
@@ -28,6 +30,13 @@ class Failure:
     """Why a scene gave no result."""
 
     reason: str
+
+
+@dataclass(frozen=True)
+class _OfDimCounts:
+    """The result for a scene whose counts leave the top bits of their type unused."""
+
+    result: Any
 
 
 def require_usable(cube: xr.DataArray, camera: Camera | None = None, *, may_be_black: bool = False) -> None:
@@ -64,9 +73,10 @@ def _scene_task(shared: tuple[Callable[..., Any], Scenes | None], item: tuple[An
         return Failure(str(error) or type(error).__name__)
     with naming(name):
         try:
-            return work(name, checked_scene(cube), extra)
+            result = work(name, checked_scene(cube), extra)
         except UnusableSceneError as error:
             return Failure(str(error))
+    return result if dim_peak(cube) is None else _OfDimCounts(result)
 
 
 def for_each_scene(
@@ -84,9 +94,13 @@ def for_each_scene(
     """
     in_memory, names = isinstance(scenes, dict), list(extras)
     items = [(name, {name: scenes[name]} if in_memory else None, extras[name]) for name in names]
+    check_top_bits_once = functools.cache(lambda: require_top_bits(scenes))
     with progress_bar(description, len(scenes), progress, done=len(scenes) - len(names)) as advance:
 
         def finished(index: int, result: Any) -> None:
+            if isinstance(result, _OfDimCounts):
+                check_top_bits_once()
+                result = result.result
             receive(names[index], Failure(str(result)) if isinstance(result, WorkersKilledError) else result)
             advance()
 

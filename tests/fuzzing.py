@@ -215,7 +215,7 @@ KINDS = {
     "lens.zmx": Kind(text(LENS), lens_at),
     "split": Kind(write_split, split_at),
     "model.npz": Kind(lambda path: spectra.fit("polynomial", {"a": CUBE}, CAMERA).save(path), model_at, True),
-    "network.safetensors": Kind(write_network, model_at),
+    "network.safetensors": Kind(write_network, model_at, checksummed=True),
     "published.pth": Kind(write_published, lambda path: model_at(path, channel_order="rgb")),
     "store": Kind(scores_in, scores_in, checksummed=True),
 }

@@ -437,3 +437,23 @@ def test_dark_frames_and_dim_floats_need_no_divisor(tmp_path):
     require_top_bits(spectra.open_scenes(tmp_path).map(lambda cube: read.append(cube.name) or cube))
     assert read == ["0", "1"]
     assert dim_peak(0.001 * CUBE) is None
+
+
+@pytest.mark.parametrize("entry", ["fit", "train", "design", "evaluate", "study"])
+def test_every_entry_asks_for_the_divisor_of_twelve_bit_counts(tmp_path, wiener, entry):
+    write_counts(tmp_path, 4095, 2000)
+    scenes = spectra.open_scenes(tmp_path)
+    run = {
+        "fit": lambda: spectra.fit("wiener", dict(scenes), wiener.camera),
+        "train": lambda: spectra.nn.train(scenes, wiener.camera, steps=1, patch=4),
+        "design": lambda: spectra.design_filters(scenes, 3),
+        "evaluate": lambda: spectra.evaluate(wiener, scenes),
+        "study": lambda: spectra.studies.unseen_images({"a": CUBE}, scenes, wiener.camera, models="wiener"),
+    }[entry]
+    with pytest.raises(ValueError, match=r"divisor=.*4095 for 12 bits"):
+        run()
+
+
+def test_a_dark_scene_among_bright_ones_is_scored(tmp_path, wiener):
+    write_counts(tmp_path, 2000, 60000)
+    assert spectra.evaluate(wiener, spectra.open_scenes(tmp_path)).rmse.notnull().sum() == 2

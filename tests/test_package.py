@@ -18,7 +18,7 @@ LAYERS = [
     {"_checks", "_progress", "_dispatch", "_fingerprints"},
     {"_kernels"},
     {"_grids", "_tables", "_psfs", "_responses", "_protocols", "_scenes", "light", "cubes", "colorimetry", "imaging"}
-    | {"camera", "metamers", "scoring", "metrics", "calibration", "_scene_tasks"},
+    | {"camera", "metamers", "scoring", "metrics", "calibration", "_scene_tasks", "_unused_bits"},
     {"io", "datasets", "optics"},
     {"models", "presets"},
     {"evaluation", "design"},

@@ -38,7 +38,9 @@ def psf(
     f_number: Annotated[float | None, flag(None, "Stop the lens down.")] = None,
     energy: Annotated[float | None, flag(None, "The share of each band's light to hold.")] = None,
     diffraction: Annotated[bool | None, flag(None, "In all bands, or in none.", default="where it matters")] = None,
-    glass: Annotated[list[str] | None, flag(None, "NAME=ND,VD or NAME=OTHER, for a glass that is not known.")] = None,
+    glass: Annotated[
+        list[str] | None, flag(None, "NAME=ND,VD[,DPGF] or NAME=OTHER, for a glass that is not known.")
+    ] = None,
     plot: Annotated[Path | None, flag(None, "Also draw the stack, to a PNG, PDF or SVG file.")] = None,
 ) -> None:
     """Trace a lens's point spread functions, for the --psf of other commands.

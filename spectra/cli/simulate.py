@@ -25,9 +25,11 @@ def capture(
     """
     from .._scene_tasks import require_usable
     from .._scenes import scene_seed
+    from .._unused_bits import require_top_bits
 
     found = files.open(scenes)
     camera = flags.build(files.wavelengths)
+    require_top_bits(found)
 
     def photograph(name: str, target: Path) -> None:
         require_usable(cube := found[name], camera, may_be_black=True)

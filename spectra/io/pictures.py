@@ -16,7 +16,7 @@ from PIL import ExifTags, Image
 from .colour_profiles import Profile, exif_profile, png_profile
 from .files import reading
 from .stored import default_divisor
-from .tiff import read_pixels
+from .tiff import read_pixels, turned_upright
 
 TAG = "spectra"
 TIFF_SUFFIXES = (".tif", ".tiff")
@@ -105,7 +105,5 @@ def read_picture(path: Path) -> Picture:
     picture = _decoded(path)
     if picture.pixels.ndim not in (2, 3) or not picture.pixels.size:
         raise ValueError(f"{path} holds an array of shape {picture.pixels.shape}; save one image in it")
-    pixels, orientation = np.atleast_3d(picture.pixels), picture.orientation
-    flips = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
-    upright = np.flip(pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels, flips)
+    upright = turned_upright(np.atleast_3d(picture.pixels), picture.orientation)
     return dataclasses.replace(picture, pixels=upright, orientation=1)

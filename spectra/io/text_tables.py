@@ -21,15 +21,12 @@ from .cells import Rows, doubtful_numbers, number, numbers_in
 from .curves import Choice, Curves, chosen_columns
 from .files import PathLike, atomic
 from .numeric_blocks import Block, could_be_wavelengths, counts_rows, find_block, is_numeric, is_skipped
-from .text import decoded_text
 
 _EMPTY = re.compile(r"[-–—]*|#?n/?a|nan|null|none", re.IGNORECASE)
 _WAVELENGTH = re.compile(r"(\w+ )?wave ?l|wellenl|longueur|lambda|λ|(longitud|waves?|wv?l)(?![a-z])", re.IGNORECASE)
 _UNIT = re.compile(r"([^/]*[(\[])?(nm|[µμu]m|å|(nanomet|micromet|micron|[aå]ngstr)\w*)[)\]]?$", re.IGNORECASE)
 _NO_LENGTH = re.compile(r"wave ?number|frequen|\b(ev|[kmgt]?hz|1/cm)\b|cm\W{0,2}[1¹]", re.IGNORECASE)
 _COUNTER = re.compile(r"pixel|index", re.IGNORECASE)
-
-read_text = decoded_text
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import xarray as xr
 from .. import _checks
 from .files import blaming, reading
 from .text import decoded_text
-from .text_tables import number
+from .cells import number
 
 _NUMBER = r"(\d{1,20}(?:[.,]\d*)?(?:E[-+]?\d+)?)"
 _MOST_PIXELS_A_SIDE = 8192

@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from ..evaluation.study_tables import filters_of, study_of, summarise, table_names, tables
-from ..io.files import PathLike, draft_of, reading
+from ..io.files import PathLike, atomic, draft_of, reading
 from ..io.ledger import Ledger
 from ..io.locks import held_folder
 from ..io.responses import open_response, save_response
@@ -44,7 +44,8 @@ def _rendered(results: xr.Dataset) -> Iterator[list[Path]]:
     """Yield all the files of some results, in a scratch folder."""
     study = study_of(results)
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, f"{study}.nc").write_bytes(results.to_netcdf(engine="h5netcdf"))
+        with atomic(Path(scratch, f"{study}.nc")) as file:
+            file.write(results.to_netcdf(engine="h5netcdf"))
         for name, table in tables(results).items():
             flat = table.reset_index()
             write_csv([list(flat.columns), *flat.itertuples(index=False)], Path(scratch, f"{study}_{name}.csv"))

@@ -298,7 +298,8 @@ class Camera:
         if self.exposure is None or cube.source is None or "gain" in image.dims:
             return image
         gain = map_pixels(functools.partial(encoding.exposure_gain, level=self.exposure), sums, bands=1)
-        return image.assign_coords(gain=(cube.axes[:-3], cast(gain[..., 0, 0, 0], data.dtype)))
+        # In float32, since xarray compares coordinates exactly, and the last bits of a sum depend on the chunks.
+        return image.assign_coords(gain=(cube.axes[:-3], cast(gain[..., 0, 0, 0], np.float32)))
 
     def _digitised(self, data: Array) -> Array:
         is_encoded = self.is_srgb and (self.bits or self.jpeg)  # a photograph's file holds values after sRGB's curve

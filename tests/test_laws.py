@@ -58,7 +58,10 @@ def test_fundamental_and_black_are_orthogonal_and_sum_to_the_original(seed, shap
     cube = scale * random_cube(rng, shape, count)
     fundamental, black = spectra.decompose(cube, random_response(rng, cube, channels))
     np.testing.assert_allclose(fundamental + black, cube, atol=1e-12 * scale)
-    np.testing.assert_allclose((fundamental * black).sum("wavelength"), 0, atol=1e-11 * scale**2)
+    widths = np.abs(np.gradient(cube.wavelength)) if count > 1 else np.ones(1)
+    np.testing.assert_allclose(
+        (fundamental * black * (widths / widths.mean())).sum("wavelength"), 0, atol=1e-11 * scale**2
+    )
 
 
 @given(seeds, pixels, bands, channels, brightness, factors | st.none())

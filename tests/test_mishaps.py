@@ -134,7 +134,7 @@ def test_training_goes_on_after_a_full_disk(train, wiener, tmp_path):
     with pytest.raises(OSError, match=r"last\.safetensors cannot be written"), disk_full_at(size - 1):
         spectra.nn.train(train, wiener.camera, out=out, **QUICK)
     assert spectra.open_model(out).history.sizes["step"] == 2
-    assert sorted(path.name for path in out.iterdir()) == ["best.safetensors", "last.safetensors"]
+    assert sorted(path.name for path in out.iterdir()) == [".spectra.lock", "best.safetensors", "last.safetensors"]
     xr.testing.assert_equal(spectra.nn.train(train, wiener.camera, out=out, **QUICK).history, unbroken.history)
 
 

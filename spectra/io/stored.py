@@ -190,7 +190,7 @@ def as_labelled(stored: Stored, path: Path, divisor: float | None) -> xr.DataArr
         raise ValueError(f"{path} holds an empty array of shape {stored.values.shape}; save it again")
     divisor = float(divisor) if divisor else stored.divisor or usual_divisor(stored.values.dtype)
     divisor = divisor if isinstance(divisor, GuessedDivisor) else float(divisor)
-    order = np.argsort(stored.grid)
+    order = np.arange(stored.grid.size) if (np.diff(stored.grid) < 0).all() else np.argsort(stored.grid)
     bands = order if stored.bands is None else stored.bands[order]
     if {np.size(stored.gain), np.size(stored.offset)} - {1, stored.values.shape[stored.axes[2]]}:
         raise ValueError(f"{path} has neither one scale and offset nor one for each band; save it with those applied")

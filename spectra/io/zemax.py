@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from .. import _checks
+from .cells import number
 from .files import blaming, reading
 from .text import decoded_text
-from .cells import number
 
 _NUMBER = r"(\d{1,20}(?:[.,]\d*)?(?:E[-+]?\d+)?)"
 _MOST_PIXELS_A_SIDE = 8192

@@ -10,7 +10,7 @@ import torch
 
 import spectra
 from spectra.nn import Recipe
-from spectra.nn.catalogue import NETWORKS
+from spectra.nn.networks.registry import NETWORKS
 
 from . import networks
 from .inputs import GRID, laid_out, standard
@@ -164,7 +164,7 @@ def plain_inference(machine):
 
 
 def other_functions(machine):
-    from tests.test_backends import SIZES  # which has a call of each numerical function
+    from tests.dispatch.test_backends import SIZES  # which has a call of each numerical function
 
     host = machine.stack()[0]
     cube, other = machine.xp.asarray(host), machine.xp.asarray(np.roll(host, 1, 0))

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 import spectra
-from spectra.nn.catalogue import NETWORKS
+from spectra.nn.networks.registry import NETWORKS
 
 from .inputs import GRID, SHARED, standard
 from .timing import show

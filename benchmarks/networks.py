@@ -9,12 +9,12 @@ import torch
 
 import spectra
 from spectra.nn import Recipe
-from spectra.nn.catalogue import NETWORKS
-from spectra.nn.losses import LOSSES
-from spectra.nn.patches import Patches
-from spectra.nn.shelf import Shelf
-from spectra.nn.steps import Stepper
-from spectra.nn.supply import read_scenes
+from spectra.nn.networks.registry import NETWORKS
+from spectra.nn.training.cache import SceneCache
+from spectra.nn.training.dataset import read_scenes
+from spectra.nn.training.losses import LOSSES
+from spectra.nn.training.patches import Patches
+from spectra.nn.training.steps import Stepper
 
 from .inputs import GRID, standard
 from .plain_mst_plus_plus import PlainMSTPlusPlus
@@ -26,8 +26,8 @@ def batches(recipe, device):
     """Yield the function from a step to its batch, with exact metamers, the 91×91 PSF and noise."""
     cube, response, psf = standard()
     cameras = [spectra.Camera(response, psf=psf, npe=1000)]
-    with Shelf(device, None) as shelf:
-        patches = Patches(read_scenes({"scene": cube}, shelf, recipe, cameras, None, False), recipe, cameras)
+    with SceneCache(device, None) as scene_cache:
+        patches = Patches(read_scenes({"scene": cube}, scene_cache, recipe, cameras, None, False), recipe, cameras)
         yield lambda step: patches.pairs(patches.draws(step))
 
 

@@ -5,11 +5,19 @@ from . import optics as optics
 from . import plot as plot
 from . import presets as presets
 from . import studies as studies
-from .calibration import calibrate as calibrate
-from .camera import Camera as Camera
-from .colorimetry import to_srgb as to_srgb
-from .cubes import as_cube as as_cube
-from .cubes import resample as resample
+from .camera.camera import Camera as Camera
+from .camera.metamers import clipping_error as clipping_error
+from .camera.metamers import decompose as decompose
+from .camera.metamers import metamer as metamer
+from .camera.metamers import random_metamer as random_metamer
+from .camera.steps import blur as blur
+from .camera.steps import project as project
+from .camera.steps import shot_noise as shot_noise
+from .cubes.calibration import calibrate as calibrate
+from .cubes.colorimetry import to_srgb as to_srgb
+from .cubes.cube import as_cube as as_cube
+from .cubes.cube import resample as resample
+from .cubes.light import illuminate as illuminate
 from .design.filters import design_filters as design_filters
 from .design.vora import vora_value as vora_value
 from .evaluation.conditions import Condition as Condition
@@ -17,9 +25,6 @@ from .evaluation.conditions import default_conditions as default_conditions
 from .evaluation.run import audit as audit
 from .evaluation.run import evaluate as evaluate
 from .evaluation.summary import summarise as summarise
-from .imaging import blur as blur
-from .imaging import project as project
-from .imaging import shot_noise as shot_noise
 from .io.cubes import open_cube as open_cube
 from .io.cubes import save_cube as save_cube
 from .io.photographs import open_image as open_image
@@ -31,15 +36,10 @@ from .io.responses import open_response as open_response
 from .io.responses import save_response as save_response
 from .io.scenes import open_scenes as open_scenes
 from .io.submissions import write_submission as write_submission
-from .light import illuminate as illuminate
-from .metamers import clipping_error as clipping_error
-from .metamers import decompose as decompose
-from .metamers import metamer as metamer
-from .metamers import random_metamer as random_metamer
+from .model_files import open_model as open_model
 from .models.consistency import consistent as consistent
 from .models.fitting import fit as fit
-from .opening import open_model as open_model
 from .report.html import write_report as write_report
-from .scoring import score as score
+from .scoring.scores import score as score
 
 __version__: str

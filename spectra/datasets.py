@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from . import _checks, _grids, _tables
-from .cubes import as_cube
+from ._base import _checks
+from .cubes import _grids, _tables
+from .cubes.cube import as_cube
 from .io.downloads import fetch
 
 __all__ = ["fetch", "generated_scenes"]

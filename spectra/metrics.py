@@ -6,7 +6,7 @@ image. In the equations ``t`` is the truth and ``e`` the estimate.
 
 from typing import Any
 
-from .scoring import score
+from .scoring.scores import score
 
 
 def mrae(truth: Any, estimate: Any, **options: Any) -> Any:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from . import _tables
-from .camera import LINEAR_SRGB, Camera
-from .colorimetry import srgb_weights, xyz_weights
+from .camera.camera import LINEAR_SRGB, Camera
+from .cubes import _tables
+from .cubes.colorimetry import srgb_weights, xyz_weights
 from .io.downloads import fetched
 from .io.responses import open_response
 

@@ -28,7 +28,7 @@ import xarray as xr
 from PIL import Image
 
 import spectra
-from spectra.nn.catalogue import NETWORKS
+from spectra.nn.networks.registry import NETWORKS
 
 SECONDS, SPARE_BYTES = 20, 2 << 30
 

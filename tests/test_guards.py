@@ -8,12 +8,12 @@ import pytest
 import xarray as xr
 
 import spectra
-from spectra._scenes import whole_digest
+from spectra._scenes.sets import whole_digest
 from spectra.evaluation.summary import as_table
 from spectra.report.verdict import cautions
 
+from .cli.test_cli import run  # noqa: F401
 from .helpers import GRID
-from .test_cli import run  # noqa: F401
 
 
 def test_a_scene_is_known_by_every_sample_and_not_by_its_type_or_layout():

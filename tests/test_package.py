@@ -15,15 +15,17 @@ import spectra
 ROOT = Path(__file__).parents[1]
 
 LAYERS = [
-    {"_checks", "_progress", "_dispatch", "_fingerprints"},
+    {"_dispatch"},
+    {"_base"},
     {"_kernels"},
-    {"_grids", "_tables", "_psfs", "_responses", "_protocols", "_scenes", "light", "cubes", "colorimetry", "imaging"}
-    | {"camera", "metamers", "scoring", "metrics", "calibration", "_scene_tasks", "_unused_bits"},
+    {"cubes"},
+    {"camera", "scoring", "metrics"},
+    {"_scenes"},
     {"io", "datasets", "optics"},
     {"models", "presets"},
     {"evaluation", "design"},
     {"nn"},
-    {"opening"},
+    {"model_files"},
     {"plot"},
     {"report"},
     {"studies"},
@@ -32,7 +34,7 @@ LAYERS = [
 ONLY_IN = {
     "numba": {"_dispatch"},
     "llvmlite": {"_dispatch"},
-    "colour": {"_tables"},
+    "colour": {"cubes"},
     "optiland": {"optics"},
     "torch": {"nn"},
     "safetensors": {"nn"},

@@ -4,6 +4,7 @@ The folders `runs` and `store` in `pinned` were written by version 0.1.0, from t
 Each run was stopped after step 4 of 8, and its `_unbroken.safetensors` is the end of the same run without the stop.
 """
 
+import dataclasses
 import shutil
 
 import numpy as np
@@ -13,10 +14,13 @@ import xarray as xr
 
 import spectra
 from spectra import nn
+from spectra._base.fingerprints import added_field, fingerprint, identifying_fields
+from spectra._scenes.sets import Derived
 from spectra.evaluation import batch
-from spectra.nn.patches import Patches
+from spectra.nn.training.patches import Patches
+from spectra.studies.runs import Training, Trial
 
-from .test_pinned import GRID, KERNELS, PINNED, RESPONSE
+from .test_pinned import CUBE, GRID, KERNELS, PINNED, RESPONSE
 
 
 def scene(number):
@@ -79,3 +83,23 @@ def test_a_store_is_reused(tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "try_scene", None)  # no scene may be tried again
     stored = audit(shutil.copytree(PINNED / "store", tmp_path / "store"))
     xr.testing.assert_allclose(stored[["rmse", "sam"]], fresh[["rmse", "sam"]], rtol=1e-3)
+
+
+def test_stores_and_studies_find_their_folders_under_the_released_names():
+    files = spectra.open_scenes(PINNED / "cube.nc", divisor=2).resample([500, 600]).illuminate("A")
+    camera = spectra.Camera(RESPONSE, npe=100)
+    digests = {
+        "0f44c2bbe1d3e8d73fd832962b6609bf": [files.read, files.steps],
+        "548b287033a1650ba2c04e367d008595": Training(
+            Derived({"a": CUBE}, {"b": ("a", None)}), camera, nn.Metamers(alpha=0)
+        ),
+        "95650d8d2397f84a95b5b2b7028ae764": Trial({"a": CUBE}, spectra.default_conditions(camera)),
+        "e107a0d874d0fe0a367a47e19d268fc6": spectra.consistent(spectra.open_model(PINNED / "model.npz")),
+    }
+    assert list(map(fingerprint, digests.values())) == list(digests)
+
+
+def test_a_field_that_was_added_counts_only_once_it_is_used():
+    before = dataclasses.make_dataclass("Settings", ["steps"])
+    after = dataclasses.make_dataclass("Settings", ["steps", ("mosaic", str, added_field(None))])
+    assert identifying_fields(after(3)) == identifying_fields(before(3)) != identifying_fields(after(3, "RGGB"))

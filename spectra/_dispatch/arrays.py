@@ -1,6 +1,6 @@
 """What differs between array libraries: float types, devices, gradients and the way to the host."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import array_api_compat as compat
 import numpy as np
@@ -10,6 +10,9 @@ from .elementwise import converted
 
 Array: TypeAlias = Any
 """A bare NumPy, CuPy, Dask, torch or other array-API array."""
+
+ArrayT = TypeVar("ArrayT")
+"""In a public signature, a labelled or bare array whose kind the result shares."""
 
 Namespace: TypeAlias = Any
 """The module of array functions that a formula is written against."""
@@ -68,7 +71,7 @@ def cast(array: Array, dtype: Any) -> Array:
     return array if array.dtype == dtype else array_namespace(array).astype(array, dtype)
 
 
-def beside(values: Any, array: Array, dtype: Any = None) -> Array:
+def asarray_like(values: Any, array: Array, dtype: Any = None) -> Array:
     """Return `values` in the library and on the device of `array`, and by default in its type."""
     xp = array_namespace(array)
     dtype = array.dtype if dtype is None else dtype
@@ -81,7 +84,9 @@ def beside(values: Any, array: Array, dtype: Any = None) -> Array:
     if is_dask_array(array):
         import dask.array as da
 
-        return cast(values if is_dask_array(values) else da.from_array(beside(values, array._meta), name=False), dtype)
+        return cast(
+            values if is_dask_array(values) else da.from_array(asarray_like(values, array._meta), name=False), dtype
+        )
     if is_dask_array(values):
         values = values.compute()
     if is_torch_array(values) or (compat.is_cupy_array(values) and isinstance(array, np.ndarray)):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_cupy_array, is_dask_array, is_torch_array
 
-from .arrays import Array, beside
+from .arrays import Array, asarray_like
 from .drivers import Kernel, explaining_exhaustion
 from .resident import resident
 from .threads import single_threaded
@@ -40,9 +40,9 @@ def in_one_library(first: Array, second: Array) -> tuple[Array, Array]:
             array if is_dask_array(array) else da.from_array(array, chunks, name=False) for array in (first, second)
         )
     elif isinstance(first, np.ndarray) and not isinstance(second, np.ndarray):
-        first = beside(first, second)
+        first = asarray_like(first, second)
     elif isinstance(second, np.ndarray) and not isinstance(first, np.ndarray):
-        second = beside(second, first)
+        second = asarray_like(second, first)
     return first, second
 
 
@@ -106,7 +106,7 @@ def with_whole_spectra(data: Array) -> Array:
     return rechunked(data, (*(tuple(filter(None, sizes)) for sizes in data.chunks[:-1]), data.shape[-1:]))
 
 
-def second_reading(data: Array) -> Array:
+def clone_graph(data: Array) -> Array:
     """Return a copy of a large lazy array that shares no task with it.
 
     What waits for a sum over the whole image would otherwise keep every chunk in memory until the sum is done.

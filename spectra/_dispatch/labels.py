@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from array_api_compat import array_namespace
 
-from .arrays import Array, as_float, beside, cast, lacks_float64, widened
+from .arrays import Array, as_float, asarray_like, cast, lacks_float64, widened
 from .blocks import constant_for
 
 SPATIAL = ("y", "x")
@@ -133,7 +133,7 @@ class Bare:
                 f"{name} has shape {tuple(value.shape)}, which does not fit the pixels of {self.name}, "
                 f"{tuple(sizes.values())}; pass a number, or all those axes, of length 1 where it is constant"
             )
-        return beside(_arranged(value, own_axes, self.axes), self.data)
+        return asarray_like(_arranged(value, own_axes, self.axes), self.data)
 
 
 def require_same_labels(

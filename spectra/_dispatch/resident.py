@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace, device, is_cupy_array, is_torch_array
 
-from .arrays import Array, beside, is_on_gpu
+from .arrays import Array, asarray_like, is_on_gpu
 
 _MOST_ARRAYS = 256
 _LARGEST_TABLE = 1 << 18  # bytes
@@ -62,8 +62,8 @@ TABLES = Residents(1 << 22)
 
 
 def resident(table: Any, array: Array, dtype: Any = None) -> Array:
-    """Do what `beside` does, but upload a small NumPy table to a GPU only once. Nobody may write to the result."""
+    """Do what `asarray_like` does, but upload a small NumPy table to a GPU only once. The result is read-only."""
     if not isinstance(table, np.ndarray) or table.nbytes > _LARGEST_TABLE or not is_on_gpu(array):
-        return beside(table, array, dtype)
+        return asarray_like(table, array, dtype)
     key = table.shape, table.dtype, table.tobytes(), array.dtype if dtype is None else dtype
-    return TABLES.get(key, array, lambda: beside(np.array(table, order="C"), array, dtype))
+    return TABLES.get(key, array, lambda: asarray_like(np.array(table, order="C"), array, dtype))

@@ -26,7 +26,7 @@ class WorkersKilledError(RuntimeError):
 
 
 @contextlib.contextmanager
-def here() -> Iterator[None]:
+def run_locally() -> Iterator[None]:
     """Make `run_tasks` keep to this thread: the work is a task already, or has state that must not travel."""
     token = _HERE.set(True)
     try:
@@ -36,7 +36,7 @@ def here() -> Iterator[None]:
 
 
 def _alone(work: Work, shared: Any, item: Any) -> Any:
-    with single_threaded(), here():
+    with single_threaded(), run_locally():
         return work(shared, item)
 
 

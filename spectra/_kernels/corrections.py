@@ -3,10 +3,10 @@
 import numpy as np
 
 from .._dispatch.arrays import Array
-from .._dispatch.compiled import loop
 from .._dispatch.drivers import accelerated
-from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
+from .._dispatch.simd.compiled import loop
+from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
+from .._dispatch.simd.tiling import tiled
 from .linear import mix, mix_tile
 from .subspace import Subspace
 

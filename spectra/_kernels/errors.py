@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch import lanes
 from .._dispatch.arrays import Array, Namespace, cast
-from .._dispatch.compiled import as_written, helper, loop
 from .._dispatch.drivers import accelerated
-from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store_planes
+from .._dispatch.simd import lanes
+from .._dispatch.simd.compiled import as_written, helper, loop
+from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store_planes
+from .._dispatch.simd.tiling import tiled
 from . import cuda_loop
 
 

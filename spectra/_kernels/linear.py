@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch import lanes
-from .._dispatch.arrays import Array, Namespace, beside, needs_gradient
-from .._dispatch.compiled import helper, loop
+from .._dispatch.arrays import Array, Namespace, asarray_like, needs_gradient
 from .._dispatch.drivers import accelerated
 from .._dispatch.elementwise import in_slabs
 from .._dispatch.resident import resident
-from .._dispatch.stacks import tiled
+from .._dispatch.simd import lanes
+from .._dispatch.simd.compiled import helper, loop
+from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
+from .._dispatch.simd.tiling import tiled
 from .._dispatch.threads import in_spans
-from .._dispatch.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
 
 _FEW_CHANNELS = 6
 _SPARSE = 3  # entries for each row and column of a matrix
@@ -171,7 +171,7 @@ def mix_known(spectra: Array, *, matrix: np.ndarray) -> Array:
 
 
 def _scale_on_cpu(data: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    return in_slabs(np.multiply, data.dtype, data, beside(factors, data))
+    return in_slabs(np.multiply, data.dtype, data, asarray_like(factors, data))
 
 
 @accelerated(_scale_on_cpu)

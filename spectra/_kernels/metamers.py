@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch import lanes
 from .._dispatch.arrays import Array, cast, detached, needs_gradient, with_gradient_of
-from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
 from .._dispatch.resident import resident
-from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
+from .._dispatch.simd import lanes
+from .._dispatch.simd.compiled import helper, loop
+from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
+from .._dispatch.simd.tiling import tiled
 from . import cuda_loop
 from .linear import mix_tile, without_negatives
 from .nearest import CANDIDATES, TARGETS, nearest, nearest_tile, new_workspace, newton_step, outer_products

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch import lanes
 from .._dispatch.arrays import Array, Namespace
-from .._dispatch.compiled import helper
 from .._dispatch.memo import by_content
 from .._dispatch.resident import resident
-from .._dispatch.tiles import new_tile
+from .._dispatch.simd import lanes
+from .._dispatch.simd.compiled import helper
+from .._dispatch.simd.tiles import new_tile
 from .linear import tile_formulas
 from .subspace import Subspace
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch import lanes
-from .._dispatch.arrays import Array, Namespace, beside, cast, is_on_gpu
-from .._dispatch.compiled import as_written, helper, loop
+from .._dispatch.arrays import Array, Namespace, asarray_like, cast, is_on_gpu
 from .._dispatch.drivers import accelerated
 from .._dispatch.resident import TABLES, resident
-from .._dispatch.stacks import tiled
-from .._dispatch.tiles import load, locate, new_run, nth, store
+from .._dispatch.simd import lanes
+from .._dispatch.simd.compiled import as_written, helper, loop
+from .._dispatch.simd.tiles import load, locate, new_run, nth, store
+from .._dispatch.simd.tiling import tiled
 from . import cuda_loop
 
 # SplitMix64 (Steele, Lea and Flood 2014), in signed integers because torch has no others.
@@ -80,7 +80,7 @@ def stream_positions(image: Array, origin: tuple[int, ...]) -> tuple[Array, Arra
     columns = resident(2 * (np.arange(shape[-2], dtype=np.int64)[:, None] + origin[-2]) * _STEP, image, int64)
 
     def rows() -> Array:
-        return beside(_row_numbers(shape, origin), image, int64)
+        return asarray_like(_row_numbers(shape, origin), image, int64)
 
     return TABLES.get((_row_numbers, shape, origin), image, rows) if is_on_gpu(image) else rows(), columns
 

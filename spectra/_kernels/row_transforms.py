@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from .._dispatch import lanes
-from .._dispatch.addresses import prefetch_line, read, write
-from .._dispatch.compiled import helper, loop
-from .._dispatch.lanes import WIDTH
 from .._dispatch.scratch import temporary
+from .._dispatch.simd import lanes
+from .._dispatch.simd.compiled import helper, loop
+from .._dispatch.simd.lanes import WIDTH
+from .._dispatch.simd.memory import prefetch_line, read, write
 from .._dispatch.threads import in_spans
 from .linear import copy_spectra
 

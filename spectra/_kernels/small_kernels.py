@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .._dispatch import lanes
-from .._dispatch.addresses import read, read_some, write_some
 from .._dispatch.arrays import Array
-from .._dispatch.compiled import helper, loop
 from .._dispatch.drivers import accelerated
-from .._dispatch.lanes import WIDTH
+from .._dispatch.simd import lanes
+from .._dispatch.simd.compiled import helper, loop
+from .._dispatch.simd.lanes import WIDTH
+from .._dispatch.simd.memory import read, read_some, write_some
+from .._dispatch.simd.tiles import new_tile
 from .._dispatch.threads import in_spans
-from .._dispatch.tiles import new_tile
 from .linear import copy_spectra, mix
 
 _MOST_TAPS = 170

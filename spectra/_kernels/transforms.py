@@ -3,7 +3,7 @@
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch.arrays import Array, beside
+from .._dispatch.arrays import Array, asarray_like
 from .._dispatch.drivers import accelerated
 from .._dispatch.resident import Residents, resident
 from . import cuda_loop
@@ -19,7 +19,7 @@ def transfer_functions(psf: Array, sizes: tuple[int, ...], cube: Array, kept: Re
     xp = array_namespace(cube)
 
     def transformed() -> Array:
-        kernels = xp.reshape(beside(psf, cube), (-1, *psf.shape[-3:]))
+        kernels = xp.reshape(asarray_like(psf, cube), (-1, *psf.shape[-3:]))
         return xp.fft.rfftn(kernels, s=sizes, axes=(-2, -1))
 
     if not isinstance(psf, np.ndarray):

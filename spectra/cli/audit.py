@@ -51,9 +51,9 @@ def audit(
 
     The exit status is 3 if the report was written but some scenes could not be read.
     """
-    from .. import _checks
+    from .._base import _checks
     from .._dispatch.drivers import DEVICES, mover_to
-    from .._scene_tasks import FailedScenesWarning
+    from .._scenes.tasks import FailedScenesWarning
     from ..evaluation.summary import as_tables
     from ..report.pages import report_path
     from ..report.terminal import print_results

@@ -14,7 +14,7 @@ from .outputs import FIGURE_MARK, save_figure, unnamed_output, write_each
 def _described(cube: Any) -> str:
     import numpy as np
 
-    from .. import _grids
+    from ..cubes import _grids
 
     step = max(1, round((cube.size / 2e7) ** 0.5))
     sample = cube.isel(dict.fromkeys("yx", slice(None, None, step)), missing_dims="ignore").values

@@ -92,8 +92,8 @@ def score(
 
     Example: spectra score ARAD/Valid_Spec predictions --protocol mst++
     """
-    from .._progress import progress_bar
-    from .._scenes import naming
+    from .._base.progress import progress_bar
+    from .._scenes.sets import naming
     from ..evaluation.near_zero import near_zero_of_cubes
     from ..report.terminal import print_scores
 

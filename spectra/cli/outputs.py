@@ -76,8 +76,8 @@ def write_each(
     paths: Mapping[str, Path], out: Path, suffix: str, write: Callable[[str, Path], Any], command: str
 ) -> None:
     """Call ``write(name, target)`` for each input: to `out` if that is a file's name, or else into it as a folder."""
-    from .._progress import progress_bar
-    from .._scenes import naming
+    from .._base.progress import progress_bar
+    from .._scenes.sets import naming
     from ..io.cubes import SUFFIXES
     from ..io.files import made_folder
     from ..io.labelled import is_our_store

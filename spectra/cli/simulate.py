@@ -23,9 +23,9 @@ def capture(
 
     Example: spectra capture scene.mat --illuminant D65 --npe 1000 --bits 8 --out scene.png
     """
-    from .._scene_tasks import require_usable
-    from .._scenes import scene_seed
-    from .._unused_bits import require_top_bits
+    from .._scenes.sets import scene_seed
+    from .._scenes.tasks import require_usable
+    from .._scenes.unused_bits import require_top_bits
 
     found = files.open(scenes)
     camera = flags.build(files.wavelengths)
@@ -58,7 +58,7 @@ def metamer(
 
     Example: spectra metamer scene.mat --alpha -1 --response camera.csv --out twin.mat
     """
-    from .._scenes import scene_seed
+    from .._scenes.sets import scene_seed
 
     if random is not None and (alpha, negatives) != (0, "project"):
         raise ValueError(f"--random is {random:g}, and a random metamer has no --alpha or --negatives; drop one")

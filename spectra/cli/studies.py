@@ -85,7 +85,7 @@ def study(
 
     Example: spectra study metamer-training --train cave/train --valid cave/valid --wavelengths 400:10:700
     """
-    from .. import _checks
+    from .._base import _checks
     from ..studies.exporting import file_names
 
     _checks.one_of(name := name.replace("_", "-"), STUDIES, "the study")

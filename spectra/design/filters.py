@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids
-from .._scenes import Scenes
-from ..camera import Camera
+from .._base import _checks
+from .._scenes.sets import Scenes
+from ..camera.camera import Camera
+from ..cubes import _grids
+from ..cubes.light import illuminant_name
 from ..io.files import blaming
-from ..light import illuminant_name
 from .catalogue import MOST_CANDIDATES, Choice
 from .objective import RESPONSE_DIMS, WienerError
 from .parts import Curves, joined_labels, new_labels

@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 import xarray as xr
 
-from .. import _grids
-from ..camera import Camera, require_camera
-from ..colorimetry import xyz_weights
-from ..models.pooling import gram_inverse
+from .._scenes.moments import gram_inverse
+from ..camera.camera import Camera, require_camera
+from ..cubes import _grids
+from ..cubes.colorimetry import xyz_weights
 from .statistics import SceneStatistics
 
 RESPONSE_DIMS = ("wavelength", "channel")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _grids
-from .._responses import band_weights, channel_labels, checked_response
-from ..camera import Camera
+from ..camera.camera import Camera
+from ..camera.responses import band_weights, channel_labels, checked_response
+from ..cubes import _grids
 from ..io.files import blaming
 
 _MEASURING_ERROR = 0.05  # how far outside [0, 1] a measured fraction may stray

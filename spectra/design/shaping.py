@@ -7,7 +7,7 @@ import numpy as np
 from scipy.interpolate import BSpline
 from scipy.optimize import Bounds, minimize
 
-from .. import _grids
+from ..cubes import _grids
 from .catalogue import Choice
 from .objective import WienerError
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _grids
 from .._dispatch.arrays import to_host
-from .._scene_tasks import announce, for_each_scene, require_usable
-from .._scenes import Scenes, scene_names
-from ..camera import Camera
-from ..light import is_radiance
-from ..models.pooling import RunningTotal, common_light, known_strips, light_of
+from .._scenes.moments import RunningTotal, common_light, known_strips, light_of
+from .._scenes.sets import Scenes, scene_names
+from .._scenes.tasks import announce, for_each_scene, require_usable
+from ..camera.camera import Camera
+from ..cubes import _grids
+from ..cubes.light import is_radiance
 from .threads import one_blas_thread
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import orth
 
-from .. import _grids, _tables
-from .._responses import checked_response
-from ..camera import Camera
-from ..light import band_power
+from ..camera.camera import Camera
+from ..camera.responses import checked_response
+from ..cubes import _grids, _tables
+from ..cubes.light import band_power
 
 VISIBLE = (420.0, 680.0)
 """The least range, in nm, on which a Vora value means anything."""

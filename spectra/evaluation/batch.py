@@ -7,9 +7,9 @@ from typing import Any
 
 import xarray as xr
 
-from .._fingerprints import UnknownCodeError, fingerprint
-from .._scene_tasks import Failure, for_each_scene
-from .._scenes import Scenes
+from .._base.fingerprints import UnknownCodeError, fingerprint
+from .._scenes.sets import Scenes
+from .._scenes.tasks import Failure, for_each_scene
 from ..io.scenes import SceneFiles
 from .first_release import still_holds
 from .store import Record, Store

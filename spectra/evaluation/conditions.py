@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids, optics
-from ..camera import Camera, require_camera
-from ..metamers import metamer, natural_bound, random_metamer
+from .. import optics
+from .._base import _checks
+from ..camera.camera import Camera, require_camera
+from ..camera.metamers import metamer, natural_bound, random_metamer
+from ..cubes import _grids
 from ..optics import built_in
 
 BASELINE = "baseline"

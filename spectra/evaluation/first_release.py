@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _grids
+from ..cubes import _grids
 from .trial import Outcome, Plan, try_scene
 
 

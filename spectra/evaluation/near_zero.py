@@ -8,7 +8,7 @@ import xarray as xr
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import unlabel
 from ..models.fitting import NEAR_ZERO
-from ..scoring import score
+from ..scoring.scores import score
 
 _ROWS = 120
 _MANY, _INFLATED = 0.05, 1.25

@@ -12,8 +12,8 @@ import numpy as np
 import xarray as xr
 
 from .._dispatch.arrays import to_host
-from ..cubes import as_cube
-from ..light import LIGHT_ATTRS
+from ..cubes.cube import as_cube
+from ..cubes.light import LIGHT_ATTRS
 from .conditions import Condition
 
 _MOST_SAMPLES = 1_000_000

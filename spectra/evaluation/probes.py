@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from .._base.fingerprints import UnknownCodeError, answer, fingerprint, is_known, weights_digest
 from .._dispatch.arrays import to_host
-from .._fingerprints import UnknownCodeError, answer, fingerprint, is_known, weights_digest
-from .._scene_tasks import Failure, for_each_scene
-from .._scenes import Scenes, given_image
-from ..models.calling import Model
+from .._scenes.sets import Scenes, given_image
+from .._scenes.tasks import Failure, for_each_scene
+from ..models.protocol import Model
 from .conditions import Condition
 from .trial import Plan, estimate_from
 

@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from .. import __version__
-from .._scene_tasks import Failure
-from ..models.calling import Model, record_of
+from .._scenes.tasks import Failure
+from ..models.protocol import Model, record_of
 from . import previews
 from .batch import Outcomes
 from .trial import TRAINED_ON, Outcome, Plan, light_in_words

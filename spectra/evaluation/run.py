@@ -6,15 +6,15 @@ from typing import Any
 
 import xarray as xr
 
-from .. import _checks
+from .._base import _checks
 from .._dispatch.drivers import DEVICES
-from .._protocols import PROTOCOLS
-from .._scene_tasks import Failure, announce
-from .._scenes import Scenes, scene_names
-from ..camera import Camera, require_camera
+from .._scenes.sets import Scenes, scene_names
+from .._scenes.tasks import Failure, announce
+from ..camera.camera import Camera, require_camera
 from ..io.files import PathLike
-from ..models.calling import Model, camera_for, model_name
-from ..scoring import USUAL_METRICS, metric_names
+from ..models.protocol import Model, camera_for, model_name
+from ..scoring.protocols import PROTOCOLS
+from ..scoring.scores import USUAL_METRICS, metric_names
 from .batch import run_plan
 from .conditions import BASELINE, Condition, default_conditions
 from .results import tabulate

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from .._fingerprints import fingerprint
-from .._scenes import Scenes
+from .._base.fingerprints import fingerprint
+from .._scenes.sets import Scenes
 from ..io.files import PathLike, atomic, made_folder
 from .probes import plan_identities
 from .trial import Outcome, Plan

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..scoring import LABELS, METRICS
+from ..scoring.scores import LABELS, METRICS
 from .results import kind_of, require_known_format
 from .summary import margin_of
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.special
 import xarray as xr
 
-from ..scoring import METRICS
+from ..scoring.scores import METRICS
 from .conditions import BASELINE
 from .results import kind_of, require_known_format
 

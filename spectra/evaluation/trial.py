@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _grids
-from .._dispatch.arrays import as_float, as_fractions, beside, to_host
+from .._dispatch.arrays import as_float, as_fractions, asarray_like, to_host
 from .._dispatch.drivers import mover_to
 from .._dispatch.labels import unlabel
-from .._protocols import PROTOCOLS
-from .._scene_tasks import require_usable
-from .._scenes import UnusableSceneError, checked_scene, content_digest, given_image, scene_seed
-from ..camera import Camera, require_camera
-from ..light import illuminant_name, is_radiance
-from ..models.calling import Model, reconstruct, record_of
+from .._scenes.sets import UnusableSceneError, checked_scene, content_digest, given_image, scene_seed
+from .._scenes.tasks import require_usable
+from ..camera.camera import Camera, require_camera
+from ..camera.record import require_own_camera, without_record
+from ..cubes import _grids
+from ..cubes.light import illuminant_name, is_radiance
 from ..models.inputs import as_learned
-from ..models.matching import require_own_camera, without_record
+from ..models.protocol import Model, reconstruct, record_of
 from ..optics import separability
-from ..scoring import score
+from ..scoring.protocols import PROTOCOLS
+from ..scoring.scores import score
 from . import previews
 from .conditions import BASELINE, Condition
 from .near_zero import near_zero
@@ -127,7 +127,7 @@ def _estimate(plan: Plan, model: Model, shot: _Shot) -> xr.DataArray:
     own = own if isinstance(own := getattr(model, "camera", None), Camera) else None
     image = as_learned(shot.image.copy(), own, record_of(model).get("images", {}))  # a model may write to its copy
     if plan.images is not None:
-        image = image.copy(deep=False, data=beside(as_float(image.data, "the image"), shot.truth.data))
+        image = image.copy(deep=False, data=asarray_like(as_float(image.data, "the image"), shot.truth.data))
     if plan.allow_other_camera:
         image = without_record(image)
     elif own:

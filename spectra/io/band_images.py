@@ -12,8 +12,8 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from .. import _grids
 from .._dispatch.threads import in_spans
+from ..cubes import _grids
 from .bands import VISIBLE, band_axis, take_wavelengths, wavelength_in_name, wavelengths_in_names
 from .files import reading, require_plausible
 from .known_sets import CAVE_SCENE

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _grids
-from .._checks import MissingOptionError
+from .._base import _checks
+from .._base._checks import MissingOptionError
+from ..cubes import _grids
 
 WAVELENGTH_NAMES = {"wavelength", "wavelengths", "wavelengths_nm", "wavelength_nm", "bands", "lambda", "wl", "nm"}
 VISIBLE = _grids.as_grid("400:10:700")

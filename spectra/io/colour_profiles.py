@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image
 
-from .._kernels.encoding import srgb_decoded
+from .._kernels.digitising import srgb_decoded
 
 _D65 = (0.3127, 0.329)
 _SRGB_POINTS = (*_D65, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)

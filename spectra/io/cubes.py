@@ -7,10 +7,11 @@ from typing import Any
 
 import xarray as xr
 
-from .. import _checks, _grids
+from .._base import _checks
+from .._base.fingerprints import fingerprint
 from .._dispatch.arrays import as_float, on_host, widened
-from .._fingerprints import fingerprint
-from .._scenes import checked_scene
+from .._scenes.sets import checked_scene
+from ..cubes import _grids
 from . import band_images, envi, labelled, tiff
 from .exr import read_exr
 from .files import PathLike, draft_of, existing, reading, signature

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _grids, _tables
-from .._checks import MissingOptionError
+from .._base._checks import MissingOptionError
+from ..cubes import _grids, _tables
 from .bands import take_wavelengths
 from .cells import number
 from .curves import Curves

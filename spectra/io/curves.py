@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._checks import MissingOptionError
+from .._base._checks import MissingOptionError
 
 Choice = str | int | Sequence[str | int] | None
 

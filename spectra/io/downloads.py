@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from .. import _checks
+from .._base import _checks
 from .drafts import draft_folder
 from .files import PathLike, draft_of, made_folder, reading, require_small_archive
 

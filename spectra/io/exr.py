@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._checks import MissingOptionError
+from .._base._checks import MissingOptionError
 from .bands import LIGHT_SPEED, band_axis, take_wavelengths
 from .files import reading, require_plausible
 from .stored import Request, Stored

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _grids
-from .._checks import MissingOptionError
+from .._base._checks import MissingOptionError
+from ..cubes import _grids
 from .bands import VISIBLE
 from .files import reading
 from .hdf5 import Hdf5Array

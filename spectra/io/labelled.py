@@ -17,9 +17,9 @@ import numpy as np
 import xarray as xr
 from xarray.backends.common import ArrayWriter
 
-from .. import _grids
 from .._dispatch.tasks import sharing_one_file
-from ..light import LIGHT_ATTRS
+from ..cubes import _grids
+from ..cubes.light import LIGHT_ATTRS
 from .bands import WAVELENGTH_NAMES, band_axis, choose_array, is_wavelength_name, take_wavelengths
 from .files import reading, require_plausible, require_version, signature
 from .hdf5 import write_hdf5

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import _checks
+from .._base import _checks
 from . import band_images, photographs
 from .cubes import SUFFIXES, scene_name
 from .matlab import read_matlab

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _grids
+from ..cubes import _grids
 from .cells import Rows, number, numbers_in, sheet_cells, text_cells
 from .text import decoded_text
 

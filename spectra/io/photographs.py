@@ -14,12 +14,12 @@ import tifffile
 import xarray as xr
 from PIL import Image
 
-from .. import _checks
-from .._checks import MissingOptionError
+from .._base import _checks
+from .._base._checks import MissingOptionError
 from .._dispatch.arrays import as_fractions, to_host
 from .._dispatch.elementwise import in_slabs, packed
 from .._dispatch.labels import unlabel
-from .._kernels.encoding import srgb_decoded
+from .._kernels.digitising import srgb_decoded
 from .colour_profiles import LINEAR, linear_srgb
 from .files import PathLike, atomic_from_memory, existing, reading
 from .pictures import TAG, TIFF_SUFFIXES, Picture, read_picture

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids
-from .._checks import MissingOptionError
+from .._base import _checks
+from .._base._checks import MissingOptionError
 from .._dispatch.arrays import to_host
-from .._psfs import FIELD, checked_psf
+from ..camera.psfs import FIELD, checked_psf
+from ..cubes import _grids
 from .bands import VISIBLE, band_axis, choose_array, take_wavelengths
 from .cubes import SUFFIXES, open_cube
 from .files import PathLike, atomic, blaming, existing, read_npz, reading, require_version, writable

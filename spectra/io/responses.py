@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids, _tables
-from .._checks import MissingOptionError
-from .._responses import channel_labels, checked_response
+from .._base import _checks
+from .._base._checks import MissingOptionError
+from ..camera.responses import channel_labels, checked_response
+from ..cubes import _grids, _tables
 from .bands import take_wavelengths
 from .curve_formats import ARRAY_SUFFIXES, COLOUR_ORDER, read_known_format
 from .curves import Choice, chosen_columns, listed

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import xarray as xr
 
-from .. import _checks
-from .._fingerprints import fingerprint
-from .._scenes import sampled_names
-from ..cubes import resample
-from ..light import illuminate
+from .._base import _checks
+from .._base.fingerprints import fingerprint
+from .._scenes.sets import sampled_names
+from ..cubes.cube import resample
+from ..cubes.light import illuminate
 from . import layouts, splits
 from .cubes import SUFFIXES, files_of, open_cube
 from .downloads import fetched

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from .. import _checks
+from .._base import _checks
 from .known_sets import CAVE_SCENE, ICVL_SCENE
 from .layouts import SPLITS, dataset_root, entries_of, standard_split
 from .text import decoded_text

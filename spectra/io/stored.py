@@ -12,8 +12,8 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from .._dispatch.elementwise import converted, in_slabs, packed
-from .._unused_bits import GuessedDivisor
-from ..light import LIGHT_ATTRS, recorded_power
+from .._scenes.unused_bits import GuessedDivisor
+from ..cubes.light import LIGHT_ATTRS, recorded_power
 from .files import reading
 
 _BYTES_AT_ONCE = 1 << 25

@@ -4,10 +4,11 @@ import re
 import zipfile
 from pathlib import Path
 
-from .. import _checks, _grids
-from .._progress import progress_bar
-from .._protocols import PROTOCOLS
-from .._scenes import Scenes, checked_scene, naming, scene_names
+from .._base import _checks
+from .._base.progress import progress_bar
+from .._scenes.sets import Scenes, checked_scene, naming, scene_names
+from ..cubes import _grids
+from ..scoring.protocols import PROTOCOLS
 from .bands import VISIBLE
 from .cubes import save_cube
 from .files import PathLike, draft_of, writable

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _grids
-from .._checks import MissingOptionError
+from .._base._checks import MissingOptionError
+from ..cubes import _grids
 from .cells import Rows, doubtful_numbers, number, numbers_in
 from .curves import Choice, Curves, chosen_columns
 from .files import PathLike, atomic

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _grids
+from ..cubes import _grids
 from .bands import band_axis, choose_array, is_wavelength_name, take_wavelengths
 from .files import read_npz, reading
 from .hdf5 import Hdf5Array

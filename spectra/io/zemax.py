@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from .. import _checks
+from .._base import _checks
 from .cells import number
 from .files import blaming, reading
 from .text import decoded_text

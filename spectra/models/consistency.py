@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from .. import _grids
-from .._dispatch.arrays import Array, beside
+from .._dispatch.arrays import Array, asarray_like
 from .._dispatch.blocks import map_pixels, sum_images
 from .._dispatch.labels import unlabel
 from .._dispatch.memo import by_content
 from .._kernels.corrections import corrected
-from .._kernels.encoding import brightness_sums
+from .._kernels.digitising import brightness_sums
 from .._kernels.linear import mix
-from ..camera import Camera
+from ..camera.camera import Camera
+from ..camera.record import without_record
+from ..cubes import _grids
 from ..io.files import PathLike
-from .calling import Model, called, camera_for, checked_result, model_name, reconstruct
 from .inputs import model_input
-from .matching import without_record
+from .protocol import Model, called, camera_for, checked_result, model_name, reconstruct
 
 
 @by_content
@@ -65,7 +65,11 @@ class Consistent:
             )
             cube = reconstruct(self.model, given, self.wavelengths)
         estimate = unlabel(cube)
-        spectra, target, weights = beside(estimate.data, bare.data), bare.data, self.camera.weights(self.wavelengths)
+        spectra, target, weights = (
+            asarray_like(estimate.data, bare.data),
+            bare.data,
+            self.camera.weights(self.wavelengths),
+        )
         if self.camera.exposure is not None:
             seen = map_pixels(functools.partial(mix, matrix=weights), spectra, bands=bare.bands)
             sums = (sum_images(brightness_sums, data, totals=2)[..., None, None, :] for data in (target, seen))

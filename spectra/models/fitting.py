@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids
+from .._base import _checks
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import require_same_labels
-from .._kernels.encoding import brightness_sums, exposure_gain
-from .._responses import channel_labels
-from .._scene_tasks import announce, for_each_scene, require_usable
-from .._scenes import Scenes, UnusableSceneError, content_digest, paired_image, scene_names, scene_seed
-from ..camera import Camera, require_camera
-from ..cubes import as_cube
+from .._kernels.digitising import brightness_sums, exposure_gain
+from .._scenes.moments import RunningTotal, common_light, gram_inverse, known_strips, light_of
+from .._scenes.sets import Scenes, UnusableSceneError, content_digest, paired_image, scene_names, scene_seed
+from .._scenes.tasks import announce, for_each_scene, require_usable
+from ..camera.camera import Camera, require_camera
+from ..camera.record import image_record
+from ..camera.responses import channel_labels
+from ..cubes import _grids
+from ..cubes.cube import as_cube
 from .features import METHODS, expand, terms
 from .inputs import in_one_order
-from .matching import image_record
-from .pooling import RunningTotal, common_light, gram_inverse, known_strips, light_of
 from .regression import Regression
 
 NEAR_ZERO = 0.01

@@ -9,11 +9,11 @@ from typing import Any
 from .._dispatch.arrays import as_fractions
 from .._dispatch.blocks import map_pixels
 from .._dispatch.labels import Bare, unlabel
-from .._kernels.encoding import srgb_decoded
-from .._responses import channel_labels
-from .._scenes import labelled_image
-from ..camera import Camera
-from .matching import require_fitting_image
+from .._kernels.digitising import srgb_decoded
+from .._scenes.sets import labelled_image
+from ..camera.camera import Camera
+from ..camera.record import require_fitting_image
+from ..camera.responses import channel_labels
 
 _INITIALS = {"red": "r", "green": "g", "blue": "b"}
 

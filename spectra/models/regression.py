@@ -10,7 +10,7 @@ from .._dispatch.arrays import Array
 from .._dispatch.blocks import map_pixels
 from .._dispatch.drivers import accelerated
 from .._kernels.linear import mix, product_by_blas
-from ..camera import Camera
+from ..camera.camera import Camera
 from ..io.files import PathLike
 from .features import expand
 from .inputs import model_input

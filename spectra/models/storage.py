@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids
-from ..camera import TABLES, Camera
+from .._base import _checks
+from ..camera.camera import TABLES, Camera
+from ..cubes import _grids
 from ..io.files import PathLike, atomic, existing, read_npz, reading, require_mappings, require_version
-from .calling import Model, model_name
 from .consistency import Consistent
 from .features import METHODS, terms
+from .protocol import Model, model_name
 from .regression import Regression
 
 _FORMAT, _VERSION = "spectra-model", 1

@@ -1,10 +1,10 @@
-from .catalogue import create as create
 from .checkpoints import load as load
 from .checkpoints import open_network as open_network
-from .joint import train_filters as train_filters
 from .model import Network as Network
 from .model import wrap as wrap
+from .networks.registry import create as create
 from .projection import Projection as Projection
-from .recipes import Metamers as Metamers
-from .recipes import Recipe as Recipe
-from .training import train as train
+from .training.filters import train_filters as train_filters
+from .training.recipes import Metamers as Metamers
+from .training.recipes import Recipe as Recipe
+from .training.train import train as train

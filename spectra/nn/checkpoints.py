@@ -12,12 +12,12 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
-from .. import _grids
-from .._checks import MissingOptionError
+from .._base._checks import MissingOptionError
+from ..cubes import _grids
 from ..io.files import PathLike, atomic, existing, reading, require_mappings, require_version
 from ..models.storage import pack_camera, plain, unpack_camera
-from .catalogue import create
 from .model import Network, own_copy, scaling_of, title_of
+from .networks.registry import create
 from .projection import Decoder
 from .published import load_into, load_published
 from .state_dicts import is_safetensors

@@ -13,16 +13,17 @@ import xarray as xr
 from array_api_compat import array_namespace, is_cupy_array, is_torch_array
 from torch import Tensor, nn
 
-from .. import _checks, _grids
-from .._dispatch.arrays import Array, beside, needs_gradient
+from .._base import _checks
+from .._base.fingerprints import answer, declared_fingerprint, fingerprint, weights_digest
+from .._dispatch.arrays import Array, asarray_like, needs_gradient
 from .._dispatch.halos import Halo, map_tiles, without_halo
-from .._fingerprints import answer, declared_fingerprint, fingerprint, weights_digest
-from ..camera import Camera, require_camera
+from ..camera.camera import Camera, require_camera
+from ..cubes import _grids
 from ..io.files import PathLike
 from ..models.inputs import model_input
-from .catalogue import NETWORKS, as_tested
 from .devices import PRECISIONS, autocast, chosen_device, working_type
 from .networks.blocks import pad_to_multiple
+from .networks.registry import NETWORKS, as_tested
 from .scalings import SCALINGS, prepared
 
 _WHOLE_PIXELS = 1 << 21
@@ -158,7 +159,7 @@ class Network:
         parts = images.split(max(1, _PIXELS_AT_ONCE // (tile.shape[-3] * tile.shape[-2])))
         cubes = torch.cat([without_halo(self._through(part), halo) for part in parts])
         cubes = cubes.reshape(*tile.shape[:-3], *cubes.shape[1:])
-        return array_namespace(tile).from_dlpack(cubes) if is_cupy_array(tile) else beside(cubes, tile)
+        return array_namespace(tile).from_dlpack(cubes) if is_cupy_array(tile) else asarray_like(cubes, tile)
 
     def __call__(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
         """Return the cube for a labelled or bare image, whose channels lie along `axis`.

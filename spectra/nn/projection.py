@@ -5,7 +5,7 @@ import xarray as xr
 from torch import Tensor, nn
 
 from .._dispatch.arrays import host_constant
-from .._responses import checked_response
+from ..camera.responses import checked_response
 from .networks.wiener_plus import LinearMap
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import _checks
-from .._checks import MissingOptionError
+from .._base import _checks
+from .._base._checks import MissingOptionError
 from ..io.files import PathLike, blaming, existing, reading
-from .catalogue import NETWORKS, create
 from .networks import stiebel_unet
 from .networks.naming import PublishedKeys
+from .networks.registry import NETWORKS, create
 from .state_dicts import USUAL, find_weights
 
 _UNSUPPORTED = {

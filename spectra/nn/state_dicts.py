@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from .._checks import MissingOptionError
+from .._base._checks import MissingOptionError
 from ..io.files import reading, require_small_archive
 
 State = dict[str, Tensor]

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.polynomial import chebyshev
 
-from .. import _grids
+from ..cubes import _grids
 from . import stacks
 from .lens import Lens, Surface
 

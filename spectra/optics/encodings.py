@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids
-from .._psfs import checked_psf
+from .._base import _checks
+from ..camera.psfs import checked_psf
+from ..cubes import _grids
 from . import stacks
 from .glasses import fused_silica
 from .stacks import USUAL_PITCH

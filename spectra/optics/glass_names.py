@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .. import _checks
+from .._base import _checks
 
 _SILICA = "main/SiO2/Malitson.yml"
 _PMMA = "organic/(C5H8O2)n - poly(methyl methacrylate)/Sultanova.yml"

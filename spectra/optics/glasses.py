@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .._base import _checks
 from . import glass_names
 
 Glass = str | tuple[float, ...]

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _checks
+from .._base import _checks
 from .glasses import D_LINE, Glass, checked_glass, index_at
 
 MOST_SURFACES = 200

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .. import _checks
+from .._base import _checks
 from ..io.files import PathLike, blaming, existing
 from ..io.text import decoded_text
 from .glasses import D_LINE, Glass

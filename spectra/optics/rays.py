@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .._base import _checks
 from . import glasses
 from .lens import Lens, Surface
 

@@ -7,11 +7,11 @@ from array_api_compat import array_namespace, is_dask_array
 from .._dispatch.arrays import detached, safe_sqrt
 from .._dispatch.blocks import sum_images
 from .._dispatch.labels import unlabel
-from .._kernels.encoding import brightness_sums, exposure_gain
-from .._responses import shared_grid
-from .._scenes import require_scaled
-from ..camera import Camera, require_camera
-from ..metamers import metamer
+from .._kernels.digitising import brightness_sums, exposure_gain
+from .._scenes.sets import require_scaled
+from ..camera.camera import Camera, require_camera
+from ..camera.metamers import metamer
+from ..camera.responses import shared_grid
 
 
 def separability(cube: Any, camera: Camera, *, twin: Any = None, wavelengths: Any = None, axis: int = -1) -> Any:

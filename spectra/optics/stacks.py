@@ -8,7 +8,8 @@ import numpy as np
 import scipy.fft
 import xarray as xr
 
-from .. import _checks, _grids
+from .._base import _checks
+from ..cubes import _grids
 
 USUAL_PITCH = 2.74  # µm
 FARTHEST = 512

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids
+from .._base import _checks
+from .._base.progress import progress_bar
 from .._dispatch.threads import in_spans
-from .._progress import progress_bar
-from .._psfs import FIELD
+from ..camera.psfs import FIELD
+from ..cubes import _grids
 from . import stacks
 from .beams import Beam, trace_beam
 from .lens import Lens, Surface

@@ -4,10 +4,10 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from .. import _checks
+from .._base import _checks
 from ..evaluation import previews
 from ..evaluation.summary import as_table, metrics_of, reference_of, summarise
-from ..scoring import LABELS
+from ..scoring.scores import LABELS
 from .cubes import bands, error_maps, metamer_pair, spectra, telling_points
 from .drawing import AS_TEXT, COLOURS, grid_of_axes, tidy
 from .optics import separability

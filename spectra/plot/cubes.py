@@ -8,12 +8,12 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .. import _grids
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import require_same_labels
-from .._scenes import checked_scene
-from ..colorimetry import to_srgb
-from ..scoring import LABELS, metric_names, score
+from .._scenes.sets import checked_scene
+from ..cubes import _grids
+from ..cubes.colorimetry import to_srgb
+from ..scoring.scores import LABELS, metric_names, score
 from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, legend, show, some_pixels, tidy, white
 
 Points = Sequence[tuple[int, int]]

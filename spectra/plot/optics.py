@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .._dispatch.arrays import to_host
-from .._psfs import checked_psf
-from ..camera import Camera
+from ..camera.camera import Camera
+from ..camera.psfs import checked_psf
 from ..optics import beams, rays
 from ..optics.lens import Lens
 from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, colour, grid_of_axes, hues, legend, show, tidy, white

@@ -7,12 +7,12 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .. import _checks
-from .._responses import channel_labels, checked_response
-from ..camera import Camera
+from .._base import _checks
+from ..camera.camera import Camera
+from ..camera.responses import channel_labels, checked_response
 from ..evaluation import previews
 from ..evaluation.study_tables import filters_of, study_of, summarise
-from ..scoring import LABELS
+from ..scoring.scores import LABELS
 from .cubes import bands, draw_scene, metamer_pair, spectra, telling_points
 from .drawing import AS_TEXT, WIDTH, colour, grid_of_axes, hues, legend, tidy
 from .optics import separability

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from ..scoring import LABELS
+from ..scoring.scores import LABELS
 from .drawing import colour, grid_of_axes, legend, tidy
 
 _MOST_POINTS = 200

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import xarray as xr
 
 from ..evaluation.summary import metrics_of, paired, reference_of, scores_of
-from ..scoring import HIGHER_IS_BETTER, LABELS
+from ..scoring.scores import HIGHER_IS_BETTER, LABELS
 from .tables import ScoreRow, cell, figure, trend, unreliable_mrae
 from .verdict import listed, short_label
 

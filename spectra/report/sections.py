@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import xarray as xr
 
 from ..evaluation.summary import metrics_of, reference_of, scores_of
-from ..scoring import LABELS
+from ..scoring.scores import LABELS
 from . import tables, verdict
 
 

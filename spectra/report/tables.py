@@ -8,7 +8,7 @@ import xarray as xr
 
 from ..evaluation.near_zero import rules_mrae
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
-from ..scoring import HIGHER_IS_BETTER, LABELS
+from ..scoring.scores import HIGHER_IS_BETTER, LABELS
 
 # MRAE is marked where this share of samples is near zero, or where those samples raise it by this factor.
 

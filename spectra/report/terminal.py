@@ -10,7 +10,7 @@ from rich.text import Text
 from ..evaluation import study_tables
 from ..evaluation.near_zero import rules_mrae
 from ..evaluation.summary import as_tables
-from ..scoring import LABELS
+from ..scoring.scores import LABELS
 from . import study_page
 from .comparison import compare
 from .sections import Section, section

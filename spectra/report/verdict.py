@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import xarray as xr
 
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
-from ..scoring import HIGHER_IS_BETTER, LABELS
+from ..scoring.scores import HIGHER_IS_BETTER, LABELS
 from .tables import bound_rows, figure, mean, percent, trend, unreliable_mrae
 
 _TOPICS = {

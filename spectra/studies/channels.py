@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids, nn
-from .._scenes import Derived, Scenes, sampled_names, scene_names
-from ..camera import Camera
-from ..cubes import resample
+from .. import nn
+from .._base import _checks
+from .._scenes.sets import Derived, Scenes, sampled_names, scene_names
+from ..camera.camera import Camera
+from ..cubes import _grids
+from ..cubes.cube import resample
+from ..cubes.light import illuminate, is_radiance
 from ..design.filters import design_filters
 from ..design.objective import wiener_decoder
 from ..design.statistics import SceneStatistics, scene_statistics
 from ..design.vora import spans_visible, vora_value
 from ..evaluation.run import evaluate
 from ..io.files import PathLike, made_folder
-from ..light import illuminate, is_radiance
 from ..models.regression import Regression
-from ..scoring import METRICS
+from ..scoring.scores import METRICS
 from .exporting import exporting, require_room
 from .runs import described, run_all, run_name, warn_of, without_failures
 from .surveys import surveyed

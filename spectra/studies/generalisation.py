@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids, optics
-from .._responses import checked_response
-from .._scenes import Scenes
-from ..camera import Camera
+from .. import optics
+from .._base import _checks
+from .._scenes.sets import Scenes
+from ..camera.camera import Camera
+from ..camera.responses import checked_response
+from ..cubes import _grids
 from ..evaluation.conditions import built_in_lens
 from .exporting import exporting
 from .runs import Training, Trial, run_study

@@ -5,11 +5,11 @@ from typing import Any
 
 import xarray as xr
 
-from .._scene_tasks import from_each_scene
-from .._scenes import Scenes
-from ..camera import Camera
-from ..metamers import clipping_error
-from ..scoring import METRICS
+from .._scenes.sets import Scenes
+from .._scenes.tasks import from_each_scene
+from ..camera.camera import Camera
+from ..camera.metamers import clipping_error
+from ..scoring.scores import METRICS
 from .exporting import exporting
 from .runs import Training, Trial, run_study
 from .settings import PAPER_NPE, Settings, lens_of

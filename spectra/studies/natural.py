@@ -11,15 +11,15 @@ import scipy.ndimage
 import scipy.spatial
 import xarray as xr
 
-from .. import _checks
+from .._base import _checks
 from .._dispatch.arrays import to_host
-from .._scene_tasks import announce, from_each_scene, require_usable
-from .._scenes import Scenes, scene_seed
-from ..camera import Camera
+from .._scenes.sets import Scenes, scene_seed
+from .._scenes.tasks import announce, from_each_scene, require_usable
+from ..camera.camera import Camera
 from ..evaluation import previews
 from ..evaluation.trial import estimate_for, light_in_words
-from ..models.calling import Model, record_of
-from ..scoring import score
+from ..models.protocol import Model, record_of
+from ..scoring.scores import score
 from .exporting import exporting
 from .runs import Training, described, run_all, trained, warn_of
 from .settings import Settings

@@ -12,22 +12,22 @@ import numpy as np
 import xarray as xr
 
 from .. import __version__, nn
+from .._base.fingerprints import fingerprint, weights_digest
+from .._base.progress import progress_bar
 from .._dispatch.tasks import run_tasks
-from .._fingerprints import fingerprint, weights_digest
-from .._progress import progress_bar
-from .._scene_tasks import FailedScenesWarning, Failure, announce
-from .._scenes import Derived, Scenes, sampled_names, scene_seed
-from ..camera import Camera
+from .._scenes.sets import Derived, Scenes, sampled_names, scene_seed
+from .._scenes.tasks import FailedScenesWarning, Failure, announce
+from ..camera.camera import Camera
 from ..evaluation.conditions import Condition
 from ..evaluation.results import FORMAT_VERSION
 from ..evaluation.run import audit
 from ..io.files import blaming, made_folder
-from ..models.calling import Model, is_module, record_of
+from ..model_files import open_model
 from ..models.features import METHODS
 from ..models.fitting import fit
-from ..nn.recipes import Metamers
-from ..opening import open_model
-from ..scoring import USUAL_METRICS
+from ..models.protocol import Model, is_module, record_of
+from ..nn.training.recipes import Metamers
+from ..scoring.scores import USUAL_METRICS
 from .settings import Settings, is_untrained
 
 _FIRST_RELEASE = "0.1.0"  # whose runs are found under names that begin with this

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _checks, _grids
-from .._responses import checked_response
-from ..camera import Camera, require_camera
+from .._base import _checks
+from ..camera.camera import Camera, require_camera
+from ..camera.record import mismatch
+from ..camera.responses import checked_response
+from ..cubes import _grids
 from ..evaluation.conditions import Condition, built_in_lens
 from ..io.files import PathLike, made_folder
-from ..models.calling import camera_for, is_module, model_name
 from ..models.features import METHODS
-from ..models.matching import mismatch
-from ..nn.recipes import METAMERS, Metamers
+from ..models.protocol import camera_for, is_module, model_name
+from ..nn.training.recipes import METAMERS, Metamers
 
 PAPER_NPE = 1000
 """The noise that Fu et al. put with their lens."""
@@ -59,7 +60,7 @@ def _named(models: Any) -> dict[str, Any]:
             raise TypeError(f"the model {name} is {model!r}; pass a name, a torch module or spectra.open_model(path)")
     if networks := [model for model in named.values() if isinstance(model, str) and model not in METHODS]:
         _checks.require_extra("torch", "torch", f"a model that is none of {', '.join(METHODS)}")
-        from ..nn.catalogue import NETWORKS
+        from ..nn.networks.registry import NETWORKS
 
         for name in networks:
             _checks.one_of(name, [*METHODS, *NETWORKS], "a model")

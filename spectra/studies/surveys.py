@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .. import _grids
 from .._dispatch.arrays import to_host
-from .._scene_tasks import announce, from_each_scene
-from .._scenes import Scenes, content_digest
-from ..light import is_radiance
-from ..models.calling import record_of
+from .._scenes.sets import Scenes, content_digest
+from .._scenes.tasks import announce, from_each_scene
+from ..cubes import _grids
+from ..cubes.light import is_radiance
+from ..models.protocol import record_of
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from array_api_compat import array_namespace
 from ..._dispatch import cuda
 from ..._dispatch.arrays import Array
 from ..._dispatch.cuda import block, shared_memory, synchronise, thread
-from ..._dispatch.stacks import tiled
+from ..._dispatch.simd.tiling import tiled
 from .. import errors
 from ..errors import TOTALS, Rules
 

@@ -11,7 +11,7 @@ from ..._dispatch import cuda
 from ..._dispatch.arrays import Array, cast
 from ..._dispatch.cuda import atomic_add, block, blocks, shared_memory, synchronise, thread, threads
 from ..._dispatch.resident import resident
-from ..._dispatch.stacks import Tiling, tiled
+from ..._dispatch.simd.tiling import Tiling, tiled
 from ..linear import tile_formulas
 from ..nearest import outer_products, solver_formula, workspace_sizes
 from ..subspace import Subspace

@@ -5,7 +5,7 @@ import numpy as np
 from ..._dispatch import cuda
 from ..._dispatch.arrays import Array
 from ..._dispatch.cuda import block, thread, threads
-from ..._dispatch.stacks import tiled
+from ..._dispatch.simd.tiling import tiled
 from ..noise import noise_formula, scrambled, stream_positions
 
 _BLOCK_SIZE = 128

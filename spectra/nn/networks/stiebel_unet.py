@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ... import _checks
+from ..._base import _checks
 from .blocks import MOST_FEATURES, conv, crop_like, reflect
 from .naming import PublishedKeys
 

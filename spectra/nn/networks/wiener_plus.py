@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ... import _checks
+from ..._base import _checks
 from .blocks import MOST_FEATURES, conv
 from .precision import precise, without_autocast
 

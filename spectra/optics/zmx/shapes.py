@@ -6,7 +6,7 @@ import numpy as np
 import scipy.special
 from numpy.polynomial import Chebyshev, Polynomial
 
-from ... import _checks
+from ..._base import _checks
 from ..glasses import Glass
 from ..lens import Surface
 from .records import Records, is_automatic, number, word

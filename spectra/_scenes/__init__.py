@@ -1,0 +1,1 @@
+"""Sets of scenes, and working through them."""

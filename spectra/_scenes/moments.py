@@ -1,0 +1,76 @@
+"""Pooling moments over scenes and inverting them: what fitting and filter design have in common."""
+
+import collections
+from collections.abc import Iterator
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from ..cubes.light import LIGHT_ATTRS
+from .sets import naming
+from .tasks import Failure
+
+_NUMBERS_AT_ONCE = 1 << 16
+
+
+class _Summable(Protocol):
+    def __add__(self, other: Self, /) -> Self: ...
+
+
+Share = TypeVar("Share", bound=_Summable)
+
+
+class RunningTotal(Generic[Share]):
+    """Adds the scenes' moments in the order of their names, so that round-off is the same on any scheduler."""
+
+    def __init__(self, names: list[Any]) -> None:
+        self.moments: Share | None = None
+        self.failures: dict[Any, Failure] = {}
+        self._due, self._early = collections.deque(names), dict[Any, Share | Failure]()
+
+    def add(self, name: Any, result: Share | Failure) -> None:
+        """Take one scene's result, in any order."""
+        self._early[name] = result
+        while self._due and self._due[0] in self._early:
+            result = self._early.pop(name := self._due.popleft())
+            if isinstance(result, Failure):
+                self.failures[name] = result
+                continue
+            with naming(name):
+                self.moments = result if self.moments is None else self.moments + result
+
+
+def known_strips(*arrays: np.ndarray, width: int = 0) -> Iterator[list[np.ndarray]]:
+    """Yield float64 (pixels, bands) copies of a few rows of (y, x, bands) arrays, where the first has no mask.
+
+    Strips stay in the cache, even if something of `width` numbers is made of each pixel.
+    """
+    rows, columns = arrays[0].shape[:2]
+    height = max(1, _NUMBERS_AT_ONCE // (columns * max(width, *(array.shape[-1] for array in arrays))))
+    for top in range(0, rows, height):
+        strips = [array[top : top + height].astype(float, order="C").reshape(-1, array.shape[-1]) for array in arrays]
+        if not (known := np.isfinite(strips[0])).all():
+            strips = [strip[known.all(axis=1)] for strip in strips]
+        yield strips
+
+
+def light_of(cube: xr.DataArray) -> dict[str, Any]:
+    """Return what a scene says of its light."""
+    return {key: cube.attrs[key] for key in LIGHT_ATTRS if key in cube.attrs}
+
+
+def common_light(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Return what two scenes agree on about their light."""
+    light = {key: value for key, value in first.items() if np.array_equal(value, second.get(key, ()))}
+    if ("illuminant_power" in light) != ("illuminant_wavelengths" in light):
+        return {"quantity": "radiance"}
+    return light
+
+
+def gram_inverse(gram: np.ndarray) -> np.ndarray:
+    """Invert (…, terms, terms) Gram matrices. Terms that repeat others share their weight."""
+    sizes = np.sqrt(np.einsum("...ii->...i", gram))
+    sizes[sizes == 0] = 1
+    scale = sizes[..., None, :] * sizes[..., None]  # tiny terms, such as those of high degree, would be lost without it
+    return np.linalg.pinv(gram / scale, 1e-12, hermitian=True) / scale

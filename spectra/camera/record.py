@@ -1,0 +1,103 @@
+"""Refusing an image that says it is of another camera than a model's, which would give a wrong cube with no sign."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .._dispatch.labels import Bare
+from ..cubes import _grids
+from ..cubes.light import illuminant_name
+from .camera import Camera
+from .responses import channel_labels, checked_response
+
+_RECORDED = "encoding", "colour_space", "exposure"
+_CENTROID_TOLERANCE = 2  # nm
+
+
+def _has_centroids(response: Any, centroids: np.ndarray) -> bool:
+    """Tell whether a response could be that of a dataset's camera, of which only the centroids are known."""
+    table, source = checked_response(response)
+    if source is None:
+        return True
+    grid = _grids.as_grid("400:10:700")
+    table = _grids.interpolated(table, source, grid, outside=0)
+    totals = table.sum(axis=0)
+    return bool((np.abs(grid @ table - centroids * totals) <= _CENTROID_TOLERANCE * totals).all())
+
+
+def mismatch(camera: Camera, record: Mapping[Any, Any]) -> str | None:
+    """Return, in words, why a model of a camera must not be given an image with these attributes."""
+    if record.get("encoding", "linear") != "linear":
+        return f"its encoding is {record['encoding']!r}, not 'linear'"
+    if record.get("colour_space") == "srgb" and not camera.is_srgb:
+        return "it is a photograph in sRGB, not a sensor's own values, and needs the camera presets.srgb()"
+    exposure = "fixed" if camera.exposure is None else camera.exposure
+    if record.get("exposure", exposure) != exposure:
+        return f"its exposure is {record['exposure']}, not {exposure}"
+    if "centroids" in record and not _has_centroids(camera.response, np.ravel(record["centroids"])):
+        return f"its channels are centred on {list(map(float, record['centroids']))} nm, and the model's are not"
+    if "response_wavelengths" not in record:
+        return None
+    theirs = np.ravel(record["response"])
+    try:
+        ours = camera.weights(np.ravel(record["response_wavelengths"])).ravel()
+    except ValueError:  # this response cannot even be put on their bands
+        return "its response is another"
+    if ours.shape == theirs.shape and np.abs(ours - theirs).max() <= 1e-4 * np.abs(ours).max():
+        return None
+    lit = "no illuminant" if camera.illuminant is None else f"illuminant {illuminant_name(camera.illuminant)}"
+    return f"its response or light is not that of the model's camera, which has {lit}"
+
+
+def _require_channels(image: Bare, channels: int) -> None:
+    """Refuse an image with another number of channels than a model's."""
+    if image.bands != channels:
+        remedy = "name the channel axis with axis=" if image.source is None else "use a model fitted to its camera"
+        raise ValueError(f"image has {image.bands} channels but the model takes {channels}; {remedy}")
+
+
+def _require_like_training(record: dict[str, Any], image: Bare) -> None:
+    """Refuse an image that says it is unlike those to which a model without a camera was fitted."""
+    for key, value in ({"colour_space": None} | record).items():
+        if key in _RECORDED and image.attrs.get(key, value) != value:
+            _refuse(f"its {key} is {image.attrs[key]!r}, not {value!r}")
+
+
+def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool = False) -> None:
+    """Refuse an image that says it comes from another camera than a model's."""
+    _require_channels(image, camera.channels)
+    if not allow_other_camera and (difference := mismatch(camera, image.attrs)):
+        _refuse(difference)
+
+
+def image_record(image: xr.DataArray) -> dict[str, Any]:
+    """Return the number of channels of a measured image, and what it says of itself."""
+    record = {key: image.attrs[key] for key in _RECORDED if key in image.attrs} | {"channels": image.sizes["channel"]}
+    labels = channel_labels(image)
+    return record if labels is None else record | {"labels": list(map(str, labels))}
+
+
+def require_fitting_image(
+    camera: Camera | None, record: dict[str, Any], image: Bare, *, allow_other_camera: bool
+) -> None:
+    """Refuse an image that is not of a model's camera or, if it has none, not like those that it learned from."""
+    if camera is not None:
+        require_own_camera(camera, image, allow_other_camera=allow_other_camera)
+        return
+    _require_channels(image, record["channels"])
+    if not allow_other_camera:
+        _require_like_training(record, image)
+
+
+def _refuse(difference: str) -> None:
+    raise ValueError(
+        f"the model does not fit the camera of this image: {difference}; "
+        "fit a model to that camera, or pass allow_other_camera=True"
+    )
+
+
+def without_record(image: Any) -> Any:
+    """Return an image that no longer says which camera took it."""
+    return xr.DataArray(image, attrs={}) if isinstance(image, xr.DataArray) else image

@@ -1,0 +1,1 @@
+"""Cubes and their wavelengths, light and colour."""

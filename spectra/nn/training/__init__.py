@@ -1,0 +1,1 @@
+"""Training networks, alone or together with a camera."""

@@ -1,0 +1,151 @@
+"""Reading the training scenes once, and noting what their patches must know of the whole."""
+
+import contextlib
+import dataclasses
+import functools
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..._dispatch.arrays import to_host
+from ..._dispatch.tasks import run_locally
+from ..._kernels.digitising import brightness_sums, exposure_gain
+from ..._scenes.moments import common_light, light_of
+from ..._scenes.sets import Scenes, UnusableSceneError, content_digest, naming, paired_image, scene_seed, whole_digest
+from ..._scenes.tasks import announce, from_each_scene, require_usable
+from ...camera.camera import Camera
+from ...camera.metamers import metamer, natural_bound
+from ...camera.record import image_record
+from ...cubes import _grids
+from .cache import Kept, SceneCache
+from .recipes import Recipe
+
+_ALPHA_STEPS = 7
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """A training scene. The cache holds each pixel's bands, followed by the channels of any given image."""
+
+    kept: Kept
+    shape: tuple[int, int]
+    digest: str
+    """Of a sample of what the cache holds."""
+    whole_digest: str
+    cube_digest: str
+    """Of a sample of the cube alone, by which an audit knows a training scene."""
+    masked: bool
+    bounded: bool
+    """Whether its metamers stay reflectances."""
+    levels: np.ndarray
+    """(camera, α, 3 + channels): a whole capture's gain, its lowest and highest value, and its mean pixel."""
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingSet:
+    """All the training scenes."""
+
+    scene_cache: SceneCache
+    scenes: dict[str, Scene]
+    grid: np.ndarray
+    alphas: np.ndarray
+    """Those of the scenes' `levels`."""
+    light: dict[str, Any]
+    images: dict[str, Any]
+    """The number of channels, and what given images say of themselves."""
+    failed: dict[str, str]
+
+
+@contextlib.contextmanager
+def _keeping_unsolved_pixels() -> Iterator[None]:
+    """Do not warn of pixels without a metamer: one that stays as it was is still a right example."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*pixels were left unchanged", RuntimeWarning)
+        yield
+
+
+def _alphas(recipe: Recipe, cameras: Sequence[Camera]) -> np.ndarray:
+    """Return the metamers whose whole captures may have levels of their own."""
+    metamers = recipe.metamers
+    if metamers is None or metamers.alpha is None:
+        return np.ones(1)
+    if metamers.negatives == "project" and all(camera.psf is None for camera in cameras):
+        return np.ones(1)
+    return np.unique([1.0, *np.linspace(metamers.alpha[0], metamers.alpha[1], _ALPHA_STEPS)])
+
+
+def _levels(image: np.ndarray, gain: float = 1.0) -> list[float]:
+    pixels = image[np.isfinite(image).all(axis=-1)]
+    return [gain, pixels.min(), pixels.max(), *pixels.mean(axis=0, dtype=float)]
+
+
+def _captured_levels(cube: xr.DataArray, camera: Camera, alphas: np.ndarray, recipe: Recipe, seed: int) -> list[Any]:
+    rows, negatives = [], recipe.metamers.negatives if recipe.metamers else "project"
+    upper = natural_bound(cube, camera) if negatives == "project" and len(alphas) > 1 else None
+    for alpha in alphas:
+        with _keeping_unsolved_pixels():
+            scene = cube if alpha == 1 else metamer(cube, camera, alpha, negatives=negatives, upper=upper)
+        exposed = camera.replace(exposure=None).expose(scene, seed=seed).data
+        gain = exposure_gain(brightness_sums(exposed), camera.exposure).item() if camera.exposure else 1.0
+        rows.append(_levels(camera.digitise(exposed * gain), gain))
+    return rows
+
+
+def _cached(
+    name: Any,
+    cube: xr.DataArray,
+    _extra: None,
+    *,
+    scene_cache: SceneCache,
+    cameras: Sequence[Camera],
+    images: Mapping[Any, Any] | None,
+    recipe: Recipe,
+) -> tuple[Scene, np.ndarray, dict[str, Any], dict[str, Any]]:
+    values, alphas = to_host(cube.data), _alphas(recipe, cameras)
+    cube, record = cube.copy(deep=False, data=values), {"channels": cameras[0].channels if cameras else 0}
+    if images is not None:
+        image = paired_image(images, name, cube)
+        values, record = np.concatenate([values, to_host(image.data)], axis=-1), image_record(image)
+    if masked := not np.isfinite(values).all():
+        values = np.where(np.isfinite(values), values, np.nan)
+    if not ((values[np.isfinite(values).all(axis=-1)] if masked else values)[..., : cube.shape[-1]] > 0).any():
+        raise UnusableSceneError("it is black or masked throughout")
+    levels = [] if images is None else [[_levels(values[..., cube.shape[-1] :])]]
+    for camera in cameras:
+        require_usable(cube, camera)
+        if masked or camera.exposure or recipe.scaling != "none":
+            levels.append(_captured_levels(cube, camera, alphas, recipe, scene_seed(recipe.seed, name, "levels")))
+        else:
+            levels.append([[1.0, 0.0, 1.0, *[0.0] * camera.channels]] * len(alphas))
+    bounded = bool(cameras and recipe.metamers) and natural_bound(cube, cameras[0]) is not None
+    digests = content_digest(values), whole_digest(values), content_digest(cube.data)
+    scene = Scene(scene_cache.put(values), values.shape[:2], *digests, masked, bounded, np.array(levels))
+    return scene, _grids.labelled_grid(cube, "it"), light_of(cube), record
+
+
+def read_scenes(
+    scenes: Scenes,
+    scene_cache: SceneCache,
+    recipe: Recipe,
+    cameras: Sequence[Camera],
+    images: Mapping[Any, Any] | None,
+    progress: bool | None,
+) -> TrainingSet:
+    """Put each scene that can be read in the cache, and warn of the others."""
+    work = functools.partial(_cached, scene_cache=scene_cache, cameras=cameras, images=images, recipe=recipe)
+    with run_locally():
+        found, failures = from_each_scene(work, scenes, "Reading", progress)
+    announce(failures, len(scenes))
+    _, grid, light, record = next(iter(found.values()))
+    for name, (_, own_grid, own_light, own_record) in found.items():
+        with naming(name):
+            _grids.require_same(own_grid, "it", grid, "an earlier scene")
+            if own_record != record:
+                raise ValueError(f"its image has {own_record} but an earlier one has {record}; use one camera's images")
+        light = common_light(light, own_light)
+    failed = {str(name): failure.reason for name, failure in failures.items()}
+    kept = {str(name): parts[0] for name, parts in found.items()}
+    return TrainingSet(scene_cache, kept, grid, _alphas(recipe, cameras), light, record, failed)

@@ -1,0 +1,134 @@
+"""The settings of a training run, which need no torch."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._base import _checks
+
+Range = float | tuple[float, float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Metamers:
+    """How training patches are replaced by metamers. A pair of numbers is a range, drawn from for each patch.
+
+    The names ``"fixed"``, ``"range"`` and ``"random"`` stand for ``Metamers(alpha=0, share=0.5)``,
+    ``Metamers(alpha=(-1, 2))`` and ``Metamers(strength=(0, 1))``.
+
+    Parameters
+    ----------
+    alpha : float or (float, float), optional
+        As for `spectra.metamer`.
+    strength : float or (float, float), optional
+        As for `spectra.random_metamer`, with another black for each patch. It comes after any `alpha`.
+    share : float
+        Of the patches; the others stay as they are.
+    negatives : {"project", "clip"}
+        For `alpha`.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> spectra.nn.Recipe(metamers="fixed").metamers
+    Metamers(alpha=(0.0, 0.0), strength=None, share=0.5, negatives='project')
+    """
+
+    alpha: Range | None = None
+    strength: Range | None = None
+    share: float = 1.0
+    negatives: str = "project"
+
+    def __post_init__(self) -> None:
+        if self.alpha is None and self.strength is None:
+            raise ValueError("Metamers has neither alpha nor strength; give it one, or pass metamers=None")
+        for name, least in (("alpha", -math.inf), ("strength", 0)):
+            if (value := getattr(self, name)) is not None:
+                low, high = value if np.shape(value) == (2,) else (value, value)
+                _checks.number(low, name, least)
+                _checks.number(high, f"the end of {name}", low)
+                object.__setattr__(self, name, (float(low), float(high)))
+        _checks.number(self.share, "share", 0, 1)
+        _checks.one_of(self.negatives, ("project", "clip"), "negatives")
+
+
+METAMERS = {
+    "none": None,
+    "fixed": Metamers(alpha=0, share=0.5),
+    "range": Metamers(alpha=(-1, 2)),
+    "random": Metamers(strength=(0, 1)),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What decides the weights that a run ends with. `train` takes each of these as a keyword.
+
+    Parameters
+    ----------
+    steps, batch, patch : int
+        So many steps of Adam, each on so many random squares of this side. Processes share the batch.
+    loss : {"l1", "mrae", "sam", "rmse"}
+    learning_rate : float, optional
+        By default the network's published one, and 4e-4 for your own.
+    schedule : {"cosine", "constant"}
+        The cosine falls to 1e-6 at the end.
+    augment : bool
+        Turn and flip the scenes, before they are photographed.
+    scaling : {"none", "min-max"}
+        ``"min-max"`` maps each whole image to [0, 1], as MST++ does, and so loses absolute brightness.
+    metamers : Metamers or {"none", "fixed", "range", "random"}, optional
+    seed : int
+
+    Examples
+    --------
+    >>> import spectra
+    >>> round(spectra.nn.Recipe(steps=100).rate_at(50, 1e-3), 7)
+    0.0005005
+    """
+
+    steps: int = 2000
+    batch: int = 16
+    patch: int = 48
+    loss: str = "l1"
+    learning_rate: float | None = None
+    schedule: str = "cosine"
+    augment: bool = True
+    scaling: str = "none"
+    metamers: Any = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, limits in {"steps": (0, 1e8), "batch": (1, 1e5), "patch": (1, 4096), "seed": (0, math.inf)}.items():
+            _checks.number(getattr(self, name), name, *limits, whole=True)
+            object.__setattr__(self, name, int(getattr(self, name)))
+        if self.learning_rate is not None:
+            _checks.number(self.learning_rate, "learning_rate", 0)
+        _checks.one_of(self.loss, ("l1", "mrae", "sam", "rmse"), "loss")
+        _checks.one_of(self.schedule, ("cosine", "constant"), "schedule")
+        _checks.one_of(self.scaling, ("none", "min-max"), "scaling")
+        if not isinstance(self.metamers, Metamers | None):
+            _checks.one_of(self.metamers, METAMERS, "metamers")
+            object.__setattr__(self, "metamers", METAMERS[self.metamers])
+
+    def rate_at(self, done: int, first: float) -> float:
+        """Return the learning rate after so many steps."""
+        last = first if self.schedule == "constant" else min(first, 1e-6)
+        return last + (first - last) * (1 + math.cos(math.pi * done / self.steps)) / 2
+
+
+PRESETS = {
+    None: Recipe(),
+    "quick": Recipe(steps=500, batch=6, patch=80),
+    "paper": Recipe(steps=300_000, batch=20, patch=128, loss="mrae", scaling="min-max"),
+}
+
+
+def changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
+    """Return a recipe with some settings changed. None leaves one as it is."""
+    known = [field.name for field in dataclasses.fields(Recipe)]
+    for name in settings.keys() - known:
+        raise TypeError(f"training has no setting {name!r}; the nearest are {_checks.similar(name, known)}")
+    return dataclasses.replace(recipe, **{name: value for name, value in settings.items() if value is not None})

@@ -1,0 +1,99 @@
+"""The published ways of scoring, and how each turns sums into scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from .._dispatch.arrays import Array, safe_sqrt
+from .._kernels import errors
+from .._kernels.errors import TOTALS, Rules
+from .._kernels.linear import without_negatives
+
+_FROM_SQUARES = {"rmse", "psnr", "masked", "delta_e"}  # the last has a pass of its own
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The definitions of one published table."""
+
+    border: int = 0
+    """Pixels left out on each side."""
+    pooled: bool = False
+    """Whether PSNR comes from the error of all bands together."""
+    rules: Rules = Rules()  # noqa: RUF009 - a tuple
+    clipped: tuple[str, ...] = ()
+    """The metrics for which both cubes are clipped to [0, 1]."""
+
+    def rules_for(self, name: str, among: list[str]) -> Rules:
+        """Return the rules of the pass over the cubes that gives one result, and that the others may share."""
+        metrics = {other.removesuffix("_left_out") for other in among}
+        rules = self.rules._replace(
+            by_pixel=not metrics <= _FROM_SQUARES,
+            angles=not metrics <= _FROM_SQUARES | {"mrae", "si_rmse"},
+            by_band="psnr" in metrics and not self.pooled,
+        )
+        return (
+            rules._replace(clip=True) if name.removesuffix("_left_out") in self.clipped else rules._replace(guard=0.0)
+        )
+
+
+PROTOCOLS = {
+    None: Protocol(),
+    "ntire2022": Protocol(border=128, pooled=True, rules=Rules(raw=True)),
+    "mst++": Protocol(border=128, pooled=True, rules=Rules(raw=True), clipped=("psnr",)),
+    "fu2024": Protocol(rules=Rules(raw=True, offset=1e-6, guard=1e-6), clipped=("psnr", "sam")),
+}
+
+
+def _mean(total: Array, count: Array) -> Array:
+    """Return NaN where there is nothing to average, without spoiling the gradients of other scores."""
+    xp = array_namespace(total)
+    return xp.where(count > 0, total / xp.where(count > 0, count, 1.0), xp.nan)
+
+
+def _psnr(squared: Array, samples: Array) -> Array:
+    """Return the mean over the bands that are not wholly masked."""
+    xp = array_namespace(squared)
+    known, perfect = samples > 0, squared == 0
+    decibels = -10 * xp.log10(xp.where(perfect, 1.0, squared) / xp.where(known, samples, 1.0))
+    total = xp.sum(xp.where(known & perfect, xp.inf, decibels), axis=-1)
+    return _mean(total, xp.sum(xp.astype(known, squared.dtype), axis=-1))
+
+
+@np.errstate(invalid="ignore")  # infinite estimates
+def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
+    """Return one result from the sums of `with_bands_as_asked`, or for ΔE00 those of `difference_sums`."""
+    xp = array_namespace(sums)
+
+    middle = (TOTALS + sums.shape[-1]) // 2
+
+    def samples() -> Array:
+        return xp.sum(sums[..., middle:], axis=-1)
+
+    match name:
+        case "mrae":
+            return _mean(sums[..., errors.RELATIVE], sums[..., errors.RELATIVE_COUNT])
+        case "rmse":
+            return safe_sqrt(_mean(xp.sum(sums[..., TOTALS:middle], axis=-1), samples()))
+        case "psnr":
+            return _psnr(sums[..., TOTALS:middle], sums[..., middle:])
+        case "sam":
+            return _mean(sums[..., errors.ANGLE], sums[..., errors.ANGLE_COUNT])
+        case "gfc":
+            return _mean(sums[..., errors.COSINE], sums[..., errors.ANGLE_COUNT])
+        case "si_rmse":
+            energy = sums[..., errors.ESTIMATE_ENERGY]
+            explained = without_negatives(sums[..., errors.OVERLAP]) ** 2 / xp.where(energy == 0, 1.0, energy)
+            return safe_sqrt(_mean(xp.abs(sums[..., errors.TRUTH_ENERGY] - explained), samples()))
+        case "delta_e":
+            return _mean(sums[..., 0], sums[..., 1])
+        case "masked":
+            return 1 - samples() / (pixels * bands)
+        case "mrae_left_out":
+            return 1 - sums[..., errors.RELATIVE_COUNT] / (pixels * bands)
+        case "sam_left_out" | "gfc_left_out":
+            return 1 - sums[..., errors.ANGLE_COUNT] / pixels
+        case "delta_e_left_out":
+            return 1 - sums[..., 1] / pixels
+    raise KeyError(name)

@@ -1,0 +1,208 @@
+"""Scoring an estimate against the truth."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from array_api_compat import array_namespace
+
+from .._base import _checks
+from .._dispatch.arrays import Array, cast
+from .._dispatch.blocks import in_one_library, map_pixels, sum_images, unstacked
+from .._dispatch.halos import without_halo
+from .._dispatch.labels import SPATIAL, Bare, require_same_labels, unlabel
+from .._kernels.colour_difference import difference_sums
+from .._kernels.errors import Rules, error_sums, sum_count, with_bands_as_asked
+from ..cubes import _grids
+from ..cubes.colorimetry import xyz_weights
+from ..cubes.light import is_radiance
+from .protocols import PROTOCOLS, Protocol, from_sums
+
+LABELS = {
+    "mrae": "MRAE",
+    "rmse": "RMSE",
+    "psnr": "PSNR (dB)",
+    "sam": "SAM (rad)",
+    "gfc": "GFC",
+    "delta_e": "ΔE00",
+    "si_rmse": "Scale-invariant RMSE",
+}
+HIGHER_IS_BETTER = ("psnr", "gfc")
+METRICS = tuple(LABELS)
+USUAL_METRICS = METRICS[:4]
+
+_LEFT_OUT = {name: f"{name}_left_out" for name in ("mrae", "sam", "gfc", "delta_e")}
+
+
+def metric_names(metrics: str | Sequence[str]) -> list[str]:
+    """Return the known metrics that were asked for, each once."""
+    names = list(
+        dict.fromkeys(metrics if isinstance(metrics, Iterable) and not isinstance(metrics, str) else [metrics])
+    )
+    for name in names or [""]:
+        _checks.one_of(name, METRICS, "a metric")
+    return names
+
+
+def _require_one_quantity(truth: xr.DataArray, estimate: xr.DataArray) -> None:
+    said = ["radiance" if is_radiance(cube.attrs) else cube.attrs.get("quantity") for cube in (truth, estimate)]
+    if set(said) == {"radiance", "reflectance"}:
+        raise ValueError(
+            f"truth is {said[0]} but estimate is {said[1]}, so the scores would be those of the light; light the "
+            "reflectances with spectra.illuminate, or compare them as they are with estimate.drop_attrs()"
+        )
+
+
+def _aligned(truth: xr.DataArray, estimate: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
+    grids = _grids.labelled_grid(truth, "truth"), _grids.labelled_grid(estimate, "estimate")
+    _grids.require_same(grids[0], "truth", grids[1], "estimate")
+    _require_one_quantity(truth, estimate)
+    for dim in {*truth.dims, *estimate.dims} - {"wavelength"}:
+        sizes = truth.sizes.get(dim), estimate.sizes.get(dim)
+        if sizes[0] != sizes[1] and (None not in sizes or dim in SPATIAL):
+            raise ValueError(
+                f"truth has sizes {dict(truth.sizes)} but estimate has {dict(estimate.sizes)}; make {dim!r} agree"
+            )
+        require_same_labels(truth, "truth", estimate, "estimate", [dim])
+    if set(truth.dims) != set(estimate.dims):
+        return xr.broadcast(truth, estimate, exclude=["wavelength"])
+    return truth, estimate
+
+
+def _pair(truth: Any, estimate: Any, axis: int | None) -> tuple[Bare, Array]:
+    """Return the two cubes with one shape, library and float type."""
+    for name, cube in {"truth": truth, "estimate": estimate}.items():
+        if callable(cube):
+            raise TypeError(f"{name} is a {type(cube).__name__}; pass a cube, or score a model with spectra.evaluate")
+        if isinstance(cube, str | os.PathLike | Mapping):
+            raise TypeError(f"{name} is a {type(cube).__name__}; pass one cube, such as spectra.open_cube(path)")
+    labelled = [isinstance(cube, xr.DataArray) for cube in (truth, estimate)]
+    if all(labelled):
+        truth, estimate = _aligned(truth, estimate)
+    elif any(labelled):
+        bare_one = "estimate" if labelled[0] else "truth"
+        raise ValueError(f"{bare_one} is a bare array beside a labelled cube; label it with spectra.as_cube")
+    first, second = (
+        unlabel(cube, -1 if axis is None else axis, name=name)
+        for cube, name in ((truth, "truth"), (estimate, "estimate"))
+    )
+    if first.data.shape != second.data.shape:
+        shapes = (tuple(np.shape(cube)) for cube in (truth, estimate))
+        raise ValueError("truth has shape {} but estimate has {}; give both the same pixels and bands".format(*shapes))
+    if axis is None and not labelled[0] and None not in first.axes:
+        raise ValueError(
+            f"truth has shape {tuple(first.data.shape)}, and nothing says which axis holds the bands; "
+            "pass axis=-1 for (y, x, bands), axis=-3 for (bands, y, x), or labelled cubes"
+        )
+    cubes = in_one_library(first.data, second.data)
+    dtype = array_namespace(*cubes).result_type(*cubes)
+    result_type = second.dtype if first.dtype == second.dtype else dtype
+    return dataclasses.replace(first, data=cast(cubes[0], dtype), dtype=result_type), cast(cubes[1], dtype)
+
+
+def _sums(truth: Array, estimate: Array, *, passes: Sequence[Rules | None], colour: Any) -> Array:
+    parts = [
+        with_bands_as_asked(error_sums(truth, estimate, rules=rules), rules)
+        if rules
+        else difference_sums(truth, estimate, to_relative_xyz=colour)
+        for rules in passes
+    ]
+    return parts[0] if len(parts) == 1 else array_namespace(truth).concat(parts, axis=-1)
+
+
+def _results(sums: Array, *, parts: dict[str, slice], real: Any, **settings: Any) -> Array:
+    values = [from_sums(name, sums[..., part], **settings) for name, part in parts.items()]
+    return cast(array_namespace(sums).stack(values, axis=-1), real)
+
+
+def _scores(truth: Array, estimate: Array, names: list[str], protocol: Protocol, colour: Any) -> dict[str, Array]:
+    """Return the named results, reading each block of the cubes once."""
+    height, width, bands = truth.shape[-3:]
+    passes: dict[Rules | None, slice] = {}
+    parts, end = {}, 0
+    for name in names:
+        rules = None if name.startswith("delta_e") else protocol.rules_for(name, names)
+        if rules not in passes:
+            passes[rules] = slice(end, end := end + (sum_count(bands, rules) if rules else 2))
+        parts[name] = passes[rules]
+    sums = sum_images(functools.partial(_sums, passes=list(passes), colour=colour), truth, estimate, totals=end)
+    finish = functools.partial(_results, parts=parts, real=truth.dtype, pixels=height * width, bands=bands)
+    return dict(zip(names, unstacked(map_pixels(finish, sums, bands=len(names), dtype=truth.dtype)), strict=True))
+
+
+def score(
+    truth: Any,
+    estimate: Any,
+    *,
+    metrics: str | Sequence[str] = USUAL_METRICS,
+    protocol: str | None = None,
+    mrae_floor: float = 0.0,
+    wavelengths: Any = None,
+    axis: int | None = None,
+) -> Any:
+    """Score an estimate, for each image, in one pass.
+
+    NaN in the truth is a mask. NaN anywhere else in the estimate gives NaN, so a method never gains by failing.
+
+    Parameters
+    ----------
+    truth, estimate : DataArray or array
+        Scores are over ``y``, ``x`` and ``wavelength``; other dimensions remain. A reflectance and a radiance that
+        both say so are refused.
+    metrics : sequence of str
+        From ``"mrae"``, ``"rmse"``, ``"psnr"``, ``"sam"``, ``"gfc"``, ``"delta_e"`` and ``"si_rmse"``.
+        `spectra.metrics` has their equations.
+    protocol : {None, "ntire2022", "mst++", "fu2024"}
+        Follow a published table's definitions instead of ours, with their crops and clipping.
+    mrae_floor : float
+        Our MRAE leaves out truths of at most this size; by default, only zeros.
+    wavelengths : sequence of float or str, optional
+        The band centres of bare arrays in nm, for ``"delta_e"``.
+    axis : int, optional
+        The band axis of bare arrays. With three or more axes it must be given.
+
+    Returns
+    -------
+    Dataset or dict
+        The scores, and the shares that were left out: ``masked`` for NaN in the truth, and ``mrae_left_out``,
+        ``sam_left_out`` and so on for all that each of those metrics passed over.
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> scores = spectra.score(np.array([0.5, 0.25, 0.0]), np.array([0.4, 0.35, 0.1]))
+    >>> {name: round(float(scores[name]), 3) for name in ("mrae", "rmse", "psnr", "mrae_left_out")}
+    {'mrae': 0.3, 'rmse': 0.1, 'psnr': 20.0, 'mrae_left_out': 0.333}
+    """
+    names = metric_names(metrics)
+    _checks.one_of(protocol, PROTOCOLS, "protocol")
+    _checks.number(mrae_floor, "mrae_floor", 0)
+    rules = PROTOCOLS[protocol]
+    if mrae_floor:
+        if protocol is not None:
+            raise ValueError(f"mrae_floor is {mrae_floor:g}, but protocol {protocol!r} has its own MRAE; drop one")
+        rules = Protocol(rules=Rules(floor=float(mrae_floor)))
+    bare, estimated = _pair(truth, estimate, axis)
+
+    cubes = bare.data, estimated
+    if rules.border:
+        if min(bare.data.shape[-3:-1]) <= 2 * rules.border:
+            raise ValueError(
+                f"protocol {protocol!r} takes {rules.border} pixels off each side, which leaves nothing of "
+                f"{bare.data.shape[-3]}×{bare.data.shape[-2]} pixels; use larger images, or protocol=None"
+            )
+        cubes = tuple(without_halo(cube, ((rules.border,) * 2,) * 2) for cube in cubes)
+    colour = None
+    if "delta_e" in names:
+        weights, white = xyz_weights(_grids.require_grid(_grids.grid_of(bare, wavelengths), "delta_e"), bare.attrs)
+        colour = weights / white
+    shares = [
+        *(["masked"] if names != ["delta_e"] else []),
+        *(_LEFT_OUT[name] for name in names if name in _LEFT_OUT),
+    ]
+    results = _scores(*cubes, [*names, *shares], rules, colour)
+    return bare.restore_per_image(results, {"protocol": protocol or "default"})

@@ -1,0 +1,205 @@
+import json
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+import xarray as xr
+
+import spectra
+from spectra import Condition
+from spectra._scenes.sets import scene_seed
+from spectra.evaluation import previews
+
+from ..helpers import GRID
+
+METAMERS = ["fundamental metamer", "metamer alpha=-1", "metamer alpha=2", "random metamer"]
+
+
+def test_layout_and_record(results, wiener, valid):
+    assert dict(results.sizes) == {"condition": 14, "scene": 5}
+    assert len(results.to_dataframe()) == 70
+    assert (results.seed, results.protocol, results.version) == (0, "default", spectra.__version__)
+    assert json.loads(results.camera_settings)["npe"] == 1000
+    xr.testing.assert_equal(spectra.evaluate(wiener, valid).sam, results.sam.sel(condition="baseline", drop=True))
+
+
+@pytest.mark.parametrize(
+    ("condition", "changes", "light"),
+    [("baseline", {}, 1), ("npe 100", {"npe": 100}, 1), ("JPEG 70", {"jpeg": 70}, 1), ("double light", {}, 2)],
+)
+def test_rows_are_what_a_user_would_compute(results, wiener, valid, condition, changes, light):
+    cube, row = valid["generated_valid_2"], results.sel(condition=condition, scene="generated_valid_2")
+    image = wiener.camera.replace(**changes).capture(cube * light, seed=scene_seed(0, "generated_valid_2", "noise"))
+    assert float(row.rmse) == pytest.approx(float(np.sqrt(((wiener(image) / light - cube) ** 2).mean())), rel=1e-5)
+    assert float(row.saturated) == pytest.approx(float((image == 1).any("channel").mean()))
+
+
+def test_noise_differs_between_scenes_but_not_with_their_order(wiener, valid, results):
+    cube = valid["generated_valid_0"]
+    assert np.ptp(spectra.evaluate(wiener, {"a": cube, "b": cube}).rmse.values) > 0
+    reversed_order = spectra.audit(wiener, dict(reversed(valid.items())))
+    xr.testing.assert_equal(reversed_order.sel(scene=results.scene), results)
+    assert (spectra.evaluate(wiener, valid, seed=1).rmse != results.rmse[0]).all()
+
+
+def test_the_bound_holds_and_is_reached_by_the_best_answer(results, valid, nikon):
+    rows = results.sel(condition=METAMERS)
+    assert (rows.sam_pair > rows.sam_bound).all()
+    np.testing.assert_allclose(rows.sam_pair, (rows.sam + results.sam[0].values) / 2)
+    assert results.sam_bound.drop_sel(condition=METAMERS).isnull().all()
+    cube, conditions = valid["generated_valid_0"], {"twin": Condition(alpha=0, camera={"npe": 50})}
+    oracle = spectra.audit(lambda _: cube, {"a": cube}, spectra.Camera(nikon), conditions=conditions)
+    assert oracle.sam_pair.item() == pytest.approx(oracle.sam_bound.item())
+
+
+def test_a_scene_and_its_metamers_give_the_same_image(valid, nikon):
+    images, camera = [], spectra.Camera(nikon, npe=100, illuminant="A")
+    conditions = {name: spectra.default_conditions(camera)[name] for name in ["baseline", *METAMERS]}
+    cube = valid["generated_valid_0"]
+    spectra.audit(lambda image: images.append(image.values) or cube, {"a": cube}, camera, conditions=conditions)
+    assert len(images) == 5
+    assert all((image != images[0]).mean() < 1e-3 for image in images)
+
+
+def test_reflectance_metamers_stay_reflectances(valid, nikon):
+    cube = valid["generated_valid_0"] * 1.5
+    twin = Condition(alpha=2).metamer_of(cube, spectra.Camera(nikon), 0)
+    assert (twin <= cube.max("wavelength").clip(1)).all()
+    assert twin.max() > 1
+
+
+def test_automatic_exposure(train, valid, nikon):
+    found = spectra.audit(spectra.fit("wiener", train, spectra.Camera(nikon, exposure=0.18)), valid)
+    assert not {"half light", "double light"} & set(found.condition.values)
+    assert (found.si_rmse <= found.rmse).all()
+
+
+def test_a_response_with_a_gain_gets_no_noise_rows(nikon):
+    assert not [name for name in spectra.default_conditions(spectra.Camera(100 * nikon)) if "npe" in name]
+
+
+def test_own_conditions_and_models(wiener, valid):
+    def network(image):
+        assert image.dims == ("y", "x", "channel")
+        return torch.tensor(image.values, requires_grad=True) @ torch.tensor(wiener.coefficients).float()
+
+    conditions = {"top": Condition(transform=lambda cube: cube[:9]), "clipped": Condition(alpha=0, negatives="clip")}
+    turned = {name: cube.T for name, cube in valid.items()}
+    found = spectra.audit(network, turned, wiener.camera, conditions=conditions, metrics=["delta_e", "sam"])
+    np.testing.assert_allclose(
+        found.delta_e, spectra.audit(wiener, valid, conditions=conditions, metrics="delta_e").delta_e, 1e-4
+    )
+    assert "sam_bound" not in found
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda image: np.zeros((31, 36, 44)), r"scene 'generated_valid_0'.*\(31, 36, 44\).*\(36, 44, 31\)"),
+        (lambda image: None, "returned a NoneType"),
+        (lambda image: image, "returned dimensions"),
+        (lambda image: spectra.as_cube(np.zeros((36, 44, 31)), GRID + 20), r"420:10:720.*400:10:700"),
+    ],
+)
+def test_models_that_return_the_wrong_thing(model, message, valid, nikon):
+    with pytest.raises((ValueError, TypeError), match=message):
+        spectra.evaluate(model, valid, spectra.Camera(nikon))
+    with pytest.raises(ValueError, match="records no camera"):
+        spectra.evaluate(model, valid)
+
+
+def test_intervals_are_paired(results):
+    entry = spectra.summarise(results).sel(condition="JPEG 70", metric="sam")
+    interval = scipy.stats.ttest_rel(*results.sam.sel(condition=["JPEG 70", "baseline"]).values).confidence_interval()
+    assert (float(entry.low), float(entry.high)) == pytest.approx(tuple(interval))
+    assert spectra.summarise(results.isel(scene=slice(4))).low.isnull().all()
+
+
+def test_results_survive_netcdf(results, tmp_path, valid):
+    results.to_netcdf(tmp_path / "results.nc", engine="scipy")
+    opened = xr.load_dataset(tmp_path / "results.nc")
+    xr.testing.assert_equal(opened, results)
+    np.testing.assert_allclose(previews.unpack(opened)["scene"], valid["generated_valid_0"], rtol=1e-3, atol=1e-6)
+    assert "Verdict" in spectra.write_report(opened, tmp_path / "report.html").read_text()
+
+
+def test_a_pixel_that_lacks_one_band_is_masked_and_the_model_never_sees_nan(wiener, valid):
+    def spreading(image):
+        return wiener(image).values + 0 * image.values.sum()
+
+    one, whole = valid["generated_valid_0"].copy(), valid["generated_valid_0"].copy()
+    one[3, 3, 5] = whole[3, 3] = np.nan
+    found, expected = (spectra.audit(spreading, {"a": cube}, wiener.camera) for cube in (one, whole))
+    assert found.rmse.notnull().all()
+    np.testing.assert_allclose(
+        found[["rmse", "sam", "masked"]].to_dataarray(), expected[["rmse", "sam", "masked"]].to_dataarray(), 1e-3
+    )
+    with pytest.raises(ValueError, match="band that is masked throughout"):
+        spectra.evaluate(wiener, {"a": one.where(one.wavelength != 500)})
+
+
+def test_the_bound_holds_for_dark_scenes_under_every_protocol(train, valid, nikon):
+    model, dark = spectra.fit("wiener", train, spectra.Camera(nikon, exposure=0.18)), valid["generated_valid_0"] * 1e-4
+    found = spectra.audit(model, {"a": dark}, protocol="fu2024").sel(condition=METAMERS)
+    assert (found.sam_pair > found.sam_bound).all()
+    assert found.sam_bound.max() < 0.5
+
+
+def test_scenes_in_counts_are_refused(wiener, valid):
+    with pytest.raises(ValueError, match=r"probably in counts.*divisor="):
+        spectra.evaluate(wiener, {"a": valid["generated_valid_0"] * 4095})
+
+
+def test_a_model_that_reorders_pixels_is_refused(wiener, valid):
+    cube = valid["generated_valid_0"].assign_coords(y=-np.arange(36))
+    with pytest.raises(ValueError, match="different 'y' coordinates"):
+        spectra.evaluate(lambda image: wiener(image).sortby("y"), {"a": cube}, wiener.camera)
+
+
+def test_several_models_get_the_same_images(wiener, valid, train, results):
+    def vandal(image):
+        image[:] = 0
+        return wiener(image)
+
+    roots = spectra.fit("root-polynomial", train, wiener.camera)
+    found = spectra.audit({"vandal": vandal, "Wiener": wiener, "roots": roots}, valid, wiener.camera)
+    xr.testing.assert_equal(found.sel(model="Wiener"), results)
+    assert spectra.evaluate([wiener, roots], valid).sam.dims == ("model", "scene")
+    assert spectra.summarise(found)["mean"].dims == ("model", "condition", "metric")
+    with pytest.raises(ValueError, match="different cameras"):
+        spectra.audit([wiener, spectra.fit("polynomial", train, wiener.camera.replace(npe=5))], valid)
+
+
+def test_a_model_that_fails_on_one_scene_does_not_gain_unseen(wiener, valid):
+    def fragile(image):
+        return wiener(image) * (np.nan if image.sizes["y"] == 9 else 1)
+
+    scenes = {"easy": valid["generated_valid_0"], "hard": valid["generated_valid_1"][:9]}
+    with pytest.warns(RuntimeWarning, match="'fragile' scores NaN on 1 of 2 scenes, such as 'hard'"):
+        found = spectra.evaluate({"sound": wiener, "fragile": fragile}, scenes, wiener.camera)
+    assert found.rmse.isnull().values.tolist() == [[False, False], [False, True]]
+
+
+def test_a_model_that_overflows_on_one_scene_does_not_gain_unseen(wiener, valid):
+    def overflowing(image):
+        return wiener(image) + (np.inf if image.sizes["y"] == 9 else 0)
+
+    scenes = {"easy": valid["generated_valid_0"], "hard": valid["generated_valid_1"][:9]}
+    with pytest.warns(RuntimeWarning, match="'overflowing' scores NaN on 1 of 2 scenes"):
+        found = spectra.evaluate(overflowing, scenes, wiener.camera).sel(scene="hard")
+    assert (np.isnan(found.sam), np.isinf(found.rmse)) == (True, True)
+
+
+def test_a_model_cannot_change_the_images_that_it_is_given(wiener, valid):
+    def vandal(image):
+        image[:] = 0
+        return wiener(image)
+
+    images = {name: wiener.camera.capture(cube, seed=0) for name, cube in valid.items()}
+    spectra.evaluate(vandal, valid, images=images)
+    assert all(image.any() for image in images.values())
+
+
+def test_a_noiseless_preset_takes_a_response_in_percent(nikon):
+    assert spectra.presets.ntire2022(100 * nikon, npe=0).npe == 0

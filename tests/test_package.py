@@ -36,7 +36,7 @@ ONLY_IN = {
     "llvmlite": {"_dispatch"},
     "colour": {"cubes"},
     "optiland": {"optics"},
-    "torch": {"nn"},
+    "torch": {"nn", "_dispatch"},
     "safetensors": {"nn"},
     "cupy": {"_dispatch"},
     "cupyx": {"_dispatch"},

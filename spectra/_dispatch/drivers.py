@@ -26,7 +26,9 @@ def _place(value: Any) -> str | None:
     if isinstance(value, np.ndarray | np.generic) or not is_array_api_obj(value):
         return "cpu"
     if is_torch_array(value):
-        return None if value.requires_grad else value.device.type
+        from . import autograd
+
+        return value.device.type if autograd.is_plain(value) and not value.requires_grad else None
     return "cuda" if is_cupy_array(value) else None
 
 

@@ -1,4 +1,4 @@
-"""The sums behind MRAE, RMSE, PSNR, SAM and GFC, from one pass over two cubes."""
+"""The sums behind the scores and the losses, from one pass over two cubes."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch.arrays import Array, Namespace, cast
+from .._dispatch.arrays import Array, Namespace
 from .._dispatch.drivers import accelerated
 from .._dispatch.simd import lanes
-from .._dispatch.simd.compiled import as_written, helper, loop
+from .._dispatch.simd.compiled import helper, loop
 from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store_planes
 from .._dispatch.simd.tiling import tiled
 from . import cuda_loop
@@ -24,14 +24,17 @@ class Rules(NamedTuple):
     floor: float = 0.0  # MRAE leaves out truths up to this size
     guard: float = 0.0  # added to SAM's divisor, which then leaves out masked pixels only
     # What may be left undone for speed. The sums concerned then mean nothing.
-    by_pixel: bool = True  # all totals
+    squares: bool = True  # the squared errors
+    absolute: bool = True  # the total of absolute errors
+    relative: bool = True  # the totals of MRAE
+    products: bool = True  # the dot products of the cubes, which the angles need
     angles: bool = True  # the totals of angles and cosines
     by_band: bool = True  # keeping the bands apart: `with_bands_as_asked` then pools them into one
 
 
 # The last axis of the sums: these totals, then each band's squared error, then each band's sample count.
-RELATIVE, RELATIVE_COUNT, ANGLE, COSINE, ANGLE_COUNT, TRUTH_ENERGY, OVERLAP, ESTIMATE_ENERGY = range(8)
-TOTALS = 8
+ABSOLUTE, RELATIVE, RELATIVE_COUNT, ANGLE, COSINE, ANGLE_COUNT, TRUTH_ENERGY, OVERLAP, ESTIMATE_ENERGY = range(9)
+TOTALS = 9
 
 _RUNS_PER_SUM = 4  # so few numbers add up in float32 without loss
 _MANY_SPECTRA = 1024  # fewer are not worth compiling a loop for
@@ -49,6 +52,13 @@ def with_bands_as_asked(sums: Array, rules: Rules) -> Array:
     xp = array_namespace(sums)
     pooled = xp.sum(xp.reshape(sums[..., TOTALS:], (*sums.shape[:-1], 2, bands)), axis=-1)
     return xp.concat([sums[..., :TOTALS], pooled], axis=-1)
+
+
+def squares_after_gain(xp: Namespace, sums: Array) -> Array:
+    """Return each image's sum of squared errors, once the estimate has the gain of at least 0 that makes it least."""
+    overlap, energy = sums[..., OVERLAP], sums[..., ESTIMATE_ENERGY]
+    explained = xp.where(overlap < 0, 0.0, overlap) ** 2 / xp.where(energy == 0, 1.0, energy)
+    return xp.abs(sums[..., TRUTH_ENERGY] - explained)
 
 
 def without_masks(xp: Namespace) -> Callable[..., Any]:
@@ -73,7 +83,7 @@ def relative_terms(xp: Namespace) -> Callable[..., Any]:
     return relative
 
 
-def sample_terms(xp: Namespace, vectorize: Callable[..., Any] = as_written) -> Callable[..., Any]:
+def sample_terms(xp: Namespace, vectorize: Callable[..., Any]) -> Callable[..., Any]:
     """Return the formula for all that one sample adds to the sums. `vectorize` compiles it."""
     known_samples, relative = vectorize(without_masks(xp)), vectorize(relative_terms(xp))
 
@@ -86,7 +96,7 @@ def sample_terms(xp: Namespace, vectorize: Callable[..., Any] = as_written) -> C
         counted, ratio = relative(known, truth, difference, raw, offset, floor)
         # In float32, dark spectra would underflow and small angles drown in round-off.
         t, e = xp.astype(truth, xp.float64), xp.astype(estimate, xp.float64)
-        return known, difference * difference, counted, ratio, t * t, t * e, e * e
+        return known, difference, counted, ratio, t * t, t * e, e * e
 
     return terms
 
@@ -102,7 +112,7 @@ def pixel_terms(xp: Namespace) -> Callable[..., Any]:
         parallel = xp.abs(cosine) >= 1
         angle = xp.acos(xp.where(parallel, 0.0, cosine))
         angle = xp.where(parallel, xp.where(cosine > 0, 0.0, 2 * angle), angle)
-        return counted, xp.where(counted, angle, cosine), xp.where(parallel, 1.0, xp.abs(cosine))
+        return counted, xp.where(counted, angle, 0 * cosine), xp.where(parallel, 1.0, xp.abs(cosine))
 
     return terms
 
@@ -114,20 +124,22 @@ _pixel_terms = helper(pixel_terms(lanes))
 @helper
 def _add_samples(truth: Any, estimate: Any, rules: Rules, ahead: Any, squares: Any, counts: Any, pixel: Any) -> bool:
     """Add a tile to the sums by band, and put its sums over the bands in `pixel`. Tell whether nothing is masked."""
-    relative = relative_count = lanes.zeros_like(truth[0])
+    absolute = relative = relative_count = lanes.zeros_like(truth[0])
     truth_energy = overlap = estimate_energy = lanes.astype(0, lanes.float64)
     all_known = relative == 0
     for band in range(truth.size):
         prefetch(ahead[0], ahead[2] + band)
         prefetch(ahead[1], ahead[2] + band)
         terms = _sample_terms(truth[band], estimate[band], rules.clip, rules.raw, rules.offset, rules.floor)
-        known, square, counted, ratio, tt, te, ee = terms
-        squares[band] += square
-        if rules.by_pixel:
+        known, difference, counted, ratio, tt, te, ee = terms
+        squares[band] += difference * difference
+        absolute += lanes.abs(difference)
+        if rules.relative:
             relative, relative_count = relative + ratio, lanes.where(counted, relative_count + 1, relative_count)
+        if rules.products:
             truth_energy, overlap, estimate_energy = truth_energy + tt, overlap + te, estimate_energy + ee
         all_known &= known
-    pixel[RELATIVE], pixel[RELATIVE_COUNT], pixel[ANGLE_COUNT] = relative, relative_count, 1
+    pixel[ABSOLUTE], pixel[RELATIVE], pixel[RELATIVE_COUNT], pixel[ANGLE_COUNT] = absolute, relative, relative_count, 1
     pixel[TRUTH_ENERGY], pixel[OVERLAP], pixel[ESTIMATE_ENERGY] = truth_energy, overlap, estimate_energy
     if not lanes.any(lanes.logical_not(all_known)):
         return True
@@ -160,9 +172,8 @@ def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, ru
             ahead = look_ahead(truth, place), look_ahead(estimate, place), tile * bands
             pair = nth(truths, tile), nth(estimates, tile)
             whole_tiles += _add_samples(pair[0], pair[1], rules, ahead, squares, counts, nth(pixels, tile))
-        for tile in range(
-            tiles if rules.by_pixel else 0
-        ):  # apart, so that the roots and divisions of several tiles overlap
+        # A loop of its own, so that the roots and divisions of several tiles overlap.
+        for tile in range(tiles if rules.absolute or rules.relative or rules.products else 0):
             pixel = nth(pixels, tile)
             _add_angles(pixel, rules)
             for slot in range(TOTALS):
@@ -212,17 +223,38 @@ def _error_sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules)
     return tiled([truth, estimate], per_image=True).sum_per_image(_sum_runs, TOTALS + 2 * truth.shape[-1], rules)
 
 
+def error_sums_in(xp: Namespace, truth: Array, estimate: Array, rules: Rules, wide: Any) -> Array:
+    """Do what `error_sums` does with array functions alone, which torch.compile can trace. The sums are `wide`."""
+    if rules.clip:
+        truth, estimate = xp.clip(truth, 0.0, 1.0), xp.clip(estimate, 0.0, 1.0)
+    known, truth, estimate = without_masks(xp)(truth, estimate)
+    difference, terms = estimate - truth, {}
+    if rules.absolute:
+        terms[ABSOLUTE] = xp.abs(difference)
+    if rules.relative:
+        relative = relative_terms(xp)(known, truth, difference, rules.raw, rules.offset, rules.floor)
+        terms[RELATIVE_COUNT], terms[RELATIVE] = relative
+    if rules.products:
+        t, e = xp.astype(truth, wide), xp.astype(estimate, wide)
+        dots = [xp.sum(left * right, axis=-1, keepdims=True) for left, right in ((t, t), (t, e), (e, e))]
+        terms[TRUTH_ENERGY], terms[OVERLAP], terms[ESTIMATE_ENERGY] = dots
+        if rules.angles:
+            angles = pixel_terms(xp)(*dots, xp.any(known, axis=-1, keepdims=True), rules.guard)
+            terms[ANGLE_COUNT], terms[ANGLE], terms[COSINE] = angles
+
+    def by_band(values: Array) -> Array:
+        """Sum each row in the cubes' own type, so that no whole cube is widened."""
+        rows = xp.sum(xp.astype(values, truth.dtype) if values.dtype == xp.bool else values, axis=-2)
+        return xp.sum(xp.astype(rows, wide), axis=-2)
+
+    samples = by_band(known)
+    zeros = xp.zeros_like(samples)
+    totals = [xp.sum(by_band(terms[at]) if at in terms else zeros, axis=-1, keepdims=True) for at in range(TOTALS)]
+    return xp.concat([*totals, by_band(difference * difference) if rules.squares else zeros, samples], axis=-1)
+
+
 @accelerated(_error_sums_on_cpu, cuda_loop("errors", "error_sums"))
 def error_sums(truth: Array, estimate: Array, *, rules: Rules) -> Array:
     """Return the float64 sums (..., totals) over each image of two (..., y, x, bands) cubes of one type."""
     xp = array_namespace(truth, estimate)
-    known, square, counted, ratio, *products = sample_terms(xp)(truth, estimate, *rules[:4])
-    dots = [xp.sum(product, axis=-1, keepdims=True) for product in products]
-    angled, angle, cosine = pixel_terms(xp)(*dots, xp.any(known, axis=-1, keepdims=True), rules.guard)
-
-    def over_pixels(values: Array) -> Array:
-        return xp.sum(cast(values, xp.float64), axis=(-3, -2))
-
-    totals = [over_pixels(values) for values in (ratio, counted, angle, cosine, angled, *dots)]
-    totals = [xp.sum(total, axis=-1, keepdims=True) for total in totals]
-    return xp.concat([*totals, over_pixels(square), over_pixels(known)], axis=-1)
+    return error_sums_in(xp, truth, estimate, rules, xp.float64)

@@ -5,6 +5,7 @@ from .model import wrap as wrap
 from .networks.registry import create as create
 from .projection import Projection as Projection
 from .training.filters import train_filters as train_filters
+from .training.losses import Loss as Loss
 from .training.recipes import Metamers as Metamers
 from .training.recipes import Recipe as Recipe
 from .training.train import train as train

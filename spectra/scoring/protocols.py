@@ -8,9 +8,6 @@ from array_api_compat import array_namespace
 from .._dispatch.arrays import Array, safe_sqrt
 from .._kernels import errors
 from .._kernels.errors import TOTALS, Rules
-from .._kernels.linear import without_negatives
-
-_FROM_SQUARES = {"rmse", "psnr", "masked", "delta_e"}  # the last has a pass of its own
 
 
 @dataclass(frozen=True)
@@ -29,8 +26,11 @@ class Protocol:
         """Return the rules of the pass over the cubes that gives one result, and that the others may share."""
         metrics = {other.removesuffix("_left_out") for other in among}
         rules = self.rules._replace(
-            by_pixel=not metrics <= _FROM_SQUARES,
-            angles=not metrics <= _FROM_SQUARES | {"mrae", "si_rmse"},
+            squares=bool(metrics & {"rmse", "psnr"}),
+            absolute=False,
+            relative="mrae" in metrics,
+            products=bool(metrics & {"sam", "gfc", "si_rmse"}),
+            angles=bool(metrics & {"sam", "gfc"}),
             by_band="psnr" in metrics and not self.pooled,
         )
         return (
@@ -83,9 +83,7 @@ def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
         case "gfc":
             return _mean(sums[..., errors.COSINE], sums[..., errors.ANGLE_COUNT])
         case "si_rmse":
-            energy = sums[..., errors.ESTIMATE_ENERGY]
-            explained = without_negatives(sums[..., errors.OVERLAP]) ** 2 / xp.where(energy == 0, 1.0, energy)
-            return safe_sqrt(_mean(xp.abs(sums[..., errors.TRUTH_ENERGY] - explained), samples()))
+            return safe_sqrt(_mean(errors.squares_after_gain(xp, sums), samples()))
         case "delta_e":
             return _mean(sums[..., 0], sums[..., 1])
         case "masked":

@@ -159,7 +159,7 @@ def test_no_network_reads_its_values(name):
     module = nn.create(name)
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
         estimate = module(torch.empty(2, 3, 16, 16))
-        assert all(loss(torch.empty(2, 31, 16, 16), estimate).shape == () for loss in LOSSES.values())
+        assert all(loss(estimate, torch.empty(2, 31, 16, 16)).shape == () for loss in LOSSES.values())
 
 
 @pytest.mark.parametrize("gpu", ["mps"], indirect=True)
@@ -221,7 +221,7 @@ def test_each_card_gets_a_type_that_it_has(monkeypatch, capability, training, in
 
 def test_float16_scales_a_loss_whose_gradients_would_vanish():
     module = torch.nn.Conv2d(1, 1, 1, bias=False)
-    stepper = Stepper(module, lambda truth, estimate: 1e-8 * estimate.mean(), CPU, "float16")
+    stepper = Stepper(module, lambda estimate, truth: 1e-8 * estimate.mean(), CPU, "float16")
     stepper.step(torch.ones(1, 1, 4, 4), torch.ones(1, 1, 4, 4), 0.1)
     assert module.weight.grad.item() == pytest.approx(1e-8, rel=0.01)
 

@@ -125,7 +125,7 @@ def test_measured_images_turn_with_their_cubes(scenes):
 def test_losses_are_the_scores(name, rng):
     truth, estimate = torch.tensor(rng.random((2, 1, 5, 6, 7)))
     truth[..., 0, 0], truth[..., 1, 1], estimate[..., 2, 2] = np.nan, 0, truth[..., 2, 2]
-    loss = LOSSES[name](truth, estimate.requires_grad_())
+    loss = LOSSES[name](estimate.requires_grad_(), truth)
     expected = (
         (truth - estimate).abs().nanmean() if name == "l1" else getattr(spectra.metrics, name)(truth, estimate, axis=1)
     )

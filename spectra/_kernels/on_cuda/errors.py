@@ -39,15 +39,17 @@ def _error_loop(real: type, bands: int, size: int, layouts: tuple[bool, bool]) -
             load_estimate(estimate[image, row], start, pixels, estimates)
             synchronise()
             if me < pixels:
-                relative, count, any_known = real(0), 0, False
+                absolute, relative, count, any_known = real(0), real(0), 0, False
                 truth_energy, overlap, estimate_energy = np.float64(0), np.float64(0), np.float64(0)
                 for at in range(me * step, me * step + bands):
                     terms = _sample_terms(truths[at], estimates[at], clip, raw, offset, floor)
-                    known, square, counted, ratio, tt, te, ee = terms
-                    truths[at], estimates[at] = square, real(known)  # for the sums by band
+                    known, difference, counted, ratio, tt, te, ee = terms
+                    truths[at], estimates[at] = difference * difference, real(known)  # for the sums by band
+                    absolute = absolute + cuda.abs(difference)
                     relative, count, any_known = relative + ratio, count + np.int32(counted), any_known | known
                     truth_energy, overlap, estimate_energy = truth_energy + tt, overlap + te, estimate_energy + ee
                 angled, angle, cosine = _pixel_terms(truth_energy, overlap, estimate_energy, any_known, guard)
+                totals[errors.ABSOLUTE * size + me] += absolute
                 totals[errors.RELATIVE * size + me] += relative
                 totals[errors.RELATIVE_COUNT * size + me] += count
                 totals[errors.ANGLE * size + me] += angle

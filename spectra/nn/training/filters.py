@@ -146,9 +146,9 @@ def train_filters(
         patches = Patches(training_set, recipe, rank=config.rank, processes=config.processes)
         percent = 100 / (statistics.mean.mean() if recipe.loss in ("l1", "rmse") else 1)
 
-        def loss(truth: Tensor, estimate: Tensor) -> Tensor:
+        def loss(estimate: Tensor, truth: Tensor) -> Tensor:
             penalty = smoothness * joint.projection.roughness() + energy * joint.projection.energy()
-            return percent * LOSSES[recipe.loss](truth, estimate) + penalty
+            return percent * LOSSES[recipe.loss](estimate, truth) + penalty
 
         def batch(step: int) -> tuple[Tensor, Tensor]:
             return (cubes := patches.plain(patches.draws(step)).movedim(-1, 1)), cubes

@@ -1,41 +1,92 @@
-"""Losses from the formulas of the scores, pooled over (batch, bands, y, x) cubes. NaN in the truth is a mask."""
+"""Losses from the same sums as the scores."""
 
 import torch
 from array_api_compat import torch as xp
 from torch import Tensor
 
+from ..._base import _checks
 from ..._dispatch.arrays import WITHOUT_FLOAT64, safe_sqrt
-from ..._kernels.errors import pixel_terms, relative_terms, without_masks
-
-_known_samples, _relative, _angles = without_masks(xp), relative_terms(xp), pixel_terms(xp)
-
-
-def _mean(values: Tensor, counted: Tensor) -> Tensor:
-    return values.sum() / counted.sum().clamp_min(1)
+from ..._kernels import errors
+from ..._kernels.errors import TOTALS, Rules, error_sums, error_sums_in
 
 
-def _l1(truth: Tensor, estimate: Tensor) -> Tensor:
-    known = truth == truth
-    return _mean(torch.where(known, estimate - truth, 0).abs(), known)
+def _term(name: str, sums: Tensor) -> Tensor:
+    """Return one term from the (batch, totals) sums. With nothing to average it is zero."""
+    totals = sums.sum(0)
+    squares, counts = totals[TOTALS:].chunk(2)
+    if name == "mrae":
+        total, count = totals[errors.RELATIVE], totals[errors.RELATIVE_COUNT]
+    elif name == "sam":
+        total, count = totals[errors.ANGLE], totals[errors.ANGLE_COUNT]
+    elif name == "si_rmse":
+        total, count = errors.squares_after_gain(xp, sums).sum(), counts.sum()
+    else:
+        total, count = totals[errors.ABSOLUTE] if name == "l1" else squares.sum(), counts.sum()
+    mean = total / count.clamp_min(1)
+    return safe_sqrt(mean, xp) if name.endswith("rmse") else mean
 
 
-def _rmse(truth: Tensor, estimate: Tensor) -> Tensor:
-    known = truth == truth
-    return safe_sqrt(_mean(torch.where(known, estimate - truth, 0).square(), known), xp)
+class Loss(torch.nn.Module):
+    """A weighted sum of errors, to call as ``loss(estimate, truth)`` on two (batch, bands, y, x) tensors.
+
+    Each term is pooled over the whole batch. NaN in the truth is a mask. A term with nothing to average, such as the
+    angle of an all-black patch, is zero. Half precision is computed and returned in float32.
+
+    Parameters
+    ----------
+    l1, mse : float
+        The weights of ``mean(|e − t|)`` and ``mean((e − t)²)``, where ``t`` is the truth and ``e`` the estimate.
+    mrae, rmse, sam, si_rmse : float
+        The weights of those scores, as `spectra.metrics` defines them. The angle is in radians.
+
+    Examples
+    --------
+    >>> import torch, spectra
+    >>> loss = spectra.nn.Loss(l1=1, sam=0.5)
+    >>> estimate, truth = torch.tensor([[1.0, 1.0], [1.0, 0.0]]).reshape(2, 1, 2, 1, 1)
+    >>> round(loss(estimate, truth).item(), 4)  # 1/2 + 0.5 · π/4
+    0.8927
+    """
+
+    def __init__(
+        self, *, l1: float = 0, mse: float = 0, mrae: float = 0, rmse: float = 0, sam: float = 0, si_rmse: float = 0
+    ) -> None:
+        super().__init__()
+        weights = {"l1": l1, "mse": mse, "mrae": mrae, "rmse": rmse, "sam": sam, "si_rmse": si_rmse}
+        for name, weight in weights.items():
+            _checks.number(weight, name, 0)
+        self.weights = {name: float(weight) for name, weight in weights.items() if weight}
+        if not self.weights:
+            raise ValueError(f"no term has a weight; give one to any of {', '.join(weights)}, as in Loss(l1=1)")
+
+    def extra_repr(self) -> str:
+        """Return the weights, as they would be typed."""
+        return ", ".join(f"{name}={weight!r}" for name, weight in self.weights.items())
+
+    def forward(self, estimate: Tensor, truth: Tensor) -> Tensor:
+        """Return the loss, as a tensor with no dimensions."""
+        if estimate.ndim != 4 or estimate.shape != truth.shape or not estimate.numel():
+            raise ValueError(
+                f"estimate has shape {tuple(estimate.shape)} and truth {tuple(truth.shape)}; "
+                "pass two (batch, bands, y, x) tensors of one shape that are not empty"
+            )
+        real = torch.float64 if torch.float64 in (estimate.dtype, truth.dtype) else torch.float32
+        cubes, asked = [cube.to(real).movedim(1, -1) for cube in (truth, estimate)], self.weights
+        rules = Rules(
+            squares="mse" in asked or "rmse" in asked,
+            absolute="l1" in asked,
+            relative="mrae" in asked,
+            products="sam" in asked or "si_rmse" in asked,
+            angles="sam" in asked,
+            by_band=False,
+        )
+        if estimate.is_cpu and not torch.compiler.is_compiling():
+            sums = error_sums(*cubes, rules=rules)
+        else:
+            wide = torch.float32 if estimate.device.type in WITHOUT_FLOAT64 else torch.float64
+            sums = error_sums_in(xp, cubes[0], cubes[1], rules, wide)
+        return torch.stack([weight * _term(name, sums) for name, weight in asked.items()]).sum().to(real)
 
 
-def _mrae(truth: Tensor, estimate: Tensor) -> Tensor:
-    known, truth, estimate = _known_samples(truth, estimate)
-    counted, ratios = _relative(known, truth, estimate - truth, False, 0.0, 0.0)
-    return _mean(ratios, counted)
-
-
-def _sam(truth: Tensor, estimate: Tensor) -> Tensor:
-    known, *cubes = _known_samples(truth, estimate)
-    widest = torch.float32 if truth.device.type in WITHOUT_FLOAT64 else torch.float64  # for small angles
-    t, e = (cube.to(widest) for cube in cubes)
-    counted, angles, _ = _angles((t * t).sum(1), (t * e).sum(1), (e * e).sum(1), known.any(1), 0.0)
-    return _mean(angles, counted).to(estimate.dtype)
-
-
-LOSSES = {"l1": _l1, "mrae": _mrae, "sam": _sam, "rmse": _rmse}
+LOSSES = {name: Loss(**{name: 1}) for name in ("l1", "mrae", "sam", "rmse")}
+"""The losses that a recipe can name."""

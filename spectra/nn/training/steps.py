@@ -37,7 +37,7 @@ class Stepper:
             with autocast(device, dtype):
                 estimate = network(laid_out_for(module, inputs))
             require_cubes(estimate, truth.shape, "the network")
-            return loss(truth, estimate.float())
+            return loss(estimate.float(), truth)
 
         self._device = device
         self._objective: _Objective = objective

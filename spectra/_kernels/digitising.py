@@ -8,7 +8,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from PIL import Image
 
-from .._dispatch.arrays import Array, Namespace, asarray_like, detached, needs_gradient, to_host, with_gradient_of
+from .._dispatch.arrays import Array, Namespace, asarray_like, detached, to_host, with_gradient_of
 from .._dispatch.drivers import accelerated
 from .._dispatch.halos import Halo, without_halo
 from .._dispatch.simd import lanes
@@ -29,23 +29,6 @@ def brightness_sums(image: Array) -> Array:
     known, axes = xp.isfinite(image), (-3, -2, -1)
     total = xp.sum(xp.where(known, image, 0.0), axis=axes, dtype=xp.float64)
     return xp.stack([total, xp.astype(xp.count_nonzero(known, axis=axes), xp.float64)], axis=-1)
-
-
-def exposure_gain(sums: Array, level: float) -> Array:
-    """Return the (..., 1) factors that bring images' means to `level`. A black image stays as it is."""
-    xp = array_namespace(sums)
-    total, count = sums[..., :1], sums[..., 1:]
-    return xp.where(total > 0, level * count / xp.where(total > 0, total, 1.0), 1.0)
-
-
-def exposed(image: Array, sums: Array, *, level: float) -> Array:
-    """Return images times their `exposure_gain`."""
-    xp = array_namespace(image)
-    gain = xp.astype(exposure_gain(sums, level), image.dtype)
-    if not needs_gradient(gain):
-        return image * gain
-    known = xp.isfinite(image)  # or NaN would reach the gain's gradient, and through it every pixel's
-    return xp.where(known, xp.where(known, image, 0.0) * gain, image)
 
 
 def _levels(image: Array, bits: int) -> Array:

@@ -3,32 +3,64 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from .._base import _checks
 from .._base.fingerprints import identifying_fields
-from .._dispatch.arrays import Array, cast, host_constant
-from .._dispatch.blocks import clone_graph, map_pixels, sum_images
-from .._dispatch.halos import map_neighbourhoods
+from .._dispatch.arrays import Array, ArrayT, cast, host_constant
 from .._dispatch.labels import Bare, unlabel
-from .._kernels import digitising
-from .._kernels.convolution import blur_windows
-from .._kernels.linear import mix
+from .._dispatch.resident import resident
+from .._kernels.digitising import srgb_decoded, srgb_encoded
 from ..cubes import _grids, _tables
 from ..cubes.light import band_power, refuse_radiance
-from .psfs import BOUNDARIES, Psf, checked_psf, psf_for
+from .psfs import BOUNDARIES, Boundary, Psf, checked_psf, psf_for
 from .responses import band_weights, channel_labels, checked_response, shared_grid
-from .steps import MOST_ELECTRONS, blurred, noisy
+from .stages.exposure import Exposure
+from .stages.jpeg import Jpeg
+from .stages.noise import MOST_ELECTRONS, LearnedNoise, Noise
+from .stages.optics import Optics
+from .stages.rounding import Curve, Rounding
+from .stages.stage import Frame, Stage, run
 
 _HIGHEST_EFFICIENCY = 5
 TABLES = ("response", "illuminant", "psf")
 """The settings that may be arrays."""
 LINEAR_SRGB = "linear sRGB"
 """The name of the response whose values are those of linearised photographs."""
+
+
+class _HasShape(Protocol):
+    @property
+    def shape(self) -> Any: ...
+
+
+Table: TypeAlias = _HasShape | list[Any] | tuple[Any, ...]
+"""A small labelled or bare array, or nested lists of numbers."""
+
+
+class Sensor(NamedTuple):
+    """A camera on some bands."""
+
+    weights: Array
+    """(bands, channels): light, response and fixed gain."""
+    white: Any
+    """The electrons that a flat spectrum of 1 gives the strongest channel, for each unit of `npe`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Expected:
+    """The mean of a capture before clipping, and its variance ``slope · mean + offset``.
+
+    The other fields are numbers at fixed gain, and else bare (..., 1, 1, 1) arrays with a value for each image.
+    """
+
+    mean: Any
+    gain: Any
+    slope: Any
+    offset: Any
 
 
 def _frozen_copy(table: Any, name: str) -> Any:
@@ -57,7 +89,7 @@ class Camera:
         Light for scenes of reflectance, as for `illuminate`. Without it, scenes are taken as they are.
     psf : DataArray or array, optional
         The lens, as for `blur`.
-    boundary : str
+    boundary : {"symmetric", "reflect", "edge", "wrap", "constant"}
         As for `blur`.
     npe : float, optional
         Mean electrons for each unit of the projection, on a 10 nm grid; a grid of half the spacing has twice the
@@ -84,12 +116,28 @@ class Camera:
     _: dataclasses.KW_ONLY
     illuminant: Any = None
     psf: Any = None
-    boundary: str = "symmetric"
+    boundary: Boundary = "symmetric"
     npe: float | None = None
     read_noise: float = 0.0
     exposure: float | None = None
     bits: int | None = None
     jpeg: int | None = None
+
+    if TYPE_CHECKING:  # tables may be given as lists, and are kept as arrays
+
+        def __init__(
+            self,
+            response: Table,
+            *,
+            illuminant: str | Table | None = None,
+            psf: Table | None = None,
+            boundary: Boundary = "symmetric",
+            npe: float | None = None,
+            read_noise: float = 0.0,
+            exposure: float | None = None,
+            bits: int | None = None,
+            jpeg: int | None = None,
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         peak = checked_response(self.response)[0].max()
@@ -125,7 +173,7 @@ class Camera:
         return None if self.psf is None else checked_psf(self.psf)
 
     @functools.cached_property
-    def _calibrations(self) -> dict[bytes, tuple[np.ndarray, float]]:
+    def _sensors(self) -> dict[bytes, Sensor]:
         return {}
 
     @property
@@ -185,19 +233,41 @@ class Camera:
                 shown.append(f"{field.name}={value!r}")
         return f"Camera({', '.join(shown)})"
 
-    def _calibration(self, grid: np.ndarray | None) -> tuple[np.ndarray, float]:
-        """Return the weights at fixed gain, and the electrons at white for each unit of `npe`."""
+    def sensor(self, grid: np.ndarray | None, response: Array | None = None) -> Sensor:
+        """Return the camera on some bands, with its own response or with a tensor on them that is being learned."""
         key = b"" if grid is None else grid.tobytes()
-        if key not in self._calibrations:
-            weights = band_weights(self.response, grid)
-            if self.illuminant is not None:
-                weights = weights * band_power(self.illuminant, grid, len(weights))[:, None]
-            white = weights.sum(axis=0).max()
-            if white <= 0:
-                raise ValueError(f"a flat spectrum gives this camera at most {white:g}; use bands that it can see")
-            spacing = 1.0 if grid is None else _grids.widths(grid).mean() / _grids.STANDARD_SPACING
-            self._calibrations[key] = weights / white, float(white * spacing)
-        return self._calibrations[key]
+        if response is None and key in self._sensors:
+            return self._sensors[key]
+        weights = band_weights(self.response if response is None else np.ones((len(response), 1)), grid)
+        if self.illuminant is not None:
+            weights = weights * band_power(self.illuminant, grid, len(weights))[:, None]
+        spacing = 1.0 if grid is None else float(_grids.widths(grid).mean()) / _grids.STANDARD_SPACING
+        if response is not None:  # which may be on a GPU, and so is not looked at
+            weights = response * resident(weights, response)
+            white = weights.sum(0).max().clip(1e-6)
+            return Sensor(weights / white, white * spacing)
+        if (white := float(weights.sum(axis=0).max())) <= 0:
+            raise ValueError(f"a flat spectrum gives this camera at most {white:g}; use bands that it can see")
+        return self._sensors.setdefault(key, Sensor(weights / white, white * spacing))
+
+    def stages(self, sensor: Sensor, psf: Psf | None, *, is_learned: bool = False) -> tuple[list[Stage], list[Stage]]:
+        """Return, in order, the stages that expose an image and those that digitise it."""
+        exposing: list[Stage] = [Optics(sensor.weights, psf, self.boundary)]
+        if self.npe:
+            exposing.append((LearnedNoise if is_learned else Noise)(self.npe * sensor.white, self.read_noise))
+        if self.exposure is not None:
+            exposing.append(Exposure(self.exposure))
+        return exposing, self._digitising
+
+    @functools.cached_property
+    def _digitising(self) -> list[Stage]:
+        is_encoded = self.is_srgb and bool(self.bits or self.jpeg)  # as in a photograph's file
+        stages = [Rounding(self.bits, is_encoded), *([] if self.jpeg is None else [Jpeg(self.jpeg)])]
+        return [Curve(srgb_encoded), *stages, Curve(srgb_decoded)] if is_encoded else stages
+
+    def lens_for(self, cube: Bare, grid: np.ndarray | None) -> Psf | None:
+        """Return the PSF with a kernel for each of a cube's bands, if the camera has one."""
+        return self._lens and psf_for(cube, grid, self._lens)
 
     def _grid(self, wavelengths: Any) -> np.ndarray | None:
         return checked_response(self.response)[1] if wavelengths is None else _grids.as_grid(wavelengths)
@@ -207,25 +277,22 @@ class Camera:
 
         It is on the response's own bands, unless `wavelengths` gives others in nm.
         """
-        return self._calibration(self._grid(wavelengths))[0].copy()
+        return self.sensor(self._grid(wavelengths)).weights.copy()
 
     def electrons_at_white(self, wavelengths: Any = None) -> float:
         """Return the mean electrons that a flat spectrum of 1 gives the strongest channel; 0 without noise."""
-        return (self.npe or 0.0) * self._calibration(self._grid(wavelengths))[1]
+        return (self.npe or 0.0) * self.sensor(self._grid(wavelengths)).white
 
     def noise_terms(self, wavelengths: Any = None, gain: Any = 1.0) -> tuple[Any, Any]:
         """Return ``(slope, offset)``, such that a sample of mean ``v`` has the variance ``slope · v + offset``.
 
         The slope is shot noise; the offset is read noise and rounding. `gain` is that of automatic exposure.
         """
-        rounding = 0.0 if self.bits is None else (2**self.bits - 1) ** -2 / 12
-        electrons = self.electrons_at_white(wavelengths)
-        one_electron = gain / electrons if electrons else 0.0
-        # Behind sRGB's curve the steps grow with the signal, and their variance nearly in proportion.
-        slope, floor = (4 * rounding, rounding / 12.92**2) if self.is_srgb else (0.0, rounding)
-        return one_electron + slope, (one_electron * self.read_noise) ** 2 + floor
+        exposing, digitising = self.stages(self.sensor(self._grid(wavelengths)), None)
+        slopes, offsets = zip(*(stage.variance(gain) for stage in exposing + digitising), strict=True)
+        return sum(slopes), sum(offsets)
 
-    def capture(self, cube: Any, *, seed: Any = None, wavelengths: Any = None, axis: int = -1) -> Any:
+    def capture(self, cube: ArrayT, *, seed: Any = None, wavelengths: Any = None, axis: int = -1) -> ArrayT:
         """Photograph a scene.
 
         Parameters
@@ -246,36 +313,30 @@ class Camera:
             automatic exposure has the coordinate ``gain``: each image's factor over the fixed gain. Gradients pass
             through noise, rounding and JPEG as if those were absent.
         """
-        return self._photograph(unlabel(cube, axis), wavelengths, seed, digitise=True)
+        exposing, digitising, grid = self._stages_for(bare := unlabel(cube, axis), wavelengths)
+        return self._image(bare, grid, run(exposing + digitising, Frame(bare.data, seed)))
 
-    def expose(self, cube: Any, *, seed: Any = None, wavelengths: Any = None, axis: int = -1) -> Any:
+    def expose(self, cube: ArrayT, *, seed: Any = None, wavelengths: Any = None, axis: int = -1) -> ArrayT:
         """Return what `capture` has before it clips. Values above 1 will saturate."""
-        return self._photograph(unlabel(cube, axis), wavelengths, seed, digitise=False)
+        exposing, _, grid = self._stages_for(bare := unlabel(cube, axis), wavelengths)
+        return self._image(bare, grid, run(exposing, Frame(bare.data, seed)))
 
-    def expose_windows(
-        self, windows: Array, grid: np.ndarray, places: Sequence[Any], seed: Any, *, masked: bool = True
-    ) -> Array:
-        """Return what `expose` has at fixed gain, for bare (window, y, x, bands) cuts from scenes.
-
-        Each has `reach` pixels of its surroundings on every side, which the result has not. `places` holds the
-        first row and column inside those, and the shape of its scene. `masked` says whether they may hold NaN.
-        """
-        weights, electrons = self._calibration(grid)
-        if self._lens is None:
-            data = mix(windows, weights, non_negative=True)
-        else:
-            psf = psf_for(unlabel(windows), grid, self._lens)
-            nodes = [tuple(map(np.subtract, psf.nodes(shape), origin)) for origin, shape in places]
-            lens = {"psf": psf.kernels, "transfers": psf.transfers, "nodes": nodes}
-            data = blur_windows(windows, matrix=weights, masked=masked, **lens)
-        return noisy(data, self.npe * electrons, self.read_noise, seed) if self.npe else data
-
-    def digitise(self, image: Any, *, axis: int = -1) -> Any:
+    def digitise(self, image: ArrayT, *, axis: int = -1) -> ArrayT:
         """Finish what `expose` began: clip, round down and pass through JPEG."""
         bare = unlabel(image, axis, name="image", dim="channel")
-        return bare.restore(self._digitised(bare.data))
+        return bare.restore(run(self._digitising, Frame(bare.data)).data)
 
-    def _photograph(self, cube: Bare, wavelengths: Any, seed: Any, *, digitise: bool) -> Any:
+    def expected(self, cube: Any, *, gain: Any = None, wavelengths: Any = None, axis: int = -1) -> Expected:
+        """Return the ``mean`` of `expose`, its ``gain``, and the ``slope`` and ``offset`` of `noise_terms`.
+
+        Under automatic exposure, the `gain` of another scene's result may be given in place of this one's own.
+        """
+        exposing, _, grid = self._stages_for(bare := unlabel(cube, axis), wavelengths)
+        frame = run([stage for stage in exposing if not stage.is_random], Frame(bare.data, gain=gain))
+        gain = 1.0 if self.exposure is None else cast(frame.gain, bare.data.dtype)
+        return Expected(self._image(bare, grid, frame), gain, *self.noise_terms(grid, gain))
+
+    def _stages_for(self, cube: Bare, wavelengths: Any) -> tuple[list[Stage], list[Stage], np.ndarray | None]:
         if self.illuminant is not None:
             refuse_radiance(cube, "use a camera with illuminant=None")
         if self.exposure is not None and cube.data.ndim > 3 and cube.axes[-3:-1] == (None, None):
@@ -283,47 +344,34 @@ class Camera:
                 f"cube has no y or x, so each of its spectra along {cube.axes[:-3]} would be exposed alone; rename them"
             )
         grid = shared_grid(cube, self.response, wavelengths)
-        weights, electrons = self._calibration(grid)
-        if self._lens is None:
-            kernel = functools.partial(mix, matrix=weights, non_negative=True)
-            data = map_pixels(kernel, cube.data, bands=weights.shape[1])
-        else:
-            data = blurred(cube.data, psf_for(cube, grid, self._lens), self.boundary, weights, non_negative=True)
-        if self.npe:
-            data = noisy(data, self.npe * electrons, self.read_noise, seed)
-        if self.exposure is not None:
-            sums = sum_images(digitising.brightness_sums, clone_graph(data), totals=2)[..., None, None, :]
-            data = map_pixels(functools.partial(digitising.exposed, level=self.exposure), data, sums)
-        data = self._digitised(data) if digitise else data
-        attrs = {} if grid is None else self.record(grid)
-        image = cube.restore(data, dim="channel", labels=channel_labels(self.response), attrs=attrs)
-        if self.exposure is None or cube.source is None or "gain" in image.dims:
-            return image
-        gain = map_pixels(functools.partial(digitising.exposure_gain, level=self.exposure), sums, bands=1)
-        # In float32, since xarray compares coordinates exactly, and the last bits of a sum depend on the chunks.
-        return image.assign_coords(gain=(cube.axes[:-3], cast(gain[..., 0, 0, 0], np.float32)))
+        return *self.stages(self.sensor(grid), self.lens_for(cube, grid)), grid
 
-    def _digitised(self, data: Array) -> Array:
-        is_encoded = self.is_srgb and (self.bits or self.jpeg)  # a photograph's file holds values after sRGB's curve
-        data = map_pixels(digitising.srgb_encoded, data) if is_encoded else data
-        data = map_pixels(functools.partial(digitising.digitised, bits=self.bits), data)
-        if self.jpeg is not None:
-            kernel, side = functools.partial(digitising.jpeg_block, quality=self.jpeg), digitising.JPEG_BLOCK
-            data = map_neighbourhoods(kernel, data, (side, side), bands=data.shape[-1], multiple=side)
-        return map_pixels(digitising.srgb_decoded, data) if is_encoded else data
+    def _image(self, cube: Bare, grid: np.ndarray | None, frame: Frame) -> Any:
+        attrs = {} if grid is None else self.record(grid)
+        image = cube.restore(frame.data, dim="channel", labels=channel_labels(self.response), attrs=attrs)
+        if self.exposure is None or frame.gain is None or cube.source is None or "gain" in image.dims:
+            return image
+        # In float32, since xarray compares coordinates exactly, and the last bits of a sum depend on the chunks.
+        return image.assign_coords(gain=(cube.axes[:-3], cast(frame.gain[..., 0, 0, 0], np.float32)))
 
     def record(self, grid: np.ndarray) -> dict[str, Any]:
         """Return the attributes by which a capture of a cube on `grid` says what took it."""
         return {
             "encoding": "linear",
             "exposure": "fixed" if self.exposure is None else self.exposure,
-            "response": self._calibration(grid)[0].flatten(),
+            "response": self.sensor(grid).weights.flatten(),
             "response_wavelengths": grid,
         }
 
 
 def require_camera(camera: Any) -> Camera:
-    """Refuse anything but a camera."""
+    """Refuse anything but a camera whose stages say all that it does."""
     if not isinstance(camera, Camera):
         raise TypeError(f"camera is a {type(camera).__name__}; pass spectra.Camera(response)")
+    for name in ("capture", "expose", "digitise"):
+        if getattr(type(camera), name) is not getattr(Camera, name):
+            raise TypeError(
+                f"camera is a {type(camera).__name__} with its own {name}, which fitting, training and audits would "
+                "pass over; photograph the scenes with it yourself, and pass those as images="
+            )
     return camera

@@ -21,7 +21,7 @@ from ..cubes import _grids
 from ..cubes.light import is_radiance
 from .camera import Camera
 from .responses import band_weights, shared_grid
-from .steps import random_generator
+from .stages.noise import random_generator
 
 _WAVES = 12
 

@@ -1,7 +1,7 @@
 """Bringing a point spread function to the form that blurring needs."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,8 @@ from .._dispatch.resident import Residents
 from .._kernels.linear import relative
 from ..cubes import _grids
 
-BOUNDARIES = ("symmetric", "reflect", "edge", "wrap", "constant")
+Boundary = Literal["symmetric", "reflect", "edge", "wrap", "constant"]
+BOUNDARIES = get_args(Boundary)
 FIELD = ("field_y", "field_x")
 
 _MOST_FREQUENCIES = 1 << 27  # 1 GiB in complex64

@@ -3,24 +3,20 @@
 import functools
 from typing import Any
 
-import numpy as np
-
 from .._base import _checks
-from .._dispatch.arrays import Array, detached, with_gradient_of
+from .._dispatch.arrays import ArrayT
 from .._dispatch.blocks import map_pixels
-from .._dispatch.halos import map_neighbourhoods
 from .._dispatch.labels import unlabel
-from .._kernels.convolution import blur_block
 from .._kernels.linear import mix
-from .._kernels.noise import add_noise
 from ..cubes import _grids
-from .psfs import BOUNDARIES, Psf, checked_psf, psf_for
+from .psfs import BOUNDARIES, Boundary, checked_psf, psf_for
 from .responses import band_weights, channel_labels, shared_grid
+from .stages.noise import MOST_ELECTRONS, Noise
+from .stages.optics import blurred
+from .stages.stage import Frame
 
-MOST_ELECTRONS = 1e15
 
-
-def project(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1) -> Any:
+def project(cube: ArrayT, response: Any, *, wavelengths: Any = None, axis: int = -1) -> ArrayT:
     """Return what each channel of a sensor collects: ``I[c] = Σ S[k] R[k, c] w[k]``.
 
     The weights ``w`` are the band widths, scaled to mean 1, so on an even grid this is ``cube @ response``.
@@ -53,15 +49,7 @@ def project(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1
     return bare.restore(data, dim="channel", labels=channel_labels(response), attrs={"exposure": "none"})
 
 
-def blurred(data: Array, psf: Psf, boundary: str, matrix: Array = None, *, non_negative: bool = False) -> Array:
-    """Blur (..., y, x, bands) data with a kernel for each band, and project it by `matrix` if given."""
-    settings = {"psf": psf.kernels, "nodes": psf.nodes(data.shape[-3:]), "boundary": boundary, "matrix": matrix}
-    kernel = functools.partial(blur_block, non_negative=non_negative, transfers=psf.transfers, **settings)
-    bands = data.shape[-1] if matrix is None else matrix.shape[1]
-    return map_neighbourhoods(kernel, data, psf.reach, bands=bands, periodic=boundary == "wrap")
-
-
-def blur(cube: Any, psf: Any, *, boundary: str = "symmetric", axis: int = -1) -> Any:
+def blur(cube: ArrayT, psf: Any, *, boundary: Boundary = "symmetric", axis: int = -1) -> ArrayT:
     """Convolve each band with its point spread function: ``B[y, x] = Σ h[v, u] S[y − v, x − u]``.
 
     Parameters
@@ -94,26 +82,7 @@ def blur(cube: Any, psf: Any, *, boundary: str = "symmetric", axis: int = -1) ->
     return bare.restore(blurred(bare.data, psf_for(bare, _grids.grid_of(bare), checked_psf(psf)), boundary))
 
 
-def _noisy_block(image: Array, **settings: Any) -> Array:
-    return with_gradient_of(image, add_noise(detached(image), **settings))
-
-
-def noisy(data: Array, npe: float, read_noise: float, seed: Any) -> Array:
-    """Add noise to (..., y, x, channel) data in which 1 stands for `npe` electrons."""
-    key = int(random_generator(seed).integers(1 << 63))
-    kernel = functools.partial(_noisy_block, key=key, npe=float(npe), read_noise=float(read_noise))
-    return map_pixels(kernel, data, placed=True)
-
-
-def random_generator(seed: Any) -> np.random.Generator:
-    """Return NumPy's generator for a seed that the user gave."""
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise ValueError(f"seed is {seed!r}; pass a whole number of at least 0, or None") from None
-
-
-def shot_noise(image: Any, npe: float, *, read_noise: float = 0.0, seed: Any = None, axis: int = -1) -> Any:
+def shot_noise(image: ArrayT, npe: float, *, read_noise: float = 0.0, seed: Any = None, axis: int = -1) -> ArrayT:
     """Add a sensor's noise to an image: ``(Poisson(npe · I) + Normal(0, read_noise)) / npe``.
 
     Each sample's noise depends only on the seed and on its position, and so not on chunks, threads or array
@@ -146,4 +115,4 @@ def shot_noise(image: Any, npe: float, *, read_noise: float = 0.0, seed: Any = N
     _checks.number(npe, "npe", 0, MOST_ELECTRONS)
     _checks.number(read_noise, "read_noise", 0)
     bare = unlabel(image, axis, name="image", dim="channel")
-    return bare.restore(noisy(bare.data, npe, read_noise, seed) if npe else bare.data + 0)
+    return bare.restore(Noise(npe, read_noise)(Frame(bare.data, seed)).data if npe else bare.data + 0)

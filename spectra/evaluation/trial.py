@@ -14,6 +14,7 @@ from .._dispatch.labels import unlabel
 from .._scenes.sets import UnusableSceneError, checked_scene, content_digest, given_image, scene_seed
 from .._scenes.tasks import require_usable
 from ..camera.camera import Camera, require_camera
+from ..camera.masks import with_masks_filled
 from ..camera.record import require_own_camera, without_record
 from ..cubes import _grids
 from ..cubes.light import illuminant_name, is_radiance
@@ -103,7 +104,7 @@ def _shoot(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light: fl
     if known < masked.size:
         # A pixel with one masked band has no image, so none of it can be scored. And a network would spread NaN.
         truth = truth.copy(deep=False, data=np.where(masked[..., None], np.nan, truth.data))
-        image = image.copy(deep=False, data=np.where(masked[..., None], image.data[~masked].mean(axis=0), image.data))
+        image = image.copy(deep=False, data=with_masks_filled(image.data))
     return _Shot(truth, image, light if camera.exposure is None else 1, facts)
 
 

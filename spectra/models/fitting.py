@@ -10,7 +10,6 @@ import xarray as xr
 from .._base import _checks
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import require_same_labels
-from .._kernels.digitising import brightness_sums, exposure_gain
 from .._scenes.moments import RunningTotal, common_light, gram_inverse, known_strips, light_of
 from .._scenes.sets import Scenes, UnusableSceneError, content_digest, paired_image, scene_names, scene_seed
 from .._scenes.tasks import announce, for_each_scene, require_usable
@@ -58,13 +57,6 @@ class Moments:
         )
 
 
-def _expected_image(cube: xr.DataArray, camera: Camera) -> tuple[np.ndarray, float, tuple[float, float]]:
-    """Return the mean of a capture before clipping and JPEG, the gain that it still lacks, and its noise terms."""
-    image = to_host(camera.replace(npe=0, exposure=None).expose(cube).data).clip(0)
-    gain = exposure_gain(brightness_sums(image), camera.exposure).item() if camera.exposure else 1
-    return image, gain, camera.noise_terms(cube.wavelength, gain)
-
-
 def _mean_size(image: np.ndarray, spectra: np.ndarray) -> float:
     sums, counts = zip(*((np.abs(truth).sum(), truth.size) for _, truth in known_strips(image, spectra)), strict=True)
     return sum(sums) / max(sum(counts), 1)
@@ -82,21 +74,25 @@ def scene_moments(
     seed: int,
 ) -> Moments:
     """Return one scene's share of the normal equations."""
-    spectra, gain, noise, record = to_host(cube.data), 1.0, None, {}
+    spectra, noise, record = to_host(cube.data), None, {}
     require_usable(cube, source if isinstance(source, Camera) else None)
     if not isinstance(source, Camera):
         measured = paired_image(source, name, cube)
         record = image_record(measured)
         image = np.where(np.isfinite(spectra).all(axis=-1, keepdims=True), to_host(measured.data), np.nan)
     elif method == "wiener":
-        image, gain, noise = _expected_image(cube, source)
+        expected = source.expected(cube)
+        image, noise = (
+            to_host(expected.mean.data).clip(0),
+            [to_host(term).item() for term in (expected.slope, expected.offset)],
+        )
     else:
         image = to_host(source.capture(cube, seed=scene_seed(seed, name, "fit")).data)
     bands, count = spectra.shape[-1], len(terms(method, image.shape[-1], degree))
     floor = NEAR_ZERO * _mean_size(image, spectra) if relative else 0
     gram, cross, pixels = np.zeros((bands if relative else 1, count, count)), np.zeros((bands, count)), 0
     for values, truth in known_strips(image, spectra, width=count):
-        features = expand(gain * values, method, degree)
+        features = expand(values, method, degree)
         if relative:
             weights = np.divide(1, np.maximum(np.abs(truth), floor) ** 2, where=truth != 0, out=np.zeros_like(truth))
             gram += [(features.T * weight) @ features for weight in weights.T]

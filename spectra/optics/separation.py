@@ -7,11 +7,10 @@ from array_api_compat import array_namespace, is_dask_array
 from .._dispatch.arrays import detached, safe_sqrt
 from .._dispatch.blocks import sum_images
 from .._dispatch.labels import unlabel
-from .._kernels.digitising import brightness_sums, exposure_gain
+from .._kernels.digitising import brightness_sums
 from .._scenes.sets import require_scaled
 from ..camera.camera import Camera, require_camera
 from ..camera.metamers import metamer
-from ..camera.responses import shared_grid
 
 
 def separability(cube: Any, camera: Camera, *, twin: Any = None, wavelengths: Any = None, axis: int = -1) -> Any:
@@ -49,22 +48,18 @@ def separability(cube: Any, camera: Camera, *, twin: Any = None, wavelengths: An
     """
     if not (require_camera(camera).npe or camera.bits):
         raise ValueError("camera has no noise by which to measure a difference; give it npe, such as 1000")
-    on, ideal = {"wavelengths": wavelengths, "axis": axis}, camera.replace(npe=0, exposure=None)
-    scene, other = unlabel(cube, axis), metamer(cube, camera, **on) if twin is None else twin
-    if unlabel(other, axis, name="twin").data.shape != scene.data.shape:
+    on: dict[str, Any] = {"wavelengths": wavelengths, "axis": axis}
+    other = metamer(cube, camera, **on) if twin is None else twin
+    if unlabel(other, axis, name="twin").data.shape != unlabel(cube, axis).data.shape:
         raise ValueError(f"twin has shape {tuple(other.shape)} and cube {tuple(cube.shape)}; pass two of one shape")
-    image = unlabel(ideal.expose(cube, **on), axis, dim="channel")
-    first, second = image.data, unlabel(ideal.expose(other, **on), axis, dim="channel").data
-    xp, gain = array_namespace(first), 1.0
-    if camera.exposure is not None:
-        sums = sum_images(brightness_sums, first, totals=2)
-        gain = xp.astype(exposure_gain(sums, camera.exposure), first.dtype)[..., None, None, :]
-    elif not is_dask_array(first):
+    expected = camera.expected(cube, **on)
+    image, slope, offset = unlabel(expected.mean, axis, dim="channel"), expected.slope, expected.offset
+    first, second = image.data, unlabel(camera.expected(other, gain=expected.gain, **on).mean, axis, dim="channel").data
+    xp, mean = array_namespace(first), (first + second) / 2
+    if camera.exposure is None and not is_dask_array(first):
         require_scaled(detached(first)[xp.isfinite(first)])
-    slope, offset = camera.noise_terms(shared_grid(scene, camera.response, wavelengths), gain)
-    mean = gain * (first + second) / 2
     variance = slope * xp.where(mean < slope, slope, mean) + offset
-    difference = xp.clip(gain * first, 0.0, 1.0) - xp.clip(gain * second, 0.0, 1.0)
+    difference = xp.clip(first, 0.0, 1.0) - xp.clip(second, 0.0, 1.0)
     terms = difference * difference / variance
     squares = sum(terms[..., channel : channel + 1] for channel in range(image.bands))  # `sum` is slow on so few
     sums = sum_images(brightness_sums, squares, totals=2)

@@ -5,18 +5,18 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from ..._dispatch.arrays import to_host
 from ..._dispatch.tasks import run_locally
-from ..._kernels.digitising import brightness_sums, exposure_gain
 from ..._scenes.moments import common_light, light_of
 from ..._scenes.sets import Scenes, UnusableSceneError, content_digest, naming, paired_image, scene_seed, whole_digest
 from ..._scenes.tasks import announce, from_each_scene, require_usable
 from ...camera.camera import Camera
+from ...camera.masks import known_pixels, mean_pixel
 from ...camera.metamers import metamer, natural_bound
 from ...camera.record import image_record
 from ...cubes import _grids
@@ -24,6 +24,15 @@ from .cache import Kept, SceneCache
 from .recipes import Recipe
 
 _ALPHA_STEPS = 7
+
+
+class Levels(NamedTuple):
+    """What patches must know of the captures of their whole scenes, each as (patch, 1, 1, numbers)."""
+
+    gain: Any
+    lowest: Any
+    highest: Any
+    mean: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +50,9 @@ class Scene:
     bounded: bool
     """Whether its metamers stay reflectances."""
     levels: np.ndarray
-    """(camera, α, 3 + channels): a whole capture's gain, its lowest and highest value, and its mean pixel."""
+    """(camera, α, number): the numbers of `Levels`, one after the other."""
+    mean_spectrum: np.ndarray | None
+    """For a camera that is being learned, whose automatic exposure follows from this."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,8 +89,8 @@ def _alphas(recipe: Recipe, cameras: Sequence[Camera]) -> np.ndarray:
 
 
 def _levels(image: np.ndarray, gain: float = 1.0) -> list[float]:
-    pixels = image[np.isfinite(image).all(axis=-1)]
-    return [gain, pixels.min(), pixels.max(), *pixels.mean(axis=0, dtype=float)]
+    pixels = image[known_pixels(image)[..., 0]]
+    return [gain, pixels.min(), pixels.max(), *mean_pixel(image).ravel()]
 
 
 def _captured_levels(cube: xr.DataArray, camera: Camera, alphas: np.ndarray, recipe: Recipe, seed: int) -> list[Any]:
@@ -88,9 +99,8 @@ def _captured_levels(cube: xr.DataArray, camera: Camera, alphas: np.ndarray, rec
     for alpha in alphas:
         with _keeping_unsolved_pixels():
             scene = cube if alpha == 1 else metamer(cube, camera, alpha, negatives=negatives, upper=upper)
-        exposed = camera.replace(exposure=None).expose(scene, seed=seed).data
-        gain = exposure_gain(brightness_sums(exposed), camera.exposure).item() if camera.exposure else 1.0
-        rows.append(_levels(camera.digitise(exposed * gain), gain))
+        image = camera.capture(scene, seed=seed)
+        rows.append(_levels(image.data, float(image.gain) if camera.exposure else 1.0))
     return rows
 
 
@@ -121,8 +131,9 @@ def _cached(
         else:
             levels.append([[1.0, 0.0, 1.0, *[0.0] * camera.channels]] * len(alphas))
     bounded = bool(cameras and recipe.metamers) and natural_bound(cube, cameras[0]) is not None
+    mean = mean_pixel(cube.data.clip(0)).ravel() if any(camera.exposure for camera in cameras) else None
     digests = content_digest(values), whole_digest(values), content_digest(cube.data)
-    scene = Scene(scene_cache.put(values), values.shape[:2], *digests, masked, bounded, np.array(levels))
+    scene = Scene(scene_cache.put(values), values.shape[:2], *digests, masked, bounded, np.array(levels), mean)
     return scene, _grids.labelled_grid(cube, "it"), light_of(cube), record
 
 

@@ -1,28 +1,31 @@
 """Making a step's batch. Each patch is what the same region of a capture of its whole, turned scene would be."""
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..._dispatch.arrays import to_host
-from ..._kernels.digitising import JPEG_BLOCK
+from ..._dispatch.arrays import upload
+from ..._dispatch.labels import unlabel
 from ..._kernels.metamers import metamers
 from ...camera.camera import Camera
+from ...camera.masks import known_pixels, with_masks_filled
 from ...camera.metamers import seen_by, smooth_black
+from ...camera.stages.stage import Frame, Stage, Window, run
 from ..scalings import stretched
-from .dataset import Scene, TrainingSet
+from .dataset import Levels, Scene, TrainingSet
 from .recipes import Recipe
 
 Pair = tuple[int, int]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Draw:
     """All that is random about one patch."""
 
@@ -50,15 +53,26 @@ def _layout(draw: Draw, origin: Pair) -> list[list[int]]:
     ]
 
 
-def _cropped(windows: Tensor, corners: Tensor, side: int) -> Tensor:
+def _cropped(windows: Tensor, *, corners: np.ndarray, side: int) -> Tensor:
     """Return a square of each (window, y, x, depth) window, given their (window, 2) corners."""
-    lines = corners[..., None] + torch.arange(side, device=corners.device)
-    return windows[
-        torch.arange(len(windows), device=corners.device)[:, None, None], lines[:, 0, :, None], lines[:, 1, None]
-    ]
+    if windows.shape[1] == side:
+        return windows
+    lines = upload(corners, windows)[..., None] + torch.arange(side, device=windows.device)
+    each = torch.arange(len(windows), device=windows.device)[:, None, None]
+    return windows[each, lines[:, 0, :, None], lines[:, 1, None]]
 
 
-@dataclass(frozen=True)
+class Cut(NamedTuple):
+    """Patches on their way to a camera."""
+
+    frame: Frame
+    cubes: Tensor
+    """The patches themselves, as (patch, y, x, bands)."""
+    crop: Callable[[Tensor], Tensor]
+    """From what the camera makes of the frame to the patches' images."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Patches:
     """The batches of a run. Each depends on the seed and its step alone, so a run can resume anywhere."""
 
@@ -119,35 +133,36 @@ class Patches:
             windows = twins if all(draw.strength for draw in draws) else torch.where(strengths > 0, twins, windows)
         return windows
 
-    def _levels(self, draws: list[Draw]) -> Tensor:
+    def _levels(self, draws: list[Draw]) -> Levels:
         alphas = self.training_set.alphas
-        return self._for_each(
-            [[np.interp(d.alpha, alphas, level) for level in d.scene.levels[d.camera].T] for d in draws]
-        )
+        rows = [[np.interp(d.alpha, alphas, level) for level in d.scene.levels[d.camera].T] for d in draws]
+        return Levels(*self._for_each(rows).split([1, 1, 1, len(rows[0]) - 3], -1))
+
+    def cut_for(self, stages: Sequence[Stage], draws: list[Draw]) -> Cut:
+        """Cut some patches of one camera, with all of their surroundings that its stages need."""
+        camera, patch = self.cameras[draws[0].camera], self.recipe.patch
+        period, overlap = math.lcm(*(stage.period for stage in stages)), sum(stage.overlap for stage in stages)
+        side = -(-patch // period) * period + period * (period > 1) + 2 * overlap
+        corners, reach = np.array([draw.corner for draw in draws]), np.sum([stage.reach for stage in stages], axis=0)
+        origins = np.maximum(corners - corners % period - overlap, 0)
+        data = self._cut(draws, (origins - reach).tolist(), tuple((side + 2 * reach).tolist()), camera.boundary)
+        data = self._as_metamers(data, draws, camera) if self.recipe.metamers else data
+        windows = [Window(origin, draw.shape) for origin, draw in zip(origins.tolist(), draws, strict=True)]
+        frame = Frame(data, draws[0].seed, windows=windows, masked=any(draw.scene.masked for draw in draws))
+        inside = data[:, reach[0] : reach[0] + side, reach[1] : reach[1] + side]
+        crop = functools.partial(_cropped, corners=corners - origins, side=patch)
+        return Cut(frame, crop(inside), crop)
+
+    def stages_of(self, camera: Camera) -> list[Stage]:
+        """Return all of a camera's stages, on the scenes' bands."""
+        grid = self.training_set.grid
+        exposing, digitising = camera.stages(camera.sensor(grid), camera.lens_for(unlabel(grid[None, None]), grid))
+        return exposing + digitising
 
     def _photographed(self, draws: list[Draw], gains: Tensor) -> tuple[Tensor, Tensor]:
         """Return the images and the true cubes of patches that share a camera."""
-        camera = self.cameras[draws[0].camera]
-        # JPEG codes blocks that count from the scene's corner, and smooths colour across their edges.
-        block, patch, (down, across) = JPEG_BLOCK if camera.jpeg else 0, self.recipe.patch, camera.reach
-        side = -(-patch // block) * block + 3 * block if block else patch
-        origins = [[max(at - at % block - block, 0) if block else at for at in draw.corner] for draw in draws]
-        starts = [(top - down, left - across) for top, left in origins]
-        windows = self._cut(draws, starts, (side + 2 * down, side + 2 * across), camera.boundary)
-        windows = self._as_metamers(windows, draws, camera) if self.recipe.metamers else windows
-        places = [(origin, draw.shape) for origin, draw in zip(origins, draws, strict=True)]
-        masked = any(draw.scene.masked for draw in draws)
-        exposed = camera.expose_windows(windows, self.training_set.grid, places, draws[0].seed, masked=masked) * gains
-        cubes = windows[:, down : down + side, across : across + side]
-        if not block:
-            return camera.digitise(exposed), cubes
-        # The codec runs on the host, so the batch goes there and back in one piece.
-        corners, images = np.array([draw.corner for draw in draws]) - origins, []
-        for image, (origin, shape), (top, left) in zip(to_host(exposed), places, corners, strict=True):
-            inside = image[: shape[0] - origin[0], : shape[1] - origin[1]]
-            images.append(camera.digitise(inside)[top : top + patch, left : left + patch])
-        upload = self.training_set.scene_cache.upload
-        return upload(np.stack(images)), _cropped(cubes, upload(corners), patch)
+        cut = self.cut_for(stages := self.stages_of(self.cameras[draws[0].camera]), draws)
+        return cut.crop(run(stages, dataclasses.replace(cut.frame, gain=gains)).data), cut.cubes
 
     def pairs(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         """Return the images and the true cubes of some patches, as (patch, channels or bands, y, x), by camera."""
@@ -155,15 +170,13 @@ class Patches:
         levels = self._levels(draws)
         if self.cameras:
             groups = [list(group) for _, group in itertools.groupby(draws, lambda draw: draw.camera)]
-            gains = levels[..., :1].split([len(group) for group in groups])
-            parts = list(map(self._photographed, groups, gains))
+            parts = list(map(self._photographed, groups, levels.gain.split([len(group) for group in groups])))
             images, cubes = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
         else:
             stored = self.plain(draws)
             images, cubes = stored[..., bands:], stored[..., :bands]
         if any(draw.scene.masked for draw in draws):
-            seen = images.isfinite().all(-1, keepdim=True)
-            images, cubes = torch.where(seen, images, levels[..., 3:]), torch.where(seen, cubes, torch.nan)
+            images, cubes = with_masks_filled(images, levels.mean), torch.where(known_pixels(images), cubes, torch.nan)
         if self.recipe.scaling == "min-max":
-            images = stretched(images, levels[..., 1:2], levels[..., 2:3])
+            images = stretched(images, levels.lowest, levels.highest)
         return images.contiguous().movedim(-1, 1), cubes.contiguous().movedim(-1, 1)

@@ -1,0 +1,1 @@
+"""The stages of a capture, a file for each. `Camera.stages` puts them in order."""

@@ -22,7 +22,7 @@ MOST_BANDS = 10_000
 LONGEST_IN_MICROMETRES = 30
 
 _NANOMETRES_PER = {
-    r"å|a|aa|[aå]ngstr(?:o|ö|oe)ms?": 0.1,
+    r"å|a|aa|[aå]ng(?:str(?:o|ö|oe)ms?)?": 0.1,
     r"nm|nanomet(?:er|re)s?": 1.0,
     r"[μu]m|micromet(?:er|re)s?|microns?": 1e3,
     r"mm|millimet(?:er|re)s?": 1e6,

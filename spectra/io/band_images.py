@@ -18,7 +18,7 @@ from .bands import VISIBLE, band_axis, take_wavelengths, wavelength_in_name, wav
 from .files import reading, require_plausible
 from .known_sets import CAVE_SCENE
 from .stored import Request, Stored, default_divisor
-from .tiff import full_scale, main_series, require_intensities
+from .tiff import colours_of, full_scale, main_series, require_intensities
 
 _IMAGE = re.compile(r"(?!\.).*\.(?:png|tiff?)", re.IGNORECASE)
 _NUMBERED = re.compile(r"(?P<stem>.*?)(?P<number>\d+)\.[a-z]+", re.IGNORECASE)
@@ -71,7 +71,7 @@ def _decoded(path: Path, bands: int) -> tuple[np.ndarray, float | None]:
     with tifffile.TiffFile(io.BytesIO(content)) as file:
         page = main_series(file).keyframe
         require_plausible(bands * page.nbytes, bands * len(content))
-        require_intensities(page.photometric.name)
+        require_intensities(colours_of(page))
         return (pixels := page.asarray()), full_scale(pixels.dtype, page.bitspersample)
 
 

@@ -21,13 +21,14 @@ LIGHT_SPEED = 299_792_458e9  # nm/s
 _NANOMETRES_TIMES = {"wavenumber": 1e7, "cm-1": 1e7, "1/cm": 1e7} | {
     unit: LIGHT_SPEED / hertz for unit, hertz in {"hz": 1, "mhz": 1e6, "ghz": 1e9, "thz": 1e12}.items()
 }
-_NO_UNITS = ("", "unknown", "none", "unspecified")
+_NO_UNITS = ("", "unknown", "none", "unspecified", "n/a", "1")
 _LONGEST = 100_000  # nm; beyond it, the declared unit is more likely wrong
 _SHORTEST_IN_NAMES = 100  # nm; below it, the number is probably a part of one
 _IN_NAME = re.compile(
-    r"(?<!\d)(\d{3,},\d+|0,\d+|\d+(?:\.\d+)?)[ _]?(nm|nanomet(?:er|re)|[µμu]m(?![a-z])|micromet(?:er|re))",
+    r"(?<!\d)([1-9]\d{2,},\d+|0,\d+|\d+(?:\.\d+)?)[ _]?(nm|nanomet(?:er|re)|[µμu]m(?![a-z])|micromet(?:er|re))",
     re.IGNORECASE,
 )
+_RANGE = re.compile(r"(?<!\d)([1-9]\d{2,3})[-–](\d{3,4}) ?nm", re.IGNORECASE)
 
 
 def wavelength_in_name(name: str) -> float | None:
@@ -39,6 +40,9 @@ def wavelength_in_name(name: str) -> float | None:
 
 def wavelengths_in_names(names: Iterable[str]) -> np.ndarray:
     """Return the wavelengths in the names of bands, in nm, or none unless each name clearly has one."""
+    names = list(names)
+    if all((ends := _RANGE.search(name)) and 1 < int(ends[2]) / int(ends[1]) < 1.5 for name in names):
+        return np.array([])  # 445-455nm may be a band's edges, or a frame's number and its centre
     found = [wavelength_in_name(name) or 0.0 for name in names]
     return np.array(found if min(found, default=0) >= _SHORTEST_IN_NAMES else [])
 
@@ -51,8 +55,9 @@ def is_wavelength_name(name: str) -> bool:
 def _bare_unit(unit: Any) -> str:
     """Return the unit in a text such as ``[nm]`` or ``Nanometers (nm)``."""
     unit = next(iter(np.ravel(unit).tolist()), "")
-    words = re.findall(r"[^\s\[\](){}'\".,]+", unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit))
-    return "" if not words or words[0].casefold() in _NO_UNITS else words[0].casefold()
+    text = unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
+    words = re.findall(r"[^\s\[\](){}<>'\".,]+", text.casefold().removeprefix("wavelength"))
+    return "" if not words or words[0] in _NO_UNITS else words[0]
 
 
 def _converted(values: np.ndarray, centres: np.ndarray, unit: str) -> np.ndarray | None:
@@ -94,7 +99,7 @@ def _take_list(arrays: dict[str, Any], near: str) -> tuple[np.ndarray | None, st
         unit = _bare_unit(units.get(f"{name}_units", next(iter(shared), "")))
         are_numbers = np.array_equal(np.diff(values), np.ones(values[1:].size)) and values[:1].sum() in (0, 1)
         is_count = name.casefold().endswith("bands") and values.size == 1 and values[0] in sides and 1 not in sides
-        if values.size and unit != "index" and not is_count and not (are_numbers and unit in ("", "nm", "1")):
+        if values.size and unit != "index" and not is_count and not (are_numbers and unit in ("", "nm")):
             return values, unit
     return None, ""
 

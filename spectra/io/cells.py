@@ -36,8 +36,9 @@ def doubtful_numbers(columns: Rows, separator: str) -> list[str]:
     plain = {mark for column in columns for cell in column if not _THOUSANDS.fullmatch(cell) for mark in cell}
     doubtful = []
     for column in columns:
-        # The separator suggests a mark, but not for 1.150 among whole numbers such as 820.
-        usual = "" if any(len(cell) == 3 and cell.isdigit() for cell in column) else "," if separator == ";" else "."
+        usual = "," if separator == ";" else "."
+        if separator != "," and any(len(cell) == 3 and cell.isdigit() for cell in column):  # 1.150 beside 820
+            usual = ""
         marked = filter(None, map(_THOUSANDS.fullmatch, column))
         doubtful += [cell[0] for cell in marked if not cell[2] and cell[1] in {".", ","} - plain - {usual}]
     return doubtful

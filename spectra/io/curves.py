@@ -12,7 +12,7 @@ from .._base._checks import MissingOptionError
 Choice = str | int | Sequence[str | int] | None
 
 _QUANTITY = re.compile(
-    r"(?P<unusable>optical density|^density|\bOD\b|absorbance|\b(?:std|stdev|sd|error|uncertainty|fwhm)\b)"
+    r"(?P<unusable>optical density|^density|\bOD\b|absorbance|\b(?:std|stdev|sd|error|uncertainty|fwhm|eV)\b)"
     r"|(?P<transmitted>transmi|% ?T\b)|(?P<reflected>reflect|% ?R\b)|(?P<quantum>quantum|\bQE\b)|(?P<current>A/W)"
     r"|(?P<summary>^(?:total|sum|mean|average)$)",
     re.IGNORECASE,

@@ -17,6 +17,7 @@ from .files import PathLike, blaming, existing
 from .text_tables import read_table, write_csv
 
 _SUFFIXES = (*ARRAY_SUFFIXES, ".json", ".csv", ".tsv", ".txt", ".xlsx", ".spdx")
+_OCEAN_OPTICS = (["D", "S", "P"], ["D", "R", "S", "P"])  # dark, reference and sample, and the processed spectrum
 
 
 def _labelled(
@@ -118,10 +119,10 @@ def open_illuminant(
     array([0.5, 1.5])
     """
     curves = _labelled(existing(path), column, wavelengths, variable, None, empty, decimal)
-    if curves.sizes["channel"] != 1:
-        names = curves.channel.values.tolist() if "channel" in curves.coords else None
+    names = curves.channel.values.tolist() if "channel" in curves.coords else None
+    if curves.sizes["channel"] != 1 and names not in _OCEAN_OPTICS:
         raise MissingOptionError(f"{path} has {listed(names, curves.shape[1])}; name the illuminant with column=")
-    return curves.isel(channel=0, drop=True)
+    return curves.isel(channel=-1, drop=True)
 
 
 def save_response(response: xr.DataArray, path: PathLike) -> None:

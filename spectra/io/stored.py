@@ -1,5 +1,6 @@
 """A cube as a file holds it, and the way from there to a labelled cube."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -162,6 +163,10 @@ class _Scaled(BackendArray):
 def declared_scale(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     """Return what an array's attributes say that its numbers mean, by the CF conventions, as fields of `Stored`."""
     said = {name: np.ravel(attrs[name]) for name in CF_ATTRS if name in attrs}
+    for name, values in said.items():
+        if values.dtype.kind in "SUO":  # some programs write every attribute as text
+            with contextlib.suppress(ValueError, TypeError):
+                said[name] = values.astype(float)
     said = {name: values for name, values in said.items() if values.size and values.dtype.kind in "fiu"}
     found: dict[str, Any] = {"ignore": tuple(v for name in _MASKS for v in np.array(said.get(name, [])).tolist())}
     if said.keys() & {"scale_factor", "add_offset"}:

@@ -1,7 +1,7 @@
 """Tables of numbers against wavelength, as people save them: CSV, TSV and spreadsheets.
 
-The table is the longest block of numeric rows. Its wavelengths are in the column that is headed so, or else in the
-first. A file that can be read in two ways is refused.
+The table is the longest block of numeric rows, its wavelengths are in the one column that can hold them, and a file
+with two readings is refused. docs/tables.md states the whole rule.
 """
 
 import csv
@@ -45,14 +45,14 @@ def _names_wavelengths(heading: str) -> bool:
 
 
 def _header(above: Rows, numeric: list[int]) -> Rows:
-    """Return the last row that names each numeric column, and those of units or peaks below it."""
-    names = [[row[place] for place in numeric[1:] if not _names_wavelengths(row[place])] for row in above]
-    naming = [at for at, row in enumerate(names) if all(row) and len(set(row)) == len(row) and not numbers_in(row)]
-    if not naming:  # numbers are names only beside that of the wavelengths
-        is_named = above and all(names[-1]) and len(set(names[-1])) == len(names[-1])
-        return above[-1:] if is_named and any(map(_names_wavelengths, above[-1])) else [[], *above[-1:]]
-    plainest = [at for at in naming[-2:] if any(map(_WAVELENGTH.match, above[at]))]
-    return above[(plainest or naming)[-1] :]
+    """Return the row that names the columns, and those of units or peaks below it."""
+    ranks = {}
+    for at, row in enumerate(above):
+        names = [row[place] for place in numeric[1:] if not _names_wavelengths(row[place])]
+        are_words = not numbers_in(names)
+        if all(names) and len(set(names)) == len(names) and (are_words or any(map(_names_wavelengths, row))):
+            ranks[are_words, any(map(_WAVELENGTH.match, row))] = at
+    return above[ranks[max(ranks)] :] if ranks else [[], *above[-1:]]
 
 
 def _columns(block: Block, decimal: str | None) -> list[_Column]:
@@ -78,29 +78,20 @@ def _columns(block: Block, decimal: str | None) -> list[_Column]:
 def _without_counter(columns: list[_Column]) -> list[_Column]:
     """Leave out a first column that numbers the rows or pixels, unless it is the only one of values."""
     first, *others = columns
-    counts = (counts_rows(first.values) or _COUNTER.match(first.name)) and not _names_wavelengths(first.heading)
-    return others if counts and not all(_names_wavelengths(column.heading) for column in others) else columns
+    is_headed, *headed = (_names_wavelengths(column.heading) for column in columns)
+    counts = (np.diff(first.values) == 1).all() if any(headed) else counts_rows(first.values)
+    return others if (counts or _COUNTER.match(first.name)) and not is_headed and not all(headed) else columns
 
 
-def _wavelength_columns(columns: list[_Column], path: Path) -> list[_Column]:
-    """Return the columns that are headed as wavelengths, or else the first, unless another is as likely."""
-    for pattern in (_WAVELENGTH, _UNIT):
-        if named := [column for column in columns if pattern.match(column.heading)]:
-            # A channel may have such a name too, as the cones' "long wavelength" does.
-            return [c for c in named if could_be_wavelengths(c.values[~np.isnan(c.values)])] or named
-    first = columns[0]
-    rivals = [column for column in columns[1:] if column.values[0] >= 100 and could_be_wavelengths(column.values)]
-    if len(rivals) == 1 and first.values.min() < 0.1:
-        return rivals
-    for rival in rivals:
-        own, other = (np.diff(column.values) for column in (first, rival))
-        is_less_even = own.std() * abs(other.mean()) > (other.std() + 1e-6) * abs(own.mean())
-        if is_less_even or first.values.max() < 100 or (own == 1).all():
-            raise ValueError(
-                f"{path} could have its wavelengths in column {first.place + 1} or {rival.place + 1}; "
-                "head the right one 'wavelength'"
-            )
-    return [first]
+def _wavelength_columns(columns: list[_Column]) -> list[_Column]:
+    """Return the columns that can be the wavelengths."""
+    first, *others = columns
+    if headed := [c for c in columns if _names_wavelengths(c.heading) or (c is first and c.name == "W")]:
+        # A channel may have such a name too, as the cones' "long wavelength" does.
+        return [c for c in headed if could_be_wavelengths(c.values[~np.isnan(c.values)])] or headed[:1]
+    highest_start = 800 if first.values.min() >= 100 else np.inf
+    others = [c for c in others if 200 <= c.values.min() <= highest_start and could_be_wavelengths(c.values)]
+    return others if others and first.values.min() < 0.1 else [first, *others]
 
 
 def _filled(column: _Column, block: Block, empty: float | None, remedy: str) -> np.ndarray:
@@ -114,10 +105,9 @@ def _filled(column: _Column, block: Block, empty: float | None, remedy: str) -> 
 def _grid(column: _Column, block: Block) -> np.ndarray:
     """Return wavelengths in nm, from the unit in their heading. Without one, small numbers are µm."""
     values = _filled(column, block, None, f"fill it in, or delete the {block.line}")
-    words = re.findall(r"[^\W\d_]+", column.heading) if _names_wavelengths(column.heading) else []
-    # A lone "a" or "m" is a unit only straight after the name.
-    units = [word for word in words if len(word) > 1 or not word.isascii() or words[1:] in ([word], ["in", word])]
-    units.append("µm" if values.max() < _grids.LONGEST_IN_MICROMETRES else "nm")
+    words = re.findall(r"(?!a \w)\b[^\W\d]+", column.heading.replace("_", " "))  # "a lamp" is no length
+    usual = "µm" if values.max() < _grids.LONGEST_IN_MICROMETRES else "nm"
+    units = [*words, usual] if _names_wavelengths(column.heading) else [usual]
     grid = next(grid for unit in units if (grid := _grids.in_nanometres(values, unit)) is not None)
     if _NO_LENGTH.search(column.heading) or grid.min() < _grids.LONGEST_IN_MICROMETRES or grid.max() > 100_000:
         raise ValueError(
@@ -148,11 +138,15 @@ def read_table(path: Path, column: Choice = None, empty: float | None = None, de
     """Return the chosen columns of the table in a text file or a spreadsheet."""
     block = find_block(path)
     columns = _without_counter(_columns(block, decimal))
-    wavelengths, *repeats = _wavelength_columns(columns, path)
+    wavelengths, *repeats = _wavelength_columns(columns)
     grid = _grid(wavelengths, block)
     _require_one_table(wavelengths, block)
-    if not all(_grids.same(grid, _grid(repeat, block)) for repeat in repeats):
-        raise ValueError(f"{path} has several columns of wavelengths that differ; put all channels on one list")
+    _grids.as_grid(grid, f"the wavelengths in {path}")
+    if rivals := [other for other in repeats if not _grids.same(grid, _grid(other, block))]:
+        raise ValueError(
+            f"{path} could have its wavelengths in column {wavelengths.place + 1} or {rivals[0].place + 1}, which "
+            "differ; keep one list for all channels, and head only that one 'wavelength'"
+        )
     columns = [c for c in columns if c.cells != wavelengths.cells and c.place not in [r.place for r in repeats]]
     if not columns:
         raise ValueError(f"{path} has only one column of numbers; save one of wavelengths and one for each channel")

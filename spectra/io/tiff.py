@@ -32,6 +32,15 @@ def full_scale(dtype: np.dtype, bits: int) -> float | None:
     return 2.0**bits - 1 if dtype.kind == "u" and bits < 8 * dtype.itemsize else None
 
 
+def colours_of(page: Any) -> str:
+    """Return TIFF's name for what a page's samples are, once they are decoded."""
+    name = page.photometric.name
+    # ImageJ's palettes only tint the display, and a ramp of greys changes nothing.
+    if name == "PALETTE" and (page.is_imagej or np.array_equal(page.colormap >> 8, [np.arange(256)] * 3)):
+        return "MINISBLACK"
+    return "RGB" if name == "YCBCR" and page.compression.name == "JPEG" else name
+
+
 def require_intensities(colours: str) -> None:
     """Refuse, while `reading`, samples that do not grow with the light."""
     if colours not in ("MINISBLACK", "RGB"):
@@ -52,8 +61,7 @@ def read_pixels(path: Path) -> tuple[np.ndarray | Mapped, str, dict[str, Any]]:
         page = series.keyframe
         notes["orientation"] = int(page.tags.valueof("Orientation", 1))
         notes |= {name: page.tags.valueof(name) for name in ("GDAL_METADATA", "GDAL_NODATA")}
-        as_rgb = page.photometric.name == "YCBCR" and page.compression.name == "JPEG"
-        notes |= {"colours": "RGB" if as_rgb else page.photometric.name, "bits": page.bitspersample}
+        notes |= {"colours": colours_of(page), "bits": page.bitspersample}
         if series.dataoffset is not None:
             return (
                 Mapped(path, series.shape, series.dtype.newbyteorder(file.byteorder), series.dataoffset),

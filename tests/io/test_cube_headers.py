@@ -346,3 +346,32 @@ def test_formats_that_are_not_read(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
         spectra.open_cube(tmp_path / name)
+
+
+@pytest.mark.parametrize("unit", ["N/A", "<unspecified>", "Wavelength", "Wavelength (nm)"])
+def test_words_in_place_of_a_unit(tmp_path, unit):
+    assert_is(envi(tmp_path, f"wavelength units = {unit}"), COUNTS / 65535)
+
+
+def test_a_scale_that_is_written_as_text(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("cube", data=COUNTS).attrs.update(scale_factor="0.5", missing_value=np.bytes_("1000"))
+    assert_is(tmp_path / "a.h5", np.where(COUNTS == 1000, np.nan, COUNTS / 2), wavelengths=GRID)
+
+
+def test_palettes_that_leave_the_values_as_they_are(tmp_path):
+    levels = (COUNTS - 1000).astype(np.uint8)
+    green = np.outer([0, 257, 0], np.arange(256)).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", levels.transpose(2, 0, 1), imagej=True, colormap=green)
+    assert_is(tmp_path / "a.tif", levels / 255, wavelengths=GRID)
+    for band, nm in enumerate(GRID):
+        Image.fromarray(levels[..., band]).convert("P").save(tmp_path / f"{band:03},{nm:g}nm.tif")
+    assert_is(tmp_path, levels / 255)
+
+
+def test_the_end_of_a_range_is_not_taken_for_a_bands_centre(tmp_path):
+    for band, nm in enumerate(GRID):
+        Image.fromarray(COUNTS[..., band]).save(tmp_path / f"scan_{nm - 5:g}-{nm + 5:g}nm.png")
+    with pytest.raises(ValueError, match="wavelengths="):
+        spectra.open_cube(tmp_path)
+    assert_is(tmp_path, COUNTS / 65535, wavelengths=GRID)

@@ -12,6 +12,7 @@ _CAVE_VALID = ("stuffed_toys_ms", "fake_and_real_food_ms", "pompoms_ms", "clay_m
 _FIRST_ICVL_VALID = "prk_0328-1037"
 _UNUSED = ("watercolors_ms", "ARAD_1K_0314", "ARAD_1K_0340", "ARAD_1K_0531")  # by Fu et al., and in ARAD-1K by MST++
 _LAST_OF_SPLIT = {"ARAD_1K": {"train": 900, "valid": 950, "test": 1000}, "ARAD_HS": {"train": 450, "valid": 9999}}
+_LIST_FOLDERS = ("split_txt", "splits", "split", "lists")
 _LIST_ENCODINGS = ["utf_8", "utf_16"]  # a few names are too little to tell any others by
 
 
@@ -33,11 +34,11 @@ def _list_files(folder: Path) -> dict[str, list[Path]]:
     """Return files such as ``valid_list.txt`` and ``val.txt``, under the names of their splits."""
     root, found = dataset_root(folder), dict[str, list[Path]]()
     places = dict.fromkeys([root, folder]) if folder.is_dir() else {}
-    inner = [Path(e) for place in places for e in entries_of(place) if e.name.casefold() in ("split_txt", "splits")]
+    inner = [Path(e) for place in places for e in entries_of(place) if e.name.casefold() in _LIST_FOLDERS]
     for file in (Path(entry) for place in (*places, *filter(Path.is_dir, inner)) for entry in entries_of(place)):
         stem = file.stem.casefold()
-        split = standard_split(stem.removesuffix("_list"))
-        if file.suffix.casefold() == ".txt" and (split in SPLITS or stem.endswith("_list")):
+        split = standard_split(re.sub(r"[-_](list|files|names|scenes|ids|set|split)$", "", stem))
+        if file.suffix.casefold() in (".txt", ".lst") and (split in SPLITS or stem.endswith("_list")):
             found.setdefault(split, []).append(file)
     return found
 

@@ -2,7 +2,7 @@
 
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from . import nn
 from .io.files import PathLike, existing
@@ -20,11 +20,11 @@ def _holds_arrays(path: Path) -> bool:
 def open_model(
     path: PathLike,
     *,
-    channel_order: str | None = None,
+    channel_order: Literal["rgb", "bgr"] | None = None,
     wavelengths: Any = None,
     module: Any = None,
     weights: str | None = None,
-    trained_with: str | None = None,
+    trained_with: Literal["mst++"] | None = None,
 ) -> Any:
     """Open a model that ``model.save`` or training wrote, or an authors' checkpoint. No code in the file is ever run.
 

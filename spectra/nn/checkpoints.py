@@ -16,10 +16,11 @@ from .._base._checks import MissingOptionError
 from ..cubes import _grids
 from ..io.files import PathLike, atomic, existing, reading, require_mappings, require_version
 from ..models.storage import pack_camera, plain, unpack_camera
-from .model import Network, own_copy, scaling_of, title_of
-from .networks.registry import create
+from .model import Network, own_copy
+from .networks.registry import architecture_of, create
+from .networks.spec import spec_of, update_spec
 from .projection import Decoder
-from .published import load_into, load_published
+from .published import ChannelOrder, TrainedWith, load_into, load_published
 from .state_dicts import is_safetensors
 
 LAST, BEST, RESULT = "last.safetensors", "best.safetensors", "model.safetensors"
@@ -44,7 +45,7 @@ def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
     crc = zlib.crc32(header.encode())
     for name, values in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {values.dtype} {list(values.shape)}".encode(), crc)
-        crc = zlib.crc32(values.reshape(-1).view(torch.uint8).numpy(), crc) if values.numel() else crc
+        crc = zlib.crc32(values.reshape(-1).view(torch.uint8).numpy().data, crc) if values.numel() else crc
     return f"{crc:08x}"
 
 
@@ -63,7 +64,7 @@ def write_checkpoint(model: Network, path: PathLike, others: Mapping[str, Tensor
     header = {
         "format": _FORMAT,
         "version": _VERSION,
-        "network": getattr(model.module, "recipe", None),
+        "network": spec_of(model.module).arguments or None,
         "camera": model.camera and pack_camera(model.camera, "camera", arrays),
         "history": history
         and {"dims": {name: v.dims for name, v in history.variables.items()}, "attrs": history.attrs},
@@ -138,6 +139,7 @@ def _open_ours(path: Path, module: nn.Module | None) -> Network:
         if recipe.get("bands", grid.size) != grid.size:
             raise ValueError(f"it has {grid.size} wavelengths for {recipe['bands']} bands")
         facts = {name: header[name] for name in _FACTS}
+        update_spec(module, scaling=facts["scaling"])
         return Network(module.eval(), header["name"], camera, grid, history=history_in(header, tensors), **facts)
 
 
@@ -159,10 +161,10 @@ def open_network(
     path: PathLike,
     *,
     module: nn.Module | None = None,
-    channel_order: str | None = None,
+    channel_order: ChannelOrder | None = None,
     wavelengths: Any = None,
     weights: str | None = None,
-    trained_with: str | None = None,
+    trained_with: TrainedWith | None = None,
 ) -> Network:
     """Open our checkpoint or an authors', as a model with the scaling that its weights expect.
 
@@ -182,21 +184,21 @@ def open_network(
             _grids.require_same(grid, "wavelengths", model.wavelengths, str(path))
         return model
     module = load(path, module=module, channel_order=channel_order, weights=weights, trained_with=trained_with)
-    grid, recipe = _grids.as_grid(_PUBLISHED_BANDS) if grid is None else grid, getattr(module, "recipe", {})
+    grid, recipe = _grids.as_grid(_PUBLISHED_BANDS) if grid is None else grid, spec_of(module).arguments
     if grid.size != recipe.get("bands", grid.size):
         raise MissingOptionError(f"{path} gives {recipe['bands']} bands, not {grid.size}; pass theirs as wavelengths=")
     labels = {"labels": ["R", "G", "B"]} if recipe and recipe["channels"] == 3 else {}
     training = {"images": {"channels": recipe["channels"], "encoding": "linear"} | labels} if recipe else {}
-    return Network(module, title_of(module), None, grid, module.expected_scaling, training)
+    return Network(module, architecture_of(module).title, None, grid, spec_of(module).scaling, training)
 
 
 def load(
     path: PathLike,
     *,
-    channel_order: str | None = None,
+    channel_order: ChannelOrder | None = None,
     module: nn.Module | None = None,
     weights: str | None = None,
-    trained_with: str | None = None,
+    trained_with: TrainedWith | None = None,
 ) -> nn.Module:
     """Return the torch module in a checkpoint, ours or its authors'. No code in the file is run.
 
@@ -231,13 +233,9 @@ def load(
     torch.Size([1, 31, 8, 8])
     """
     if _is_ours(path := _file_at(path)):
-        module, scaling = (model := _open_ours(path, module)).module, model.scaling
-    elif module is not None:
-        if channel_order or trained_with:
-            raise ValueError("channel_order and trained_with are for the authors' networks; drop them, or module")
-        module, scaling = load_into(own_copy(module), path, weights), scaling_of(module)
-    else:
-        module = load_published(path, channel_order=channel_order, weights=weights, trained_with=trained_with)
-        scaling = "8 bits to 12" if module.recipe["name"] == "stiebel_unet" else "min-max"
-    module.expected_scaling = scaling  # for `wrap` and `train`
-    return module
+        return _open_ours(path, module).module
+    if module is None:
+        return load_published(path, channel_order=channel_order, weights=weights, trained_with=trained_with)
+    if channel_order or trained_with:
+        raise ValueError("channel_order and trained_with are for the authors' networks; drop them, or module")
+    return load_into(own_copy(module), path, weights)

@@ -5,11 +5,12 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 import torch
 import torch.distributed as distributed
 
-PRECISIONS = ("auto", "float32", "float16", "bfloat16")
+Precision = Literal["auto", "float32", "float16", "bfloat16"]
 
 _GENERATOR = threading.RLock()  # torch has one for all threads
 _VOLTA, _AMPERE = (7, 0), (8, 0)  # the first cards that are fast in float16, and in bfloat16
@@ -34,7 +35,7 @@ def chosen_device(name: str | None) -> torch.device:
     return torch.device("cuda", index)
 
 
-def working_type(device: torch.device, precision: str, *, training: bool) -> torch.dtype:
+def working_type(device: torch.device, precision: Precision, *, training: bool) -> torch.dtype:
     """Return the type that a network computes in. For ``"auto"`` that is the fastest that the card has."""
     if precision != "auto":
         return getattr(torch, precision)

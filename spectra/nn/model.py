@@ -5,7 +5,8 @@ import dataclasses
 import functools
 import math
 import threading
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
@@ -21,10 +22,11 @@ from ..camera.camera import Camera, require_camera
 from ..cubes import _grids
 from ..io.files import PathLike
 from ..models.inputs import model_input
-from .devices import PRECISIONS, autocast, chosen_device, working_type
+from .devices import Precision, autocast, chosen_device, working_type
 from .networks.blocks import pad_to_multiple
-from .networks.registry import NETWORKS, as_tested
-from .scalings import SCALINGS, prepared
+from .networks.registry import architecture_of
+from .networks.spec import spec_of
+from .scalings import SCALINGS, Scaling, prepared
 
 _WHOLE_PIXELS = 1 << 21
 """A network that looks at the whole image is given the whole of one that is no larger."""
@@ -74,19 +76,19 @@ class Network:
     name: str
     camera: Camera | None
     wavelengths: np.ndarray = dataclasses.field(repr=False)
-    scaling: str = "none"
+    scaling: Scaling = "none"
     training: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     light: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     history: xr.Dataset | None = dataclasses.field(default=None, repr=False)
     multiple: int = 1
     tile: int | None = None
     device: str | None = None
-    precision: str = "auto"
+    precision: Precision = "auto"
     compile: bool = False
 
     def __post_init__(self) -> None:
-        _checks.one_of(self.scaling, SCALINGS, "scaling")
-        _checks.one_of(self.precision, PRECISIONS, "precision")
+        _checks.one_of(self.scaling, get_args(Scaling), "scaling")
+        _checks.one_of(self.precision, get_args(Precision), "precision")
         _checks.number(self.multiple, "multiple", 1, 1024, whole=True)
         object.__setattr__(self, "multiple", int(self.multiple))
         if self.tile is not None:
@@ -105,7 +107,7 @@ class Network:
 
     def under_protocol(self, protocol: str | None) -> Self:
         """Return this model as the script behind a scoring protocol runs it."""
-        module = as_tested(self.module, protocol)
+        module = architecture_of(self.module).under_protocol(self.module, protocol)
         return self if module is self.module else self.replace(module=module, tile=_LARGEST_TILE)
 
     @property
@@ -127,7 +129,7 @@ class Network:
         return module, device
 
     @functools.cached_property
-    def _compiled(self) -> dict[bool, nn.Module]:
+    def _compiled(self) -> dict[bool, Callable[[Tensor], Any]]:
         """The compiled module, with CUDA graphs and without."""
         modes = {True: "reduce-overhead", False: None}
         return {graphs: torch.compile(self._placed[0], mode=mode, dynamic=False) for graphs, mode in modes.items()}
@@ -135,11 +137,9 @@ class Network:
     def _through(self, images: Tensor) -> Tensor:
         """Return (batch, y, x, bands) cubes for prepared images."""
         module, device = self._placed
-        if self.compile:
-            # A CUDA graph belongs to one thread, and its next replay overwrites what a backward pass would need.
-            module = self._compiled[
-                threading.current_thread() is threading.main_thread() and not needs_gradient(images)
-            ]
+        # A CUDA graph belongs to one thread, and its next replay overwrites what a backward pass would need.
+        graphs = threading.current_thread() is threading.main_thread() and not needs_gradient(images)
+        run = self._compiled[graphs] if self.compile else module
         dtype = next((weights.dtype for weights in self.module.parameters()), torch.float32)
         with (
             _ONE_AT_A_TIME,
@@ -147,7 +147,7 @@ class Network:
             autocast(device, working_type(device, self.precision, training=False)),
         ):
             inputs = pad_to_multiple(images[..., :-1].to(device, dtype).contiguous().movedim(-1, 1), self.multiple)
-            cubes = module(laid_out_for(self.module, inputs))
+            cubes = run(laid_out_for(self.module, inputs))
             require_cubes(cubes, (len(images), self.wavelengths.size, *inputs.shape[2:]), self.name)
             cubes = cubes[..., : images.shape[1], : images.shape[2]].movedim(1, -1).to(images.device, images.dtype)
             known = images[..., -1:].detach()
@@ -196,18 +196,7 @@ def require_cubes(cubes: Any, shape: tuple[int, ...], name: str) -> None:
 
 def laid_out_for(module: nn.Module, images: Tensor) -> Tensor:
     """Return images with the channels last in memory for our networks, and as torch has them for any other."""
-    return images if "name" in getattr(module, "recipe", {}) else images.contiguous()
-
-
-def scaling_of(module: Any) -> str:
-    """Return the scaling that a model's or a loaded module's weights expect."""
-    return module.scaling if isinstance(module, Network) else getattr(module, "expected_scaling", "none")
-
-
-def title_of(module: nn.Module) -> str:
-    """Return what reports call a module."""
-    name = getattr(module, "recipe", {}).get("name")
-    return NETWORKS[name].title if name in NETWORKS else type(module).__name__
+    return images if "name" in spec_of(module).arguments else images.contiguous()
 
 
 def own_copy(module: Any) -> nn.Module:
@@ -226,7 +215,7 @@ def wrap(
     camera: Camera | None = None,
     *,
     wavelengths: Any,
-    scaling: str | None = None,
+    scaling: Scaling | None = None,
     multiple: int = 1,
     name: str | None = None,
 ) -> Network:
@@ -260,9 +249,9 @@ def wrap(
     (2,)
     """
     module, camera = own_copy(module).eval(), camera and require_camera(camera)
-    channels = getattr(module, "recipe", {}).get("channels")
+    channels = spec_of(module).arguments.get("channels")
     if camera and channels and channels != camera.channels:
         raise ValueError(f"module takes {channels} channels but camera has {camera.channels}; pass its own camera")
     training = {"images": {"channels": channels}} if channels else {}
-    grid, scaling = _grids.as_grid(wavelengths), scaling or scaling_of(module)
-    return Network(module, name or title_of(module), camera, grid, scaling, training, multiple=multiple)
+    grid, scaling = _grids.as_grid(wavelengths), scaling or spec_of(module).scaling
+    return Network(module, name or architecture_of(module).title, camera, grid, scaling, training, multiple=multiple)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from .._dispatch.arrays import host_constant
 from ..camera.responses import checked_response
+from .networks.spec import spec_of, update_spec
 from .networks.wiener_plus import LinearMap
 
 
@@ -61,16 +62,23 @@ class Decoder(nn.Module):
     mean and deviation, and ``a v − c`` is what the camera would make of those.
     """
 
+    factor: Tensor
+    offset: Tensor
+    mean: Tensor
+    deviation: Tensor
+
     def __init__(self, network: nn.Module, channels: int, bands: int) -> None:
         super().__init__()
         self.network, self.linear, self.gain = network, LinearMap(channels, bands), nn.Parameter(torch.ones(()))
         for name, values in {"factor": 1.0, "offset": [0.0] * channels, "mean": 0.0, "deviation": 1.0}.items():
             self.register_buffer(name, torch.tensor(values))
         self.reach = getattr(network, "reach", None)
-        self.recipe = getattr(network, "recipe", {}) | {"channels": channels, "bands": bands, "decoder": True}
+        update_spec(
+            self, arguments={**spec_of(network).arguments, "channels": channels, "bands": bands, "decoder": True}
+        )
 
     def forward(self, image: Tensor, factor: Tensor | None = None, offset: Tensor | None = None) -> Tensor:
         """Return the cubes. While the response is being learned, ``a`` and ``c`` follow it, and are passed."""
-        factor, offset = (self.factor, self.offset) if offset is None else (factor, offset)
+        factor, offset = (self.factor, self.offset) if factor is None or offset is None else (factor, offset)
         standard = self.network(factor * image - offset[:, None, None]).to(image.dtype)
         return self.linear(image) + self.gain * (self.deviation * standard + self.mean)

@@ -1,21 +1,23 @@
 """Reading the checkpoints that the networks' authors write."""
 
-import configparser
 import functools
 from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
 from .._base import _checks
-from .._base._checks import MissingOptionError
 from ..io.files import PathLike, blaming, existing, reading
-from .networks import stiebel_unet
-from .networks.naming import PublishedKeys
-from .networks.registry import NETWORKS, create
-from .state_dicts import USUAL, find_weights
+from .networks.alignment import paddings_of
+from .networks.architecture import Published, PublishedKeys
+from .networks.registry import NETWORKS, Name, create
+from .networks.spec import update_spec
+from .state_dicts import find_weights
+
+ChannelOrder = Literal["rgb", "bgr"]
+TrainedWith = Literal["mst++"]
 
 _UNSUPPORTED = {
     "GMSR": "VSS1.",
@@ -30,7 +32,11 @@ _READABLE = {name: architecture.keys for name, architecture in NETWORKS.items() 
 
 
 def load_published(
-    path: PathLike, *, channel_order: str | None = None, weights: str | None = None, trained_with: str | None = None
+    path: PathLike,
+    *,
+    channel_order: ChannelOrder | None = None,
+    weights: str | None = None,
+    trained_with: TrainedWith | None = None,
 ) -> nn.Module:
     """Return the network in a checkpoint that its authors' code wrote, on the CPU and in evaluation mode.
 
@@ -64,36 +70,30 @@ def load_published(
     {'name': 'edsr', 'channels': 3, 'bands': 31}
     """
     if channel_order is not None:
-        _checks.one_of(channel_order, ("rgb", "bgr"), "channel_order")
+        _checks.one_of(channel_order, get_args(ChannelOrder), "channel_order")
     if trained_with is not None:
-        _checks.one_of(trained_with, ("mst++",), "trained_with")
+        _checks.one_of(trained_with, get_args(TrainedWith), "trained_with")
     place, published = find_weights(file := existing(path), lambda names: _nearest(names)[0], weights)
     name = _recognise(published, file)
-    keys, title = _READABLE[name], NETWORKS[name].title
-    if name == "hrnet" and place != USUAL and trained_with is None:
-        raise MissingOptionError(
-            f"{file} holds HRNet, but not as the MST++ scripts save it. HRNet's own authors use the same names for "
-            "another network, with BGR input, reflected padding and channel gates, which spectra does not have; "
-            "if these weights are from the MST++ code, pass trained_with='mst++'"
-        )
-    options = _sizes(published, keys)
-    if name == "stiebel_unet":
-        options |= stiebel_unet.options_of(published) | {"selu": _uses_selu(file)}
-    elif channel_order is not None:
-        raise ValueError(f"channel_order is {channel_order!r}, but {file} holds {title}, which takes RGB; leave it out")
+    keys, architecture = _READABLE[name], NETWORKS[name]
 
-    # The initial weights are overwritten, so drawing them must not move the caller's random numbers on.
-    with blaming(file), torch.device("cpu"), torch.random.fork_rng(devices=[]):
-        network = create(name, **options).float()
-    try:
-        _fill(network, published, keys)
-    except ValueError as error:
-        raise ValueError(
-            f"{file} is nearest to {title}, but {error}; use an intact checkpoint of the unmodified network"
-        ) from None
-    if name == "stiebel_unet":
-        _make_rgb(network, channel_order, file)
-    return network.eval()
+    def build(**options: Any) -> nn.Module:
+        # The initial weights are overwritten, so drawing them must not move the caller's random numbers on.
+        with blaming(file), torch.device("cpu"), torch.random.fork_rng(devices=[]):
+            network = create(name, **_sizes(published, keys), **options).float()
+        try:
+            _fill(network, published, keys)
+        except ValueError as error:
+            raise ValueError(
+                f"{file} is nearest to {architecture.title}, but {error}; "
+                "use an intact checkpoint of the unmodified network"
+            ) from None
+        update_spec(network, scaling=architecture.published_scaling)
+        return network.eval()
+
+    return architecture.read_published(
+        Published(file, architecture.title, published, place, channel_order, trained_with, build)
+    )
 
 
 def load_into(module: nn.Module, path: Path, weights: str | None) -> nn.Module:
@@ -106,7 +106,7 @@ def load_into(module: nn.Module, path: Path, weights: str | None) -> nn.Module:
 
 
 @functools.cache
-def _usual_keys(name: str, keys: PublishedKeys) -> frozenset[str]:
+def _usual_keys(name: Name, keys: PublishedKeys) -> frozenset[str]:
     with torch.device("meta"):
         return frozenset(map(keys.translate, create(name).state_dict()))
 
@@ -115,7 +115,7 @@ def _overlap(first: Set[str], second: Set[str]) -> float:
     return len(first & second) / (len(first | second) or 1)
 
 
-def _nearest(names: Iterable[str]) -> tuple[float, str]:
+def _nearest(names: Iterable[str]) -> tuple[float, Name]:
     """Return how much a checkpoint's names overlap with those of the network that is nearest, and that network."""
     names = list(names)
     return max(
@@ -124,7 +124,7 @@ def _nearest(names: Iterable[str]) -> tuple[float, str]:
     )
 
 
-def _recognise(published: Mapping[str, Tensor], file: Path) -> str:
+def _recognise(published: Mapping[str, Tensor], file: Path) -> Name:
     remedy = (
         f"the networks that can be read are {', '.join(NETWORKS[name].title for name in _READABLE)}, "
         "and for any other you can pass a module= to fill"
@@ -157,7 +157,7 @@ def _fill(network: nn.Module, published: Mapping[str, Tensor], keys: PublishedKe
             raise ValueError(f"{key!r} is missing")
         unread.discard(key)
         layer, _, leaf = ours.rpartition(".")
-        padding = getattr(network.get_submodule(layer), "paddings", {}).get(leaf)
+        padding = paddings_of(network.get_submodule(layer)).get(leaf)
         values = _checked(published[key], key, padding.shape if padding else tuple(target.shape), target.dtype)
         first = filled_from.setdefault(id(target), key)
         if first != key and not torch.equal(target, values):
@@ -177,23 +177,3 @@ def _checked(values: Tensor, key: str, shape: tuple[int, ...], dtype: torch.dtyp
     if not values.isfinite().all():
         raise ValueError(f"{key!r} has values that are not finite")
     return values
-
-
-def _uses_selu(file: Path) -> bool:
-    settings = file.with_name("ModelConfig.ini")
-    parser = configparser.ConfigParser()
-    with reading(settings, "the settings of a Stiebel U-Net"):
-        parser.read(settings, encoding="utf-8-sig")
-        return parser.getboolean("Network", "useselu", fallback=False)
-
-
-def _make_rgb(network: stiebel_unet.StiebelUNet, channel_order: str | None, file: Path) -> None:
-    if channel_order is None:
-        raise MissingOptionError(
-            f"{file} holds a Stiebel U-Net, whose authors train on BGR but run their released models on RGB, and the "
-            "file does not say which its weights expect; pass channel_order='bgr' or channel_order='rgb'"
-        )
-    if channel_order == "bgr":
-        if (channels := network.recipe["channels"]) != 3:
-            raise ValueError(f"channel_order is 'bgr', but {file} takes {channels} channels; pass 'rgb' to keep them")
-        network.reverse_channels()

@@ -1,6 +1,7 @@
 """What is done to a whole image before a network sees any of it."""
 
 import functools
+from typing import Literal
 
 from array_api_compat import array_namespace
 
@@ -8,7 +9,12 @@ from .._dispatch.arrays import Array, cast
 from .._dispatch.blocks import map_pixels
 from ..camera.masks import known_pixels, mean_pixel, with_masks_filled
 
-SCALINGS = {"none": (1.0, 1.0), "min-max": (1.0, 1.0), "8 bits to 12": (255.0, 1 / 4095)}
+Scaling = Literal["none", "min-max", "8 bits to 12"]
+SCALINGS: dict[Scaling, tuple[float, float]] = {
+    "none": (1.0, 1.0),
+    "min-max": (1.0, 1.0),
+    "8 bits to 12": (255.0, 1 / 4095),
+}
 """The factors on a network's input and on its output."""
 
 
@@ -23,7 +29,7 @@ def _scaled(image: Array, mean: Array, *ends: Array, factor: float) -> Array:
     return xp.concat([factor * (stretched(image, *ends) if ends else image), cast(known, image.dtype)], axis=-1)
 
 
-def prepared(image: Array, scaling: str) -> Array:
+def prepared(image: Array, scaling: Scaling) -> Array:
     """Return (..., y, x, channel) images scaled, with one more channel that is 0 where a pixel was masked."""
     xp, whole, levels = array_namespace(image), {"axis": (-3, -2, -1), "keepdims": True}, [mean_pixel(image)]
     if scaling == "min-max":

@@ -15,7 +15,6 @@ import spectra
 from spectra import nn
 from spectra._base._checks import MissingOptionError
 from spectra.nn.checkpoints import read_checkpoint, write_checkpoint
-from spectra.nn.networks.registry import as_tested
 
 from ..networks.golden_weights import golden_weights
 from ..networks.saving import save as save
@@ -151,9 +150,9 @@ def test_bare_weights_of_hrnet_are_a_question(save):
 
 @torch.no_grad()
 def test_the_test_script_crops_the_input_of_awan_alone(save):
-    awan, other = nn.load(save(weights("awan"))), nn.create("edsr")
+    awan, other = spectra.open_model(save(weights("awan"))), nn.wrap(nn.create("edsr"), wavelengths="400:10:700")
     image = torch.rand(1, 3, 258, 259, generator=torch.Generator().manual_seed(0))
-    expected = awan(image[..., 118:-118, 118:-118])[..., 10:-10, 10:-10]
-    torch.testing.assert_close(as_tested(awan, "mst++")(image)[..., 128:-128, 128:-128], expected)
-    assert as_tested(awan, "ntire2022") is awan
-    assert as_tested(other, "mst++") is other
+    expected = awan.module(image[..., 118:-118, 118:-118])[..., 10:-10, 10:-10]
+    torch.testing.assert_close(awan.under_protocol("mst++").module(image)[..., 128:-128, 128:-128], expected)
+    assert awan.under_protocol("ntire2022") is awan
+    assert other.under_protocol("mst++") is other

@@ -5,10 +5,12 @@ weights into and out of it exactly zero: training leaves them alone. Only an ope
 norm or a softmax, has to leave the spare ones out itself.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+_LayerT = TypeVar("_LayerT", bound=nn.Conv2d | nn.ConvTranspose2d | nn.Linear)
 
 
 def aligned_width(width: int) -> int:
@@ -34,24 +36,29 @@ class Padding(NamedTuple):
         return values
 
 
-def aligned(layer: nn.Module, *, inputs: int = 1, outputs: int = 1) -> nn.Module:
-    """Widen an initialised convolution or linear layer, and note its true shapes in ``layer.paddings``.
+def paddings_of(layer: nn.Module) -> dict[str, Padding]:
+    """Return the padding of each of a layer's own parameters that has one."""
+    return getattr(layer, "paddings", {})
+
+
+def aligned(layer: _LayerT, *, inputs: int = 1, outputs: int = 1) -> _LayerT:
+    """Widen an initialised convolution or linear layer, and note its true shapes for `paddings_of`.
 
     `inputs` and `outputs` count the runs of channels on either side: 2 for a concatenation, 0 to add no channels.
     """
     is_depthwise = getattr(layer, "groups", 1) > 1
     is_transposed = isinstance(layer, nn.ConvTranspose2d)
     weight_runs = (outputs,) if is_depthwise else (inputs, outputs) if is_transposed else (outputs, inputs)
-    layer.paddings = {}
+    paddings = vars(layer)["paddings"] = {}
     for name, parameter in list(layer.named_parameters()):
-        layer.paddings[name] = Padding(tuple(parameter.shape), weight_runs if name == "weight" else (outputs,))
-        setattr(layer, name, nn.Parameter(layer.paddings[name].widen(parameter.detach())))
+        paddings[name] = Padding(tuple(parameter.shape), weight_runs if name == "weight" else (outputs,))
+        setattr(layer, name, nn.Parameter(paddings[name].widen(parameter.detach())))
 
     stored = layer.weight.shape
-    if is_depthwise:
-        layer.groups = layer.in_channels = layer.out_channels = stored[0]
-    elif isinstance(layer, nn.Linear):
+    if isinstance(layer, nn.Linear):
         layer.out_features, layer.in_features = stored
+    elif is_depthwise:
+        layer.groups = layer.in_channels = layer.out_channels = stored[0]
     else:
         layer.out_channels, layer.in_channels = stored[1::-1] if is_transposed else stored[:2]
     return layer

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .architecture import PublishedKeys
 from .blocks import conv, reflect
-from .naming import PublishedKeys
 from .precision import softmax_average
+from .spec import NamedNetwork
 
 WIDTH = 96
 KEY_WIDTH = 3
@@ -90,7 +91,7 @@ def _attend(stacked: Tensor) -> Tensor:
     return attended[:, 0, :, :KEY_WIDTH].mT.unflatten(2, stacked.shape[2:])
 
 
-class AWAN(nn.Module):
+class AWAN(NamedNetwork):
     """Eight blocks with two residual streams, then attention within quadrants."""
 
     def __init__(self, channels: int = 3, bands: int = 31) -> None:
@@ -126,3 +127,8 @@ class Cropped(nn.Module):
             return self.network(image)
         inner = slice(_TEST_MARGIN, -_TEST_MARGIN)
         return F.pad(self.network(image[..., inner, inner]), [_TEST_MARGIN] * 4, mode="replicate")
+
+
+def under_protocol(network: nn.Module, protocol: str | None) -> nn.Module:
+    """Return the network as the script behind a scoring protocol runs it."""
+    return Cropped(network) if protocol == "mst++" and isinstance(network, AWAN) else network

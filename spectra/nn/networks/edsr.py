@@ -1,9 +1,10 @@
 """EDSR: Lim et al., "Enhanced Deep Residual Networks for Single Image Super-Resolution", CVPRW 2017."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from .architecture import PublishedKeys
 from .blocks import Residual, conv, residual_pair
-from .naming import PublishedKeys
+from .spec import NamedNetwork
 
 WIDTH = 64
 BLOCKS = 32
@@ -15,7 +16,7 @@ KEYS = PublishedKeys(
 )
 
 
-class EDSR(nn.Module):
+class EDSR(NamedNetwork):
     """A chain of residual blocks at full size."""
 
     reach = 2 * BLOCKS + 3

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .architecture import PublishedKeys
 from .blocks import Residual, average, conv, depthwise, residual_pair
-from .naming import PublishedKeys
 from .precision import pixel_softmax, softmax_average
+from .spec import NamedNetwork
 
 WIDTH = 48
 
@@ -73,7 +74,7 @@ class GroupedPixelGate(nn.Module):
         return torch.cat([gate(group) for gate, group in zip(self.groups, features.chunk(4, 1), strict=True)], 1)
 
 
-class HDNet(nn.Module):
+class HDNet(NamedNetwork):
     """A chain of residual blocks at full size, with two gates halfway."""
 
     def __init__(self, channels: int = 3, bands: int = 31) -> None:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .architecture import PublishedKeys
 from .blocks import HandOver, StageLink, conv, crop_like, doubling, halving, pad_to_multiple, to_bands
-from .naming import PublishedKeys
+from .spec import NamedNetwork
 
 WIDTHS = (31, 62, 124, 248)
 
@@ -99,7 +100,7 @@ class Stage(nn.Module):
         return encoded, decoded[::-1]
 
 
-class HINet(nn.Module):
+class HINet(NamedNetwork):
     """Two U-shapes, of which the second is handed the features of the first."""
 
     def __init__(self, channels: int = 3, bands: int = 31) -> None:

@@ -4,8 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..._base._checks import MissingOptionError
+from ..state_dicts import USUAL
+from .architecture import Published, PublishedKeys, read_rgb
 from .blocks import crop_like, pad_to_multiple
-from .naming import PublishedKeys
+from .spec import NamedNetwork
 
 WIDTH = 64
 
@@ -90,7 +93,7 @@ class Branch(nn.Module):
         return self.tail(self.blocks(features))
 
 
-class HRNet(nn.Module):
+class HRNet(NamedNetwork):
     """Four branches, from coarse to fine."""
 
     reach = 8 * 8 + 4 * 9 + 2 * 14 + 24  # each branch's cell size times its 3×3 layers on the longest path
@@ -108,7 +111,19 @@ class HRNet(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         """Return the cubes for a batch of images."""
-        padded, result = pad_to_multiple(image, 8), None
-        for branch in self.branches:
+        padded, (coarsest, *finer) = pad_to_multiple(image, 8), self.branches
+        result = coarsest(padded, None)
+        for branch in finer:
             result = branch(padded, result)
         return crop_like(result, image)
+
+
+def read_published(published: Published) -> nn.Module:
+    """Return the network in a checkpoint, if that is known to come from the MST++ code."""
+    if published.place != USUAL and published.trained_with is None:
+        raise MissingOptionError(
+            f"{published.file} holds HRNet, but not as the MST++ scripts save it. HRNet's own authors use the same "
+            "names for another network, with BGR input, reflected padding and channel gates, which spectra does not "
+            "have; if these weights are from the MST++ code, pass trained_with='mst++'"
+        )
+    return read_rgb(published)

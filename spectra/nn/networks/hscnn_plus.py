@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .architecture import PublishedKeys
 from .blocks import conv
-from .naming import PublishedKeys
+from .spec import NamedNetwork
 
 WIDTH = 128
 GROWTH = 32
@@ -28,7 +29,7 @@ class Fork(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Return ``p ‖ relu(P₂(p)) ‖ q ‖ relu(Q₂(q))``. One convolution gives both p and q."""
-        weight = torch.cat([layer.weight for layer in self.spatial])
+        weight = torch.cat([*self.spatial.parameters()])
         left, right = F.conv2d(features, weight, padding=1).relu_().chunk(2, 1)
         return torch.cat([left, self.pointwise[0](left).relu_(), right, self.pointwise[1](right).relu_()], 1)
 
@@ -46,7 +47,7 @@ class Block(Fork):
         return self.join(super().forward(self.reduce(features).relu_())).relu_()
 
 
-class HSCNNPlus(nn.Module):
+class HSCNNPlus(NamedNetwork):
     """Thirty blocks that each add to a growing stack of features."""
 
     reach = BLOCKS + 1

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .architecture import PublishedKeys
 from .blocks import ChannelGate, Residual, average, bilinear, conv, crop_like, pad_to_multiple, reflect, to_bands
-from .naming import PublishedKeys
+from .spec import NamedNetwork
 
 WIDTH = 31
 
@@ -108,7 +109,7 @@ class ThreeScales(nn.Module):
         return features + self.tail(sum(shares[scale] * branch for scale, branch in enumerate(branches)))
 
 
-class MIRNet(nn.Module):
+class MIRNet(NamedNetwork):
     """Three residual groups, each around one block of three scales."""
 
     def __init__(self, channels: int = 3, bands: int = 31) -> None:

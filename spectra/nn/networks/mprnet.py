@@ -6,8 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from .architecture import PublishedKeys
 from .blocks import ChannelGate, HandOver, Residual, StageLink, bilinear, conv, crop_like, pad_to_multiple, to_bands
-from .naming import PublishedKeys
+from .spec import NamedNetwork
 
 WIDTHS = (31, 62, 93)
 ROWS, COLUMNS = 2, 3
@@ -119,7 +120,7 @@ class Lift(StageLink):
         return self.enlarge(super().forward(encoded, decoded))
 
 
-class MPRNet(nn.Module):
+class MPRNet(NamedNetwork):
     """Three stages, which begin on the quadrants, the halves and the whole of the image."""
 
     def __init__(self, channels: int = 3, bands: int = 31) -> None:

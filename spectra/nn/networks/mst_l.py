@@ -4,8 +4,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .alignment import aligned
+from .architecture import PublishedKeys
 from .blocks import conv, crop_like, depthwise, halving, to_bands
-from .naming import PublishedKeys
+from .spec import NamedNetwork
 from .spectral_attention import NAMES, WIDTH, Block, UShape, prepare
 
 KEYS = PublishedKeys(
@@ -33,7 +34,7 @@ class GuidedBlock(Block):
         return super().forward(features, gate.addcmul(gate, self.boost(gate)))
 
 
-class MSTL(UShape):
+class MSTL(UShape, NamedNetwork):
     """One deep U-shaped spectral transformer, steered by a pyramid of guides.
 
     The authors gate a whole batch by its first sample. `shared_gate` does so too, in training mode only, for repeating

@@ -2,9 +2,10 @@
 
 from torch import Tensor, nn
 
-from .alignment import aligned
+from .alignment import aligned, paddings_of
+from .architecture import PublishedKeys
 from .blocks import conv, crop_like, to_bands
-from .naming import PublishedKeys
+from .spec import NamedNetwork
 from .spectral_attention import NAMES, WIDTH, Block, UShape, prepare
 
 KEYS = PublishedKeys(
@@ -26,7 +27,7 @@ class Stage(UShape):
         return features + self.leave(self.through_levels(self.enter(features)))
 
 
-class MSTPlusPlus(nn.Module):
+class MSTPlusPlus(NamedNetwork):
     """Three U-shaped spectral transformers in a row."""
 
     def __init__(self, channels: int = 3, bands: int = 31) -> None:
@@ -37,7 +38,7 @@ class MSTPlusPlus(nn.Module):
         self.to_bands = to_bands(WIDTH, bands)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
-                outputs, inputs = layer.paddings["weight"].shape
+                outputs, inputs = paddings_of(layer)["weight"].shape
                 nn.init.normal_(layer.weight[:outputs, :inputs], std=0.02)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)

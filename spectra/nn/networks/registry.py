@@ -1,9 +1,7 @@
 """The networks by name."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 from torch import nn
 
@@ -24,48 +22,46 @@ from . import (
     stiebel_unet,
     wiener_plus,
 )
-from .naming import PublishedKeys
+from .architecture import Architecture
+from .spec import NamedNetwork, spec_of, update_spec
 
-
-@dataclass(frozen=True)
-class Architecture:
-    """What there is to know about a network before it is built."""
-
-    title: str
-    build: Callable[..., nn.Module]
-    """Takes the numbers of channels and bands, and the network's options as keywords."""
-    learning_rate: float
-    """The published one, for Adam."""
-    reach: int | None = None
-    """The halo in pixels that makes a tile exact; None if every output depends on the whole image.
-
-    It holds for the default options. Where there is one, the built network's own `reach` holds for its options.
-    """
-    keys: PublishedKeys | None = None
-    """How the authors' checkpoints name the weights; None if there are none to read."""
-
-
-DEFAULT = "wiener_plus"
-NETWORKS: dict[str, Architecture] = {
-    DEFAULT: Architecture("Wiener+", wiener_plus.WienerPlus, 2e-3, wiener_plus.WienerPlus.reach),
-    "mst_plus_plus": Architecture("MST++", mst_plus_plus.MSTPlusPlus, 4e-4, keys=mst_plus_plus.KEYS),
-    "mst_l": Architecture("MST-L", mst_l.MSTL, 4e-4, keys=mst_l.KEYS),
-    "mprnet": Architecture("MPRNet", mprnet.MPRNet, 2e-4, keys=mprnet.KEYS),
-    "restormer": Architecture("Restormer", restormer.Restormer, 2e-4, keys=restormer.KEYS),
-    "mirnet": Architecture("MIRNet", mirnet.MIRNet, 4e-4, keys=mirnet.KEYS),
-    "hinet": Architecture("HINet", hinet.HINet, 2e-4, keys=hinet.KEYS),
-    "hdnet": Architecture("HDNet", hdnet.HDNet, 4e-4, keys=hdnet.KEYS),
-    "awan": Architecture("AWAN", awan.AWAN, 1e-4, keys=awan.KEYS),
-    "edsr": Architecture("EDSR", edsr.EDSR, 1e-4, edsr.EDSR.reach, keys=edsr.KEYS),
-    "hrnet": Architecture("HRNet", hrnet.HRNet, 1e-4, hrnet.HRNet.reach, keys=hrnet.KEYS),
-    "hscnn_plus": Architecture("HSCNN+", hscnn_plus.HSCNNPlus, 2e-4, hscnn_plus.HSCNNPlus.reach, keys=hscnn_plus.KEYS),
+Name = Literal[
+    "wiener_plus",
+    "mst_plus_plus",
+    "mst_l",
+    "mprnet",
+    "restormer",
+    "mirnet",
+    "hinet",
+    "hdnet",
+    "awan",
+    "edsr",
+    "hrnet",
+    "hscnn_plus",
+    "stiebel_unet",
+]
+DEFAULT: Name = "wiener_plus"
+NETWORKS: dict[Name, Architecture] = {
+    DEFAULT: Architecture("Wiener+", wiener_plus.WienerPlus, 2e-3, wiener_matrix=wiener_plus.wiener_matrix),
+    "mst_plus_plus": Architecture("MST++", mst_plus_plus.MSTPlusPlus, 4e-4, mst_plus_plus.KEYS),
+    "mst_l": Architecture("MST-L", mst_l.MSTL, 4e-4, mst_l.KEYS),
+    "mprnet": Architecture("MPRNet", mprnet.MPRNet, 2e-4, mprnet.KEYS),
+    "restormer": Architecture("Restormer", restormer.Restormer, 2e-4, restormer.KEYS),
+    "mirnet": Architecture("MIRNet", mirnet.MIRNet, 4e-4, mirnet.KEYS),
+    "hinet": Architecture("HINet", hinet.HINet, 2e-4, hinet.KEYS),
+    "hdnet": Architecture("HDNet", hdnet.HDNet, 4e-4, hdnet.KEYS),
+    "awan": Architecture("AWAN", awan.AWAN, 1e-4, awan.KEYS, under_protocol=awan.under_protocol),
+    "edsr": Architecture("EDSR", edsr.EDSR, 1e-4, edsr.KEYS),
+    "hrnet": Architecture("HRNet", hrnet.HRNet, 1e-4, hrnet.KEYS, hrnet.read_published),
+    "hscnn_plus": Architecture("HSCNN+", hscnn_plus.HSCNNPlus, 2e-4, hscnn_plus.KEYS),
     "stiebel_unet": Architecture(
-        "Stiebel U-Net", stiebel_unet.StiebelUNet, 1e-4, stiebel_unet.StiebelUNet.reach, keys=stiebel_unet.KEYS
+        "Stiebel U-Net", stiebel_unet.StiebelUNet, 1e-4, stiebel_unet.KEYS, stiebel_unet.read_published, "8 bits to 12"
     ),
 }
+_USUAL_RATE = 4e-4
 
 
-def create(name: str = DEFAULT, *, channels: int = 3, bands: int = 31, **options: Any) -> nn.Module:
+def create(name: Name = DEFAULT, *, channels: int = 3, bands: int = 31, **options: Any) -> NamedNetwork:
     """Return an untrained network, initialised as its authors do.
 
     Parameters
@@ -95,7 +91,7 @@ def create(name: str = DEFAULT, *, channels: int = 3, bands: int = 31, **options
     >>> network.recipe
     {'name': 'mst_plus_plus', 'channels': 4, 'bands': 8}
     """
-    _checks.one_of(name, NETWORKS, "name")
+    _checks.one_of(name, get_args(Name), "name")
     _checks.number(channels, "channels", 1, _grids.MOST_BANDS, whole=True)
     _checks.number(bands, "bands", 1, _grids.MOST_BANDS, whole=True)
     architecture = NETWORKS[name]
@@ -106,10 +102,11 @@ def create(name: str = DEFAULT, *, channels: int = 3, bands: int = 31, **options
         known = ", ".join(list(signature.parameters)[2:]) or "none"
         raise ValueError(f"{architecture.title} {error}; its options are: {known}") from None
     network = architecture.build(int(channels), int(bands), **options)
-    network.recipe = {"name": name, "channels": int(channels), "bands": int(bands), **options}
+    update_spec(network, arguments={"name": name, "channels": int(channels), "bands": int(bands), **options})
     return network
 
 
-def as_tested(network: nn.Module, protocol: str | None) -> nn.Module:
-    """Return a network as the script behind a scoring protocol runs it on whole images: nearly always, itself."""
-    return awan.Cropped(network) if protocol == "mst++" and isinstance(network, awan.AWAN) else network
+def architecture_of(module: nn.Module) -> Architecture:
+    """Return a module's architecture. A user's own has its class's name as a title, and no hooks."""
+    own = Architecture(type(module).__name__, NamedNetwork, _USUAL_RATE)
+    return NETWORKS.get(spec_of(module).arguments.get("name", ""), own)

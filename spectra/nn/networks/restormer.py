@@ -5,9 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .alignment import aligned
+from .architecture import PublishedKeys
 from .blocks import conv, crop_like, depthwise, pad_to_multiple
-from .naming import PublishedKeys
 from .precision import SMALLEST_NORM, precise, without_autocast
+from .spec import NamedNetwork
 
 WIDTH = 48
 
@@ -96,7 +97,7 @@ def _stack(blocks: int, width: int, heads: int) -> nn.Sequential:
     return nn.Sequential(*(Block(width, heads) for _ in range(blocks)))
 
 
-class Restormer(nn.Module):
+class Restormer(NamedNetwork):
     """A U-shape of four levels of transformer blocks."""
 
     def __init__(self, channels: int = 3, bands: int = 31) -> None:

@@ -55,6 +55,9 @@ def _as_image(rows: Tensor, like: Tensor) -> Tensor:
 class SpectralAttention(nn.Module):
     """Mixes the channels of each head according to their cosines over the whole image."""
 
+    apart: Tensor
+    """Which pairs of channels lie in different heads."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.sharpness = nn.Parameter(torch.ones(width // WIDTH, 1, 1))
@@ -154,7 +157,7 @@ class UShape(nn.Module):
         return features
 
 
-def _through(blocks: nn.ModuleList, features: Tensor, guide: Tensor | None) -> Tensor:
-    for block in blocks:
+def _through(blocks: nn.Module, features: Tensor, guide: Tensor | None) -> Tensor:
+    for block in blocks.children():
         features = block(features, guide)
     return features

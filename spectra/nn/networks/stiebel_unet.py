@@ -1,14 +1,17 @@
 """Stiebel et al., "Reconstructing Spectral Images from RGB-Images Using a Convolutional Neural Network", CVPRW 2018."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import configparser
+from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from ..._base import _checks
+from ...io.files import reading
+from .architecture import Published, PublishedKeys
 from .blocks import MOST_FEATURES, conv, crop_like, reflect
-from .naming import PublishedKeys
+from .spec import NamedNetwork
 
 _MOST_LEVELS = 32
 
@@ -24,15 +27,6 @@ KEYS = PublishedKeys(
 )
 
 
-def options_of(published: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Return the options that show in the names of a checkpoint's tensors."""
-    return {
-        "depth": max(key.count("inmodel") for key in published) or 1,
-        "prefilter": any(key.startswith("preproc.") for key in published),
-        "bias": any(key.startswith("model.") and key.endswith(".bias") for key in published),
-    }
-
-
 class Level(nn.Module):
     """Takes a pixel off each side, runs the levels below, and puts the pixel back."""
 
@@ -40,7 +34,8 @@ class Level(nn.Module):
         super().__init__()
         width, *below = widths
         self.down = nn.Conv2d(inputs, width, 3, bias=bias)
-        self.after_down, self.after_up = (nn.SELU(), nn.SELU()) if selu else (nn.LeakyReLU(0.2), nn.ReLU())
+        self.after_down = nn.SELU() if selu else nn.LeakyReLU(0.2)
+        self.after_up = nn.SELU() if selu else nn.ReLU()
         self.inner = Level(width, width, below, bias=bias, selu=selu) if below else None
         if below:
             self.up = nn.ConvTranspose2d(2 * width, outputs, 3, bias=bias)
@@ -55,7 +50,7 @@ class Level(nn.Module):
         return self.after_up(self.up(torch.cat([features, self.inner(features)], 1)))
 
 
-class StiebelUNet(nn.Module):
+class StiebelUNet(NamedNetwork):
     """A U-Net without pooling.
 
     It has `depth` levels, whose channels double from `width` until they are `widest`. `prefilter` puts a 5×5 filter in
@@ -92,8 +87,32 @@ class StiebelUNet(nn.Module):
         rows, columns = (max(self.smallest_side - side, 0) for side in image.shape[2:])
         return crop_like(self.levels(reflect(filtered, 0, columns, 0, rows)), image)
 
-    def reverse_channels(self) -> None:
-        """Change the weights so that they take the image's channels in the opposite order."""
-        first = self.levels.down if self.prefilter is None else self.prefilter
-        with torch.no_grad():
-            first.weight.copy_(first.weight.flip(1))
+
+def _uses_selu(file: Path) -> bool:
+    """Read the settings beside a checkpoint, since its weights do not show the activations."""
+    settings, parser = file.with_name("ModelConfig.ini"), configparser.ConfigParser()
+    with reading(settings, "the settings of a Stiebel U-Net"):
+        parser.read(settings, encoding="utf-8-sig")
+        return parser.getboolean("Network", "useselu", fallback=False)
+
+
+def read_published(published: Published) -> nn.Module:
+    """Return the network in a checkpoint, with its weights turned to take RGB."""
+    file, state = published.file, published.state
+    network = published.build(
+        depth=max(key.count("inmodel") for key in state) or 1,
+        prefilter=any(key.startswith("preproc.") for key in state),
+        bias=any(key.startswith("model.") and key.endswith(".bias") for key in state),
+        selu=_uses_selu(file),
+    )
+    if published.channel_order is None:
+        raise _checks.MissingOptionError(
+            f"{file} holds a Stiebel U-Net, whose authors train on BGR but run their released models on RGB, and the "
+            "file does not say which its weights expect; pass channel_order='bgr' or channel_order='rgb'"
+        )
+    if published.channel_order == "bgr":
+        first = next(layer.weight.data for layer in network.modules() if isinstance(layer, nn.Conv2d))
+        if (channels := first.shape[1]) != 3:
+            raise ValueError(f"channel_order is 'bgr', but {file} takes {channels} channels; pass 'rgb' to keep them")
+        first.copy_(first.flip(1))
+    return network

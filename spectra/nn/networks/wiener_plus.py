@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from ..._base import _checks
 from .blocks import MOST_FEATURES, conv
 from .precision import precise, without_autocast
+from .spec import NamedNetwork
 
 _DILATIONS = 1, 2, 4, 8, 1
 _WINDOW = 5
@@ -26,7 +27,7 @@ class LinearMap(nn.Module):
             return (precise(image).movedim(1, -1) @ precise(self.matrix)).movedim(-1, 1)
 
 
-class WienerPlus(nn.Module):
+class WienerPlus(NamedNetwork):
     """A linear map, plus dilated convolutions that begin at zero. Training starts the map as the Wiener estimate.
 
     The convolutions see the image over its local brightness, so that what they learn in the light holds in the shade,
@@ -53,3 +54,8 @@ class WienerPlus(nn.Module):
         for block in self.blocks:
             features = features + block(F.relu(features))
         return torch.addcmul(self.linear(image), brightness, self.leave(F.relu(features)))
+
+
+def wiener_matrix(network: nn.Module) -> Tensor | None:
+    """Return the matrix of the linear map, unless the network lies within another module."""
+    return network.linear.matrix if isinstance(network, WienerPlus) else None

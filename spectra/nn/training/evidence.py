@@ -34,6 +34,7 @@ from ...evaluation.conditions import Condition
 from ...evaluation.probes import condition_probes, on_first_scene
 from ..devices import own_random_numbers
 from ..model import own_copy
+from ..networks.spec import spec_of
 from .dataset import TrainingSet
 from .recipes import Recipe
 
@@ -120,7 +121,7 @@ def _probe(module: nn.Module, shape: tuple[int, ...], device: torch.device, trai
                 if inputs
                 else generator.uniform(0.05, 0.2, weights.shape)
             )
-            weights += torch.as_tensor(change, dtype=weights.dtype)
+            weights.add_(torch.as_tensor(change, dtype=weights.dtype))
         found = to_host(module.to(device)(torch.from_numpy(generator.random(shape, np.float32)).to(device)))
     if not np.isfinite(found).any():
         raise FloatingPointError("its answer is not finite")
@@ -170,6 +171,7 @@ def identity_of(
     *,
     valid: Scenes | None,
     valid_images: Mapping[Any, Any] | None = None,
+    is_named: bool,
     probed_on: torch.device | None,
 ) -> Identity:
     """Return what tells one run from another, with any other `settings`. A run without a folder needs no probes."""
@@ -177,10 +179,9 @@ def identity_of(
         work = functools.partial(_valid_digests, valid_images)
         found = {} if valid is None else from_each_scene(work, valid, "Reading", progress=False)[0]
     # The weights that a name and a seed give may differ between machines, between which a run can move.
-    is_ours = getattr(module, "is_from_seed", False)
-    weights = None if is_ours else fingerprint(list(module.state_dict().values()))
+    weights = None if is_named else fingerprint(list(module.state_dict().values()))
     parts: dict[str, Any] = identifying_fields(recipe) | {
-        "network": [getattr(module, "recipe", None) or repr(module), weights],
+        "network": [spec_of(module).arguments or repr(module), weights],
         "scenes": [training_set.grid, {name: scene.digest for name, scene in training_set.scenes.items()}],
         "valid": {str(name): sampled for name, (sampled, _) in found.items()},
         **settings,
@@ -189,7 +190,7 @@ def identity_of(
         "scenes": fingerprint([scene.whole_digest for scene in training_set.scenes.values()]),
         "valid": fingerprint([whole for _, whole in found.values()]),
     }
-    if probed_on and not is_ours:
+    if probed_on and not is_named:
         shape = 2, training_set.images["channels"], recipe.patch, recipe.patch
         evidence["network"] = _or_unknown("the network", lambda: _module_evidence(module, shape, probed_on))
     if not is_known(conditions := parts.get("valid_conditions") or {}):

@@ -4,22 +4,27 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from ..._base import _checks
 from ..._dispatch.tasks import run_locally
 from ..._scenes.sets import Scenes
 from ...camera.camera import Camera
-from ...design.statistics import scene_statistics
+from ...design.filters import design_filters
+from ...design.objective import wiener_decoder
+from ...design.statistics import SceneStatistics, scene_statistics
 from ...evaluation.run import evaluate
 from ...io.files import PathLike
 from ..checkpoints import RESULT, write_checkpoint
+from ..devices import Precision
 from ..model import Network
-from ..networks.registry import DEFAULT, NETWORKS
+from ..networks.registry import DEFAULT, NETWORKS, architecture_of
+from ..projection import Decoder, Projection
 from .cache import SceneCache
 from .dataset import read_scenes
 from .evidence import identity_of
-from .joint import joint_for
+from .joint import Joint
 from .loop import RunConfig, Task, learn
 from .losses import LOSSES
 from .patches import Patches
@@ -37,6 +42,28 @@ _PRESETS: dict[str | None, dict[str, Any]] = {
     },
     "paper": {"recipe": _PAPER, "network": "stiebel_unet", "npe": 0, "start": "ones", "standardise": True},
 }
+
+
+def joint_for(
+    network: nn.Module, statistics: SceneStatistics, channels: int, clear: Camera, start: str, standardise: bool
+) -> Joint:
+    """Return the untrained filters and their decoder, which has a linear map beside the network if that has none."""
+    bands, decoder, response = statistics.grid.size, network, np.ones((statistics.grid.size, channels))
+    if (matrix := architecture_of(network).wiener_matrix(network)) is None or standardise:
+        decoder = Decoder(network, channels, bands)
+        if standardise:
+            decoder.mean.fill_(mean := statistics.mean.mean())
+            decoder.deviation.fill_((statistics.second_moments.diagonal().mean() - mean**2) ** 0.5 or 1)
+        decoder.gain.data.fill_(start == "ones")
+        for weights in (decoder.gain, matrix := decoder.linear.matrix):
+            weights.requires_grad_(start != "ones")
+    if start == "design":
+        sensor = {"npe": clear.npe, "read_noise": clear.read_noise, "illuminant": clear.illuminant}
+        response = design_filters(statistics, channels, **sensor).values
+        matrix.data.copy_(torch.from_numpy(wiener_decoder(statistics, clear.replace(response=response))))
+    # Under noise, a response without a bound would only grow.
+    projection = Projection(response, upper=1.0 if clear.npe or start == "design" else None)
+    return Joint(projection, decoder, clear, statistics.grid, standardise)
 
 
 def _not_worse(last: Network, first: Network, scenes: Scenes, seed: int, config: RunConfig) -> Network:
@@ -71,7 +98,7 @@ def train_filters(
     out: PathLike | None = None,
     every: int | None = None,
     device: str | None = None,
-    precision: str = "auto",
+    precision: Precision = "auto",
     compile: bool | None = None,
     cache: PathLike | None = None,
     progress: bool | None = None,
@@ -141,6 +168,7 @@ def train_filters(
         training_set = read_scenes(scenes, scene_cache, recipe, [clear], None, config.progress)
         training_set = dataclasses.replace(training_set, images={"channels": channels})
         recipe = fitted_to(recipe, training_set, asked=bool(preset or settings.get("patch")))
+        is_named = isinstance(chosen["network"], str)
         inner = network_for(chosen.pop("network"), channels, training_set.grid.size, recipe.seed)
         joint = joint_for(inner, statistics, channels, clear, chosen["start"], chosen["standardise"])
         patches = Patches(training_set, recipe, rank=config.rank, processes=config.processes)
@@ -157,7 +185,15 @@ def train_filters(
             return as_model(joint.decoder, training_set, joint.camera(), "none")
 
         others = chosen | {"camera": clear, "weights": (smoothness, energy)}
-        identity = identity_of(inner, recipe, training_set, others, valid=valid, probed_on=config.out and config.device)
+        identity = identity_of(
+            inner,
+            recipe,
+            training_set,
+            others,
+            valid=valid,
+            is_named=is_named,
+            probed_on=config.device if config.out else None,
+        )
         first = export()
         model = learn(
             Task(joint, batch, loss, export, validate, learning_rate_of(inner, recipe), identity), recipe, config

@@ -10,17 +10,16 @@ from ..._kernels.digitising import digitised
 from ..._kernels.linear import without_negatives
 from ...camera.camera import Camera
 from ...camera.steps import shot_noise
-from ...design.filters import design_filters
-from ...design.objective import RESPONSE_DIMS, wiener_decoder
+from ...design.objective import RESPONSE_DIMS
 from ...design.parts import new_labels
-from ...design.statistics import SceneStatistics
 from ..networks.precision import without_autocast
-from ..networks.wiener_plus import WienerPlus
 from ..projection import Decoder, Projection
 
 
 class Joint(nn.Module):
     """From spectra to their estimate, through learnable filters on a sensor like `clear`, which has none."""
+
+    weights: Tensor
 
     def __init__(self, projection: Projection, decoder: nn.Module, clear: Camera, grid: np.ndarray, standardise: bool):
         super().__init__()
@@ -33,7 +32,7 @@ class Joint(nn.Module):
         """Return the raw value of full scale, and the decoder's factor and offset: Equations 8 to 10."""
         whites = (self.projection.response * self.weights).sum(0)
         full = whites.max().clamp_min(1e-6)
-        if not self.standardise:
+        if not (self.standardise and isinstance(self.decoder, Decoder)):
             return full, torch.ones_like(full), torch.zeros_like(whites)
         return full, full / self.decoder.deviation, self.decoder.mean * whites / self.decoder.deviation
 
@@ -69,25 +68,3 @@ class Joint(nn.Module):
         values = to_host(self.projection.response).astype(float)
         coords = {"wavelength": self.grid, "channel": new_labels([], values.shape[1])}
         return self.clear.replace(response=xr.DataArray(values, coords, RESPONSE_DIMS, "learned filters"))
-
-
-def joint_for(
-    network: nn.Module, statistics: SceneStatistics, channels: int, clear: Camera, start: str, standardise: bool
-) -> Joint:
-    """Return the untrained pair."""
-    bands, decoder, response = statistics.grid.size, network, np.ones((statistics.grid.size, channels))
-    if standardise or not isinstance(network, WienerPlus):
-        decoder = Decoder(network, channels, bands)
-        if standardise:
-            decoder.mean.fill_(mean := statistics.mean.mean())
-            decoder.deviation.fill_((statistics.second_moments.diagonal().mean() - mean**2) ** 0.5 or 1)
-        decoder.gain.data.fill_(start == "ones")
-        for weights in (decoder.gain, decoder.linear.matrix):
-            weights.requires_grad_(start != "ones")
-    if start == "design":
-        sensor = {"npe": clear.npe, "read_noise": clear.read_noise, "illuminant": clear.illuminant}
-        response = design_filters(statistics, channels, **sensor).values
-        decoder.linear.matrix.data.copy_(torch.from_numpy(wiener_decoder(statistics, clear.replace(response=response))))
-    # Under noise, a response without a bound would only grow.
-    projection = Projection(response, upper=1.0 if clear.npe or start == "design" else None)
-    return Joint(projection, decoder, clear, statistics.grid, standardise)

@@ -5,6 +5,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from ...io.files import PathLike, made_folder, reading
 from ...io.locks import held_folder
 from ...scoring.scores import USUAL_METRICS
 from ..checkpoints import BEST, LAST, RESULT, history_in, read_checkpoint, under, within, write_checkpoint
-from ..devices import PRECISIONS, chosen_device, join_processes, own_random_numbers, tuned_convolutions
+from ..devices import Precision, chosen_device, join_processes, own_random_numbers, tuned_convolutions
 from ..model import Network
 from .evidence import Identity
 from .recipes import Recipe
@@ -40,7 +41,7 @@ class RunConfig:
     out: Path | None
     cache: Path | None
     """The folder for scenes that do not fit in memory."""
-    precision: str
+    precision: Precision
     compile: bool | None
     every: int | None
     progress: bool | None
@@ -53,13 +54,13 @@ class RunConfig:
         out: PathLike | None,
         cache: PathLike | None,
         device: str | None,
-        precision: str,
+        precision: Precision,
         compile: bool | None,
         every: int | None,
         progress: bool | None,
     ) -> Iterator["RunConfig"]:
         """Check the arguments, meet any other processes, and keep other runs out of the folder."""
-        _checks.one_of(precision, PRECISIONS, "precision")
+        _checks.one_of(precision, get_args(Precision), "precision")
         if every is not None:
             _checks.number(every, "every", 1, whole=True)
         rank, processes = join_processes(place := chosen_device(device))

@@ -2,13 +2,17 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from ..._base import _checks
 
 Range = float | tuple[float, float]
+Negatives = Literal["project", "clip"]
+LossName = Literal["l1", "mrae", "sam", "rmse"]
+Schedule = Literal["cosine", "constant"]
+TrainedScaling = Literal["none", "min-max"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,7 +43,7 @@ class Metamers:
     alpha: Range | None = None
     strength: Range | None = None
     share: float = 1.0
-    negatives: str = "project"
+    negatives: Negatives = "project"
 
     def __post_init__(self) -> None:
         if self.alpha is None and self.strength is None:
@@ -51,7 +55,7 @@ class Metamers:
                 _checks.number(high, f"the end of {name}", low)
                 object.__setattr__(self, name, (float(low), float(high)))
         _checks.number(self.share, "share", 0, 1)
-        _checks.one_of(self.negatives, ("project", "clip"), "negatives")
+        _checks.one_of(self.negatives, get_args(Negatives), "negatives")
 
 
 METAMERS = {
@@ -92,11 +96,11 @@ class Recipe:
     steps: int = 2000
     batch: int = 16
     patch: int = 48
-    loss: str = "l1"
+    loss: LossName = "l1"
     learning_rate: float | None = None
-    schedule: str = "cosine"
+    schedule: Schedule = "cosine"
     augment: bool = True
-    scaling: str = "none"
+    scaling: TrainedScaling = "none"
     metamers: Any = None
     seed: int = 0
 
@@ -106,9 +110,9 @@ class Recipe:
             object.__setattr__(self, name, int(getattr(self, name)))
         if self.learning_rate is not None:
             _checks.number(self.learning_rate, "learning_rate", 0)
-        _checks.one_of(self.loss, ("l1", "mrae", "sam", "rmse"), "loss")
-        _checks.one_of(self.schedule, ("cosine", "constant"), "schedule")
-        _checks.one_of(self.scaling, ("none", "min-max"), "scaling")
+        _checks.one_of(self.loss, get_args(LossName), "loss")
+        _checks.one_of(self.schedule, get_args(Schedule), "schedule")
+        _checks.one_of(self.scaling, get_args(TrainedScaling), "scaling")
         if not isinstance(self.metamers, Metamers | None):
             _checks.one_of(self.metamers, METAMERS, "metamers")
             object.__setattr__(self, "metamers", METAMERS[self.metamers])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..devices import autocast, working_type
+from ..devices import Precision, autocast, working_type
 from ..model import laid_out_for, require_cubes
 
 _Objective = Callable[[Tensor, Tensor], Tensor]
@@ -20,7 +20,7 @@ class Stepper:
         module: nn.Module,
         loss: Callable[[Tensor, Tensor], Tensor],
         device: torch.device,
-        precision: str = "auto",
+        precision: Precision = "auto",
         processes: int = 1,
     ) -> None:
         if not (parameters := [weights for weights in module.parameters() if weights.requires_grad]):

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,10 +21,11 @@ from ...evaluation.conditions import BASELINE, Condition
 from ...evaluation.run import audit
 from ...io.files import PathLike
 from ...models.inputs import in_one_order
-from ..devices import own_random_numbers
-from ..model import Network, own_copy, scaling_of, title_of
-from ..networks.registry import DEFAULT, NETWORKS, create
-from ..networks.wiener_plus import WienerPlus
+from ..devices import Precision, own_random_numbers
+from ..model import Network, own_copy
+from ..networks.registry import DEFAULT, NETWORKS, Name, architecture_of, create
+from ..networks.spec import spec_of, update_spec
+from ..scalings import Scaling
 from .cache import SceneCache
 from .dataset import TrainingSet, read_scenes
 from .evidence import identity_of
@@ -33,7 +34,6 @@ from .losses import LOSSES
 from .patches import Patches
 from .recipes import PRESETS, Recipe, changed
 
-_USUAL_RATE = 4e-4
 _PIXELS_FOR_WIENER, _MOST_BATCHES_FOR_WIENER = 1 << 20, 64
 
 
@@ -66,21 +66,17 @@ def network_for(network: Any, channels: int, bands: int, seed: int) -> nn.Module
     if isinstance(network, str):
         with own_random_numbers(torch.device("cpu")) as seed_torch:
             seed_torch(seed)
-            module = create(network, channels=channels, bands=bands)
-        module.is_from_seed = True
-        return module
+            return create(cast(Name, network), channels=channels, bands=bands)
     module = own_copy(network.module if isinstance(network, Network) else network).float()
-    module.is_from_seed = False
     wanted = {"channels": channels, "bands": bands}
-    if (own := {key: getattr(module, "recipe", wanted)[key] for key in wanted}) != wanted:
+    if (own := {key: spec_of(module).arguments.get(key, wanted[key]) for key in wanted}) != wanted:
         raise ValueError(f"the network has {own} but the data has {wanted}; pass those to nn.create")
     return module
 
 
 def learning_rate_of(module: nn.Module, recipe: Recipe) -> float:
     """Return the recipe's rate, or else the one that goes with the network."""
-    known = NETWORKS.get(getattr(module, "recipe", {}).get("name", ""))
-    return (known.learning_rate if known else _USUAL_RATE) if recipe.learning_rate is None else recipe.learning_rate
+    return architecture_of(module).learning_rate if recipe.learning_rate is None else recipe.learning_rate
 
 
 def validator(valid: Scenes | None, conditions: Any, **options: Any) -> Callable[[Network], xr.Dataset] | None:
@@ -96,7 +92,7 @@ def as_model(
     module: nn.Module,
     training_set: TrainingSet,
     camera: Camera | None,
-    scaling: str,
+    scaling: Scaling,
     multiple: int = 1,
     earlier: Network | None = None,
 ) -> Network:
@@ -108,9 +104,16 @@ def as_model(
     training = {"scenes": names, "failed": training_set.failed, "images": training_set.images, "digests": digests}
     module = own_copy(module).eval()
     module.zero_grad()
-    module.expected_scaling = scaling
+    update_spec(module, scaling=scaling)
     return Network(
-        module, title_of(module), camera, training_set.grid, scaling, training, training_set.light, multiple=multiple
+        module,
+        architecture_of(module).title,
+        camera,
+        training_set.grid,
+        scaling,
+        training,
+        training_set.light,
+        multiple=multiple,
     )
 
 
@@ -138,7 +141,7 @@ def train(
     out: PathLike | None = None,
     every: int | None = None,
     device: str | None = None,
-    precision: str = "auto",
+    precision: Precision = "auto",
     compile: bool | None = None,
     cache: PathLike | None = None,
     progress: bool | None = None,
@@ -215,8 +218,9 @@ def train(
     _checks.number(multiple, "multiple", 1, 1024, whole=True)
     earlier = network if isinstance(network, Network) else None
     multiple = math.lcm(int(multiple), earlier.multiple if earlier else 1)
-    if not settings.get("scaling") and scaling_of(network) != "none":
-        settings["scaling"] = scaling_of(network)
+    scaling = earlier.scaling if earlier else spec_of(network).scaling if isinstance(network, nn.Module) else "none"
+    if not settings.get("scaling") and scaling != "none":
+        settings["scaling"] = scaling
     recipe, cameras = changed(PRESETS[preset], settings), _alike(camera, images is not None)
     if images is not None and recipe.metamers:
         raise ValueError("metamers need a camera's response, which measured images do not have; pass camera= instead")
@@ -241,12 +245,13 @@ def train(
             {"camera": cameras, "valid_conditions": valid_conditions},
             valid=valid,
             valid_images=valid_images,
-            probed_on=config.out and config.device,
+            is_named=isinstance(network, str),
+            probed_on=config.device if config.out else None,
         )
         if earlier:
             _grids.require_same(earlier.wavelengths, "network", training_set.grid, "the scenes")
-        if isinstance(module, WienerPlus) and not module.linear.matrix.any():
-            module.linear.matrix.data.copy_(torch.from_numpy(_wiener_matrix(Patches(training_set, recipe, cameras))))
+        if (matrix := architecture_of(module).wiener_matrix(module)) is not None and not matrix.any():
+            matrix.data.copy_(torch.from_numpy(_wiener_matrix(Patches(training_set, recipe, cameras))))
         patches = Patches(training_set, recipe, cameras, config.rank, config.processes)
         task = Task(
             module,

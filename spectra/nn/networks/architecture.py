@@ -1,0 +1,82 @@
+"""All that the rest of the package may know of a particular network."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from ..scalings import Scaling
+from .spec import NamedNetwork
+
+
+@dataclass(frozen=True, eq=False)
+class PublishedKeys:
+    """The translation between a network's state dict and its authors'."""
+
+    names: Mapping[str, str]
+    """Our name and theirs for parts of a key, read from the left and longest first. Other parts are the same."""
+    sizes: Mapping[str, tuple[str, int]]
+    """For an argument of the network, the published key and the axis whose length it is."""
+    unused: str | None = None
+    """A pattern that finds the published keys on which no output depends."""
+
+    def translate(self, key: str) -> str:
+        """Return the authors' key for one of ours."""
+        parts = "|".join(map(re.escape, sorted(self.names, key=len, reverse=True)))
+        return re.sub(rf"\b(?:{parts})\b", lambda match: self.names[match[0]], key)
+
+    def ignores(self, key: str) -> bool:
+        """Return whether a published key has no counterpart here."""
+        return self.unused is not None and re.search(self.unused, key) is not None
+
+
+@dataclass(frozen=True)
+class Published:
+    """A checkpoint that a network's authors wrote, and what the user says of it."""
+
+    file: Path
+    title: str
+    state: Mapping[str, Tensor]
+    place: str
+    """Where in the file the weights lie."""
+    channel_order: str | None
+    trained_with: str | None
+    build: Callable[..., nn.Module]
+    """Returns the network with these weights, given any options that their shapes do not show."""
+
+
+def read_rgb(published: Published) -> nn.Module:
+    """Return a published network that has no options, and takes RGB."""
+    if published.channel_order is not None:
+        raise ValueError(
+            f"channel_order is {published.channel_order!r}, but {published.file} holds {published.title}, "
+            "which takes RGB; leave it out"
+        )
+    return published.build()
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A kind of network. Whatever is particular to one is a hook here, written in that network's file."""
+
+    title: str
+    build: type[NamedNetwork]
+    """Takes the numbers of channels and bands, and the network's options as keywords."""
+    learning_rate: float
+    """The published one, for Adam."""
+    keys: PublishedKeys | None = None
+    """How the authors' checkpoints name the weights; None if there are none to read."""
+    read_published: Callable[[Published], nn.Module] = read_rgb
+    published_scaling: Scaling = "min-max"
+    """What the authors' weights expect."""
+    under_protocol: Callable[[nn.Module, str | None], nn.Module] = lambda network, _: network
+    """Returns the network as the script behind a scoring protocol runs it on whole images."""
+    wiener_matrix: Callable[[nn.Module], Tensor | None] = lambda _: None
+    """Returns the (channels, bands) weights, if there are any, that training starts as the Wiener estimate."""
+
+    @property
+    def reach(self) -> int | None:
+        """That of the network with its default options."""
+        return self.build.reach

@@ -1,0 +1,42 @@
+"""What a torch module does not say of itself, and must keep wherever it is passed."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from ..scalings import Scaling
+
+_ATTRIBUTE = "spectra_spec"  # a user's module may well have a layer named `spec`
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """How a module was built, and what its weights expect."""
+
+    arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Those of `create`, and ``decoder`` for a network in a `Decoder`. A user's own module has no ``name``."""
+    scaling: Scaling = "none"
+
+
+def spec_of(module: nn.Module) -> Spec:
+    """Return a module's spec, which is empty for a user's own."""
+    return getattr(module, _ATTRIBUTE, Spec())
+
+
+def update_spec(module: nn.Module, **changes: Any) -> None:
+    """Change some fields of a module's spec."""
+    setattr(module, _ATTRIBUTE, dataclasses.replace(spec_of(module), **changes))
+
+
+class NamedNetwork(nn.Module):
+    """A network that `create` builds by name."""
+
+    reach: int | None = None
+    """The halo in pixels that makes a tile exact; None if every output depends on the whole image."""
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The arguments with which `create` builds another like it."""
+        return dict(spec_of(self).arguments)

@@ -3,10 +3,12 @@
 import atexit
 import contextlib
 import os
+import random
 import threading
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+import numpy as np
 import torch
 import torch.distributed as distributed
 
@@ -64,10 +66,15 @@ def tuned_convolutions() -> Iterator[None]:
 
 @contextlib.contextmanager
 def own_random_numbers(device: torch.device) -> Iterator[Callable[[int], None]]:
-    """Yield the function that seeds torch, and give the caller's random numbers back afterwards."""
+    """Yield the function that seeds torch, and give the caller's random numbers back afterwards.
+
+    It seeds NumPy's and Python's own generators too, from which a module may draw, as for stochastic depth.
+    """
     has_generator = device.type in ("cuda", "mps")
 
     def seed(value: int) -> None:
+        random.seed(value)
+        np.random.seed(value % (1 << 32))  # noqa: NPY002
         torch.default_generator.manual_seed(value % (1 << 63))
         if has_generator:
             torch.get_device_module(device).manual_seed(value % (1 << 63))
@@ -75,7 +82,10 @@ def own_random_numbers(device: torch.device) -> Iterator[Callable[[int], None]]:
     with (
         _GENERATOR,
         torch.random.fork_rng([device] * has_generator, device_type=device.type if has_generator else "cuda"),
+        contextlib.ExitStack() as restore,
     ):
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         yield seed
 
 

@@ -4,11 +4,9 @@ A checkpoint holds an `identity`, of digests of the settings and of samples of t
 release also hold `evidence`: digests of all of each scene, and what the user's own code answers to probes.
 """
 
-import contextlib
 import functools
-import random
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +39,7 @@ from .recipes import Recipe
 _SKETCH = 16  # numbers that stand for an answer
 _ROUND_OFF = {"cpu": 1e-4, "gpu": 1e-2}  # by which two machines may differ, as a share of the answer
 _HINTS = {
-    "network": " (a module needs the same code and the same first weights: call torch.manual_seed before making it)"
+    "network": " (a module needs the same code and the same first weights: pass a factory, or call torch.manual_seed)"
 }
 
 
@@ -96,24 +94,11 @@ def _sketch(values: Any) -> list[float]:
     return [float(values @ (generator.random(values.size) - 0.5)) for _ in range(_SKETCH)]
 
 
-@contextlib.contextmanager
-def _all_generators_seeded(device: torch.device) -> Iterator[None]:
-    """A module may draw from NumPy's or Python's own generator too, as for stochastic depth."""
-    states = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        with own_random_numbers(device) as seed:
-            for each in (seed, random.seed, np.random.seed):
-                each(0)
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
-
-
 def _probe(module: nn.Module, shape: tuple[int, ...], device: torch.device, training: bool) -> np.ndarray:
     """Run a copy whose weights are all moved at random, since a layer that begins at zero hides those before it."""
     module, generator = own_copy(module).train(training), np.random.default_rng(0)
-    with torch.no_grad(), _all_generators_seeded(device):
+    with torch.no_grad(), own_random_numbers(device) as seed:
+        seed(0)
         for weights in filter(torch.is_floating_point, module.parameters()):
             inputs = weights[0].numel() if weights.ndim > 1 else 0
             change = (

@@ -19,17 +19,18 @@ from ...io.files import PathLike
 from ..checkpoints import RESULT, write_checkpoint
 from ..devices import Precision
 from ..model import Network
-from ..networks.registry import DEFAULT, NETWORKS, architecture_of
+from ..networks.registry import DEFAULT, architecture_of
 from ..projection import Decoder, Projection
 from .cache import SceneCache
 from .dataset import read_scenes
 from .evidence import identity_of
+from .factories import NetworkSource, factory_of, first_module
 from .joint import Joint
 from .loop import RunConfig, Task, learn
 from .losses import LOSSES
 from .patches import Patches
 from .recipes import Recipe, changed
-from .train import as_model, fitted_to, learning_rate_of, network_for, validator
+from .train import as_model, fitted_to, learning_rate_of, validator
 
 _PAPER = Recipe(steps=12_000, batch=10, patch=32, loss="mrae", learning_rate=1e-3, schedule="constant", augment=False)
 _PRESETS: dict[str | None, dict[str, Any]] = {
@@ -86,7 +87,7 @@ def train_filters(
     channels: int,
     *,
     preset: str | None = None,
-    network: str | nn.Module | None = None,
+    network: NetworkSource | None = None,
     npe: float | None = None,
     read_noise: float = 0.0,
     illuminant: Any = None,
@@ -149,8 +150,7 @@ def train_filters(
     recipe = changed(chosen.pop("recipe"), settings)
     if recipe.metamers or recipe.scaling != "none":
         raise ValueError("metamers and scaling depend on a response, which is still to be learned; leave them out")
-    if isinstance(chosen["network"], str):
-        _checks.one_of(chosen["network"], NETWORKS, "network")
+    factory = factory_of(chosen["network"])
     _checks.one_of(chosen["start"], ("design", "ones"), "start")
     _checks.number(channels, "channels", 1, whole=True)
     _checks.number(smoothness, "smoothness", 0)
@@ -168,8 +168,8 @@ def train_filters(
         training_set = read_scenes(scenes, scene_cache, recipe, [clear], None, config.progress)
         training_set = dataclasses.replace(training_set, images={"channels": channels})
         recipe = fitted_to(recipe, training_set, asked=bool(preset or settings.get("patch")))
-        is_named = isinstance(chosen["network"], str)
-        inner = network_for(chosen.pop("network"), channels, training_set.grid.size, recipe.seed)
+        is_named = isinstance(chosen.pop("network"), str)
+        inner = first_module(factory, channels, training_set.grid.size, recipe.seed)
         joint = joint_for(inner, statistics, channels, clear, chosen["start"], chosen["standardise"])
         patches = Patches(training_set, recipe, rank=config.rank, processes=config.processes)
         percent = 100 / (statistics.mean.mean() if recipe.loss in ("l1", "rmse") else 1)

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,14 +21,15 @@ from ...evaluation.conditions import BASELINE, Condition
 from ...evaluation.run import audit
 from ...io.files import PathLike
 from ...models.inputs import in_one_order
-from ..devices import Precision, own_random_numbers
+from ..devices import Precision
 from ..model import Network, own_copy
-from ..networks.registry import DEFAULT, NETWORKS, Name, architecture_of, create
+from ..networks.registry import DEFAULT, architecture_of
 from ..networks.spec import spec_of, update_spec
 from ..scalings import Scaling
 from .cache import SceneCache
 from .dataset import TrainingSet, read_scenes
 from .evidence import identity_of
+from .factories import NetworkSource, factory_of, first_module
 from .loop import RunConfig, Task, learn
 from .losses import LOSSES
 from .patches import Patches
@@ -59,19 +60,6 @@ def fitted_to(recipe: Recipe, training_set: TrainingSet, asked: bool) -> Recipe:
     if recipe.patch > min(scene.shape) and asked:
         raise ValueError(f"patch is {recipe.patch} but scene {name!r} has the shape {scene.shape}; pass a smaller one")
     return dataclasses.replace(recipe, patch=min(recipe.patch, *scene.shape))
-
-
-def network_for(network: Any, channels: int, bands: int, seed: int) -> nn.Module:
-    """Return a new network of that name, or a float32 copy of the user's."""
-    if isinstance(network, str):
-        with own_random_numbers(torch.device("cpu")) as seed_torch:
-            seed_torch(seed)
-            return create(cast(Name, network), channels=channels, bands=bands)
-    module = own_copy(network.module if isinstance(network, Network) else network).float()
-    wanted = {"channels": channels, "bands": bands}
-    if (own := {key: spec_of(module).arguments.get(key, wanted[key]) for key in wanted}) != wanted:
-        raise ValueError(f"the network has {own} but the data has {wanted}; pass those to nn.create")
-    return module
 
 
 def learning_rate_of(module: nn.Module, recipe: Recipe) -> float:
@@ -131,7 +119,7 @@ def train(
     scenes: Scenes,
     camera: Camera | Sequence[Camera] | None = None,
     *,
-    network: str | nn.Module | Network = DEFAULT,
+    network: NetworkSource = DEFAULT,
     multiple: int = 1,
     images: Mapping[Any, Any] | None = None,
     valid: Scenes | None = None,
@@ -213,8 +201,7 @@ def train(
     ('Wiener+', array([1, 2, 3]))
     """
     _checks.one_of(preset, PRESETS, "preset")
-    if isinstance(network, str):
-        _checks.one_of(network, NETWORKS, "network")
+    factory = factory_of(network)
     _checks.number(multiple, "multiple", 1, 1024, whole=True)
     earlier = network if isinstance(network, Network) else None
     multiple = math.lcm(int(multiple), earlier.multiple if earlier else 1)
@@ -237,7 +224,11 @@ def train(
         recipe = fitted_to(recipe, training_set, asked=preset == "paper" or bool(settings.get("patch")))
         if recipe.patch % multiple:
             raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
-        module = network_for(network, training_set.images["channels"], training_set.grid.size, recipe.seed)
+        module = first_module(factory, training_set.images["channels"], training_set.grid.size, recipe.seed)
+        if (expected := spec_of(module).scaling) != "none" and not settings.get("scaling") and not earlier:
+            raise ValueError(
+                f"the factory's network expects the scaling {expected!r}; pass one as scaling="
+            )
         identity = identity_of(
             module,
             recipe,

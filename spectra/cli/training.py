@@ -85,9 +85,10 @@ def train(
         "valid_images": pictures.open(valid_images) if valid_images else None,
     }
     refuse_overwriting([out / "last.safetensors", out / "best.safetensors", cache])
+    start: Any = checkpoints.open(network) if o.names_a_file(network) else network
     model = spectra.nn.train(
         camera=flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
-        network=checkpoints.open(network) if o.names_a_file(network) else network,
+        network=start,
         preset=preset,
         out=out,
         every=every,

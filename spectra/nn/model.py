@@ -202,9 +202,7 @@ def laid_out_for(module: nn.Module, images: Tensor) -> Tensor:
 def own_copy(module: Any) -> nn.Module:
     """Return a copy of a module on the CPU, so that the user's own never changes."""
     if not isinstance(module, nn.Module):
-        raise TypeError(
-            f"the network is a {type(module).__name__}; it must be a torch.nn.Module, as from nn.create"
-        )
+        raise TypeError(f"the network is a {type(module).__name__}; it must be a torch.nn.Module, as from nn.create")
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise ValueError(f"{type(module).__name__} has lazy layers with no weights yet; call it once on a batch first")
     # What hooks such as weight_norm's work out from the weights cannot be copied as it is.

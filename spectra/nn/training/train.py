@@ -226,9 +226,7 @@ def train(
             raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
         module = first_module(factory, training_set.images["channels"], training_set.grid.size, recipe.seed)
         if (expected := spec_of(module).scaling) != "none" and not settings.get("scaling") and not earlier:
-            raise ValueError(
-                f"the factory's network expects the scaling {expected!r}; pass one as scaling="
-            )
+            raise ValueError(f"the factory's network expects the scaling {expected!r}; pass one as scaling=")
         identity = identity_of(
             module,
             recipe,

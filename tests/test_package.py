@@ -1,6 +1,7 @@
 """Imports, layers, the compiled cache, threads and forks, and the examples in the docs."""
 
 import ast
+import graphlib
 import importlib.util
 import os
 import re
@@ -71,6 +72,21 @@ def test_imports_point_downwards():
             assert own in ONLY_IN.get(top, {own}), f"{path} imports {top}"
             if top == "spectra" and rest:
                 assert height[rest[0]] <= height[own], f"{path} imports {rest[0]}"
+
+
+def test_no_import_cycles():
+    """Imports inside functions count too. A package's own `__init__` is lazy, and so imports none of its modules."""
+    paths = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in (ROOT / "spectra").rglob("*.py")}
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imported_by(path)} & paths.keys()
+        for module, path in paths.items()
+    }
+    assert "spectra.camera.stages.noise" in graph["spectra.camera.camera"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_private_module_lies_loose():
+    assert {path.name for path in (ROOT / "spectra").glob("_*.py")} == {"__init__.py", "__main__.py"}
 
 
 def test_import_loads_nothing_heavy():

@@ -12,6 +12,7 @@ import inspect
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ _FIRST_HOMES = {
     "spectra.nn.training.recipes": "spectra.nn.recipes",
 }
 """Stored work knows our classes and functions by the modules that first had them."""
-_DEEPEST_WEIGHTS = 6  # attributes and containers, from a model down
+_DEEPEST = 8  # attributes and containers, from a model down
 
 
 class UnknownCodeError(TypeError):
@@ -46,9 +47,10 @@ def identifying_fields(value: Any) -> dict[str, Any]:
 
 
 def declared_fingerprint(value: Any) -> str | None:
-    """Return the text that a value says stands for it. A wrapper that forwards attributes is not what it wraps."""
+    """Return the text that a value says stands for it. A wrapper that forwards or copies it does not count."""
     text = value.fingerprint if inspect.getattr_static(value, "fingerprint", None) else None
-    return text if isinstance(text, str) else None
+    is_copied = text is getattr(inspect.getattr_static(value, "__wrapped__", None), "fingerprint", None)
+    return text if isinstance(text, str) and not is_copied else None
 
 
 def _module_of(value: Any) -> str:
@@ -166,31 +168,62 @@ def is_known(value: Any) -> bool:
 
 
 def _members(value: Any) -> list[Any]:
-    if callable(getattr(type(value), "state_dict", None)):  # a torch module
-        return list(value.state_dict().values())
+    """Return what a function or an object holds. The insides of Python's own objects, such as loggers, do not count."""
     if isinstance(value, dict | list | tuple):
         return list(value.values() if isinstance(value, dict) else value)
-    if isinstance(value, type | types.ModuleType):
-        return []
     if isinstance(value, xr.DataArray):
         return [value.data]
     if isinstance(value, types.MethodType):
         return [value.__self__]
-    held = [*_closure(value), value.__defaults__] if isinstance(value, types.FunctionType) else []
     if isinstance(value, functools.partial):
-        held = [value.func, value.args, value.keywords]
-    return [*held, *getattr(value, "__dict__", {}).values()]
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.FunctionType):
+        return [*_closure(value), value.__defaults__, value.__kwdefaults__, vars(value)]
+    if callable(getattr(type(value), "state_dict", None)) and hasattr(value, "modules"):  # a torch module
+        return [value.state_dict(), *([v for v in vars(layer).values() if np.isscalar(v)] for layer in value.modules())]
+    is_pythons = _module_of(value).partition(".")[0] in sys.stdlib_module_names and "Namespace" not in str(type(value))
+    return [] if is_pythons or isinstance(value, type) else list(getattr(value, "__dict__", {}).values())
+
+
+def _held(holder: Any) -> dict[tuple[int, ...], str]:
+    """Return a digest of each array, number and text that something holds, by its place among the `_members`."""
+    seen, found, level = dict[int, Any](), dict[tuple[int, ...], str](), {(): holder}
+    for _ in range(_DEEPEST):
+        below: dict[Any, Any] = {}
+        for place, value in level.items():
+            if np.isscalar(value) or isinstance(value, PurePath):
+                found[place] = repr(value)
+            elif is_array_api_obj(value):
+                found[place] = fingerprint(value, stand_in=repr)
+            elif value is not None and id(value) not in seen:
+                seen[id(value)], members = value, _members(value)
+                found[place] = f"{len(members)} members"
+                below |= {(*place, index): member for index, member in enumerate(members)}
+        level = below
+    return found
 
 
 def weights_digest(model: Any) -> str:
-    """Return a digest of the floating-point arrays that a function or an object holds, torch's weights among them."""
-    seen, level, arrays = dict[int, Any](), [model], []
-    for _ in range(_DEEPEST_WEIGHTS):
-        fresh = {id(value): value for value in level if id(value) not in seen and not np.isscalar(value)}
-        seen |= fresh
-        arrays += [value for value in fresh.values() if is_array_api_obj(value) and "float" in str(value.dtype)]
-        level = [member for value in fresh.values() if not is_array_api_obj(value) for member in _members(value)]
-    return fingerprint(arrays)
+    """Return a digest of the weights and the settings that a function or an object holds."""
+    return fingerprint(list(_held(model).values()))
+
+
+def probed_digest(holder: Any, ask: Callable[[], Any]) -> str:
+    """Return a digest of someone else's code: of its `answer`, and of the weights and settings that it holds.
+
+    What changes between two calls, such as a counter or a log, is no setting, and is left out.
+    """
+    states = []
+
+    def ask_and_look() -> Any:
+        found = ask()
+        states.append(_held(holder))
+        return found
+
+    found = answer(ask_and_look)
+    moving = {place for place, digest in states[1].items() if states[0].get(place) != digest}
+    steady = [digest for place, digest in states[1].items() if not moving & {place[:n] for n in range(len(place) + 1)}]
+    return fingerprint([found, steady])
 
 
 def answer(ask: Callable[[], Any]) -> Any:

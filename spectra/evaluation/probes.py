@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._base.fingerprints import UnknownCodeError, answer, fingerprint, is_known, weights_digest
+from .._base.fingerprints import UnknownCodeError, fingerprint, is_known, probed_digest
 from .._dispatch.arrays import to_host
 from .._scenes.sets import Scenes, given_image
 from .._scenes.tasks import Failure, for_each_scene
@@ -59,7 +59,7 @@ def condition_probes(
 
 
 def _probed(function: Any, ask: Callable[[], Any]) -> tuple[Any, str]:
-    return function, fingerprint([answer(ask), weights_digest(function)])
+    return function, probed_digest(function, ask)
 
 
 def _answer_of(plan: Plan, model: Model, name: Any, cube: xr.DataArray) -> np.ndarray:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from .._base.fingerprints import fingerprint
+from .._base.fingerprints import declared_fingerprint, fingerprint
 from .._scenes.sets import Scenes
 from ..io.files import PathLike, atomic, made_folder
 from .probes import plan_identities
@@ -43,6 +43,12 @@ class Store:
     def __init__(self, folder: PathLike, plan: Plan, scenes: Scenes) -> None:
         made_folder(folder)
         found = plan_identities(plan, scenes, [__version__, _LAYOUT])
+        for name, model in plan.models.items():  # two models may well both call themselves "epoch 12"
+            text = declared_fingerprint(model)
+            if text and any(
+                other is not model and declared_fingerprint(other) == text for other in plan.models.values()
+            ):
+                found[name] = fingerprint([found[name], name]) if isinstance(found[name], str) else found[name]
         self._folders = {name: made_folder(Path(folder, own)) for name, own in found.items() if isinstance(own, str)}
         self._unknown = {name: error for name, error in found.items() if name not in self._folders}
 

@@ -84,6 +84,11 @@ def _own_grid(values: np.ndarray, unit: str, path: Path) -> np.ndarray:
     return _grids.as_grid(found, f"the wavelengths in {path}")
 
 
+def is_unit_name(name: str) -> bool:
+    """Tell whether a variable holds the unit of some wavelengths, as ``wavelength_units`` does."""
+    return name.endswith("_units") and is_wavelength_name(name.removesuffix("_units"))
+
+
 def _take_list(arrays: dict[str, Any], near: str) -> tuple[np.ndarray | None, str]:
     """Remove all lists of wavelengths and their units, and return the list that lies nearest to an array."""
     units = {name: arrays.pop(name) for name in list(arrays) if is_wavelength_name(name.removesuffix("_units"))}

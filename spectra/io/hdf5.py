@@ -13,7 +13,7 @@ import imagecodecs
 import numpy as np
 
 from .._dispatch.threads import in_spans
-from .bands import is_wavelength_name
+from .bands import is_unit_name, is_wavelength_name
 from .files import reading
 from .stored import CF_ATTRS
 
@@ -109,6 +109,8 @@ def read_hdf5(path: Path) -> dict[str, Any]:
         if not isinstance(item, h5py.Dataset) or item.dtype.kind not in "fiu" or not item.shape or name.startswith("#"):
             return
         if item.attrs.get("MATLAB_empty") or item.attrs.get("MATLAB_class") in (b"char", "char"):
+            if is_unit_name(name) and item.size < _SMALL and not item.attrs.get("MATLAB_empty"):
+                arrays[name] = "".join(map(chr, item[...].ravel()))
             return  # an empty array holds its shape, and a text its characters' codes
         if item.external or item.is_virtual:
             raise ValueError(f"{name} is kept in other files")

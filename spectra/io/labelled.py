@@ -77,6 +77,13 @@ def require_replaceable(folder: Path) -> None:
         raise IsADirectoryError(
             f"{folder} is a folder that save_cube did not write, and all in it would be lost; choose another name"
         )
+    with reading(folder, "a Zarr store"):
+        added = json.loads((folder / "zarr.json").read_bytes())["attributes"].keys() - {_VERSION_KEY, _ARRAYS_KEY}
+    if added:
+        raise IsADirectoryError(
+            f"{folder} holds the attribute {min(added)!r}, which save_cube did not write and would be lost; "
+            "remove it, or choose another name"
+        )
     arrays = "|".join(map(re.escape, _arrays_written_to(folder)))
     ours = re.compile(rf"zarr\.json|({arrays})/(zarr\.json|c(/\d+)*)")
     for file in folder.rglob("*"):

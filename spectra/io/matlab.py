@@ -14,13 +14,13 @@ import scipy.io
 import xarray as xr
 
 from .._dispatch.elementwise import packed
-from .bands import is_wavelength_name
+from .bands import is_unit_name, is_wavelength_name
 from .files import reading, require_plausible
 from .hdf5 import create_deflated, read_hdf5, write_hdf5
 from .stored import light_fields, width_fields
 
 _HEADER_73 = b"MATLAB 7.3 MAT-file, Platform: spectra HDF5 schema 1.00 .".ljust(116) + bytes(8) + b"\0\2IM"
-_MATRIX, _COMPRESSED, _STRUCT, _COMPLEX = 14, 15, 2, 0x800
+_MATRIX, _COMPRESSED, _STRUCT, _TEXT, _COMPLEX = 14, 15, 2, 4, 0x800
 _CLASSES = dict(enumerate(map(np.dtype, ("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")), 6))
 _NUMERIC_TYPES = {1: "i1", 2: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", 7: "f4", 9: "f8", 12: "i8", 13: "u8"}
 _HEAD_BYTES = 4096  # hold all of a variable that comes before its numbers
@@ -79,6 +79,17 @@ def _survey(file: BinaryIO, order: str) -> tuple[list[str], dict[int, int]]:
     return names, structs
 
 
+def _units(file: BinaryIO, order: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each variable in a v5 file that gives the unit of its wavelengths."""
+    file.seek(128)
+    for _, head in _heads(file, order):
+        if struct.unpack_from(f"{order}5I", head)[-1] & 0xFF == _TEXT:
+            _, _, name, at = _described(matrix := memoryview(head)[8:], order)
+            if is_unit_name(name):
+                kind, content, _ = _element(matrix, at, order)
+                yield name, str(content, f"utf-16-{'le' if order == '<' else 'be'}" if kind in (4, 17) else "utf-8")
+
+
 def _whole(file: BinaryIO, place: int, size: int, order: str) -> memoryview:
     """Return a variable, unpacked and without its tag."""
     file.seek(place)
@@ -124,7 +135,7 @@ def _read_5(file: BinaryIO) -> dict[str, Any]:
             if is_wavelength_name(name) or (values.ndim == 3 and not has_cube):
                 require_plausible(claimed := claimed + values.size * dtype.itemsize, os.fstat(file.fileno()).st_size)
                 arrays[name] = values.astype(dtype)
-    return arrays
+    return arrays | dict(_units(file, order) if order else ())
 
 
 def read_matlab(path: Path) -> dict[str, Any]:

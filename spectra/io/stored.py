@@ -18,7 +18,7 @@ from ..cubes.light import LIGHT_ATTRS, recorded_power
 from .files import reading
 
 _BYTES_AT_ONCE = 1 << 25
-_MASKS = ("_FillValue", "missing_value", "Data_Ignore_Value")
+_MASKS = ("_FillValue", "missing_value", "Data_Ignore_Value", "nodata", "NoData", "no_data")
 
 CF_ATTRS = (*_MASKS, "scale_factor", "add_offset", "Scale_Factor", "valid_range", "valid_min", "valid_max")
 """The attributes that `declared_scale` reads."""

@@ -126,6 +126,7 @@ def _require_one_table(column: _Column, block: Block) -> None:
         row = block.rows[at]
         if not is_skipped(row) and sum(map(bool, row)) > 1 and (is_numeric(row) or at >= block.places[0] - 1):
             found = numbers_in(row[column.place :][:1])
+            found += [value * factor for value in found for factor in (1e-3, 1e3) if len(numbers_in(row)) > 1]  # µm
             strays += [at for value in found if column.values.min() / 3 < value < 3 * column.values.max()]
     if strays:
         raise ValueError(

@@ -1,11 +1,13 @@
 from .checkpoints import load as load
 from .checkpoints import open_network as open_network
+from .learned_camera import LearnedCamera as LearnedCamera
 from .model import Network as Network
 from .model import wrap as wrap
 from .networks.registry import create as create
 from .projection import Projection as Projection
 from .training.filters import train_filters as train_filters
 from .training.losses import Loss as Loss
+from .training.patch_dataset import PatchDataset as PatchDataset
 from .training.recipes import Metamers as Metamers
 from .training.recipes import Recipe as Recipe
 from .training.train import train as train

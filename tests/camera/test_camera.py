@@ -164,3 +164,24 @@ def test_automatic_exposure_keeps_each_images_gain(nikon, train, lazy):
 def test_a_bare_batch_on_other_bands_is_told_of_wavelengths(nikon):
     with pytest.raises(ValueError, match=r"wavelengths=$"):
         spectra.Camera(nikon).capture(np.ones((2, 31, 8, 8)), axis=1)
+
+
+@pytest.mark.parametrize("exposure", [None, 0.3])
+def test_expected_gives_the_mean_and_variance_of_many_captures(exposure):
+    camera = spectra.Camera(gaussians(3), npe=300, read_noise=8, exposure=exposure, bits=6)
+    cube = flat(0.2, shape=(200, 200))
+    expected, image = camera.expected(cube), camera.capture(cube, seed=0)
+    mean = expected.mean.mean(("y", "x")).values
+    np.testing.assert_allclose(mean, image.mean(("y", "x")) + 0.5 / 63, rtol=0.01)  # rounding goes down
+    np.testing.assert_allclose(np.ravel(expected.slope * mean + expected.offset), image.var(("y", "x")), rtol=0.05)
+    np.testing.assert_allclose(camera.expected(cube / 2, gain=expected.gain).mean, expected.mean / 2, rtol=1e-6)
+
+
+def test_a_subclass_with_its_own_capture_is_not_passed_over(train, nikon):
+    class Vignetted(spectra.Camera):
+        def capture(self, cube, **options):
+            return super().capture(cube, **options) / 2
+
+    for method in ("wiener", "polynomial"):
+        with pytest.raises(TypeError, match=r"Vignetted with its own capture.*images="):
+            spectra.fit(method, train, Vignetted(nikon))

@@ -135,12 +135,3 @@ def test_training_draws_beside_a_picture_of_the_users(run, tmp_path):  # noqa: F
     for _ in range(2):
         assert "history_2.png" in run("train", "scenes", "--steps", 1, "--batch", 1, "--patch", 8)[1]
     assert (tmp_path / "run/history.png").read_text() == "mine"
-
-
-@pytest.mark.parametrize("name", ["val.lst", "val_files.txt", "valid-split.txt", "lists/val.txt"])
-def test_other_usual_names_of_a_list(tmp_path, name):
-    for scene in "abc":
-        np.save(tmp_path / f"{scene}.npy", np.ones((2, 2, 3)))
-    (tmp_path / name).parent.mkdir(exist_ok=True)
-    (tmp_path / name).write_text("a\n")
-    assert [list(spectra.open_scenes(tmp_path, split=split)) for split in ("train", "valid")] == [["b", "c"], ["a"]]

@@ -1,6 +1,7 @@
 """Resuming from a store, and carrying on past scenes that fail."""
 
 import dataclasses
+import functools
 import json
 import os
 import signal
@@ -110,6 +111,43 @@ def test_weights_count_even_where_the_probe_does_not_reach_them(wiener, valid, t
         for held in (layer, {"deep": [table]}):
             spectra.evaluate(lambda image, held=held: wiener(image), valid, wiener.camera, store=tmp_path)
     assert len(list(tmp_path.iterdir())) == 4
+
+
+class Capped:
+    """Its setting matters only for dim images, which the probe is not, and it counts its calls."""
+
+    def __init__(self, model, cap):
+        self.model, self.cap, self.calls, self.log = model, cap, 0, []
+
+    def __call__(self, image):
+        self.calls += 1
+        self.log.append(float(image.mean()))
+        return self.model(image * min(self.cap, max(1, 0.02 / self.log[-1])))
+
+
+def test_a_setting_counts_and_a_counter_does_not(wiener, valid, tmp_path):
+    dim, model = {name: cube / 100 for name, cube in valid.items()}, Capped(wiener, 1)
+    conditions = {"baseline": spectra.Condition()}
+    for model.cap in (1, 8, 8):
+        before = model.calls
+        xr.testing.assert_equal(*stored_and_fresh(model, dim, wiener.camera, tmp_path, conditions=conditions))
+    assert model.calls - before == PROBES + 5  # the last time, only the fresh run scored any scene
+
+
+def test_a_fingerprint_stands_for_one_model(wiener, valid, tmp_path):
+    def first(image):
+        return wiener(image)
+
+    def second(image):
+        return wiener(image) / 2
+
+    first.fingerprint = second.fingerprint = "epoch 12"
+    for models in [{"first": first, "second": second}] * 2 + [
+        first,
+        functools.wraps(first)(lambda image: first(image) * 3),
+    ]:
+        kept, fresh = (spectra.evaluate(models, valid, wiener.camera, store=store) for store in (tmp_path, None))
+        xr.testing.assert_equal(kept, fresh)
 
 
 def test_a_network_is_known_by_its_code_and_weights(wiener):

@@ -375,3 +375,17 @@ def test_the_end_of_a_range_is_not_taken_for_a_bands_centre(tmp_path):
     with pytest.raises(ValueError, match="wavelengths="):
         spectra.open_cube(tmp_path)
     assert_is(tmp_path, COUNTS / 65535, wavelengths=GRID)
+
+
+@pytest.mark.parametrize("version", ["5", "7.3"])
+def test_a_matlab_file_may_name_its_unit(tmp_path, version):
+    content = {"r": COUNTS, "wavelength": np.multiply(GRID, 10.0), "wavelength_units": "Å"}
+    hdf5storage.savemat(str(tmp_path / "a.mat"), content, format=version, store_python_metadata=False)
+    assert_is(tmp_path / "a.mat", COUNTS / 65535)
+
+
+def test_nodata_is_a_mask(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["wavelength"], file["r"] = GRID, COUNTS.astype(float)
+        file["r"].attrs["nodata"] = COUNTS[0, 0, 0]
+    assert_is(tmp_path / "a.h5", np.where(COUNTS[0, 0, 0] == COUNTS, np.nan, COUNTS))

@@ -457,3 +457,12 @@ def test_every_entry_asks_for_the_divisor_of_twelve_bit_counts(tmp_path, wiener,
 def test_a_dark_scene_among_bright_ones_is_scored(tmp_path, wiener):
     write_counts(tmp_path, 2000, 60000)
     assert spectra.evaluate(wiener, spectra.open_scenes(tmp_path)).rmse.notnull().sum() == 2
+
+
+@pytest.mark.parametrize("name", ["val.lst", "val_files.txt", "valid-split.txt", "lists/val.txt"])
+def test_other_usual_names_of_a_list(tmp_path, name):
+    for scene in "abc":
+        np.save(tmp_path / f"{scene}.npy", np.ones((2, 2, 3)))
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("a\n")
+    assert [list(spectra.open_scenes(tmp_path, split=split)) for split in ("train", "valid")] == [["b", "c"], ["a"]]

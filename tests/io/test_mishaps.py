@@ -263,7 +263,7 @@ def test_an_envi_save_replaces_no_other_cubes_data(tmp_path):
     assert_refused_and_kept(tmp_path / "link.hdr", r"link\.odd, which would lose its header")
 
 
-@pytest.mark.parametrize("added", ["array", "notes.txt", "cube/notes.txt"])
+@pytest.mark.parametrize("added", ["array", "attribute", "notes.txt", "cube/notes.txt"])
 @pytest.mark.parametrize("is_released", [False, True])
 def test_what_was_added_to_our_zarr_store_is_kept(tmp_path, added, is_released):
     path = tmp_path / "a.zarr"
@@ -275,9 +275,11 @@ def test_what_was_added_to_our_zarr_store_is_kept(tmp_path, added, is_released):
             spectra.save_cube(random_cube(1).assign_coords(day=3, fwhm=("wavelength", np.ones(31))), path)
     if added == "array":
         zarr.open_group(path).create_array("mask", data=np.ones(3))
+    elif added == "attribute":
+        zarr.open_group(path).attrs["site"] = "roof"
     else:
         (path / added).write_text("mine")
-    assert_refused_and_kept(path, r"holds (mask|notes|cube/notes).*would be lost")
+    assert_refused_and_kept(path, r"holds (mask|the attribute .site|notes|cube/notes).*would be lost")
 
 
 @pytest.fixture

@@ -347,3 +347,9 @@ def test_a_format_that_is_not_read_is_not_called_damaged(tmp_path, reader, name,
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=f"{name} is of a format that spectra does not read"):
         reader(tmp_path / name)
+
+
+def test_a_second_table_in_another_unit_is_not_dropped(tmp_path):
+    (path := tmp_path / "two.csv").write_text("nm,R\n400,1\n500,2\n600,3\nmicrons,R\n0.7,4\n0.8,5\n")
+    with pytest.raises(ValueError, match="other wavelengths in row 6"):
+        spectra.open_response(path)

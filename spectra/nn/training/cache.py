@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import os
 import tempfile
+import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -40,23 +42,34 @@ def _pixel_numbers(layouts: Tensor, sides: tuple[int, int], boundary: str) -> tu
     return crossed(numbers), crossed(lines < 0) if boundary == "constant" else None
 
 
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked worker
+        Path(path).unlink(missing_ok=True)
+
+
 class SceneCache(contextlib.AbstractContextManager["SceneCache"]):
     """Holds scenes on the device while they fit, and the others in a file that has no name, and so outlives no run.
 
-    Simulation needs float64, so for a device without it the scenes stay on the CPU.
+    Simulation needs float64, so for a device without it the scenes stay on the CPU. A cache that `is_shared` can be
+    used and pickled after its ``with`` block, so its file has a name until the cache is collected.
     """
 
-    def __init__(self, device: torch.device, folder: Path | None) -> None:
+    def __init__(self, device: torch.device, folder: Path | None, *, is_shared: bool = False) -> None:
+        self._is_shared = is_shared
+        self._path: str | None = None
         self.device, self._folder = torch.device("cpu") if device.type in WITHOUT_FLOAT64 else device, folder
         self._room = torch.cuda.mem_get_info(device)[0] * _SHARE_OF_GPU if device.type == "cuda" else HOST_BYTES
         self._file: IO[bytes] | None = None
         self._held: list[Tensor] = []
         self._counts, self._depth = {False: 0, True: 0}, 0
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         if self._file is not None:
             with contextlib.suppress(OSError):  # on a full disk, closing fails as writing did
                 self._file.close()
+        if self._is_shared and not kind:
+            self._file = None
+            self._pixels  # noqa: B018 - joined now, and not once in each worker
 
     def put(self, values: np.ndarray) -> Kept:
         """Take a (y, x, depth) array, and return the handle for `take`. All scenes come before the first `take`."""
@@ -70,9 +83,16 @@ class SceneCache(contextlib.AbstractContextManager["SceneCache"]):
         self._counts[on_disk], self._depth = kept.first + kept.count, pixels.shape[1]
         return kept
 
+    def _new_file(self) -> IO[bytes]:
+        if not self._is_shared:
+            return tempfile.TemporaryFile(dir=self._folder)
+        descriptor, self._path = tempfile.mkstemp(prefix="spectra-scenes-", dir=self._folder)
+        weakref.finalize(self, _remove, self._path, os.getpid())
+        return os.fdopen(descriptor, "wb")
+
     def _write(self, pixels: np.ndarray) -> None:
         try:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            self._file = self._file or self._new_file()
             self._file.write(pixels.data)
             self._file.flush()
         except OSError as error:
@@ -102,7 +122,7 @@ class SceneCache(contextlib.AbstractContextManager["SceneCache"]):
         for source, own, window in zip(sources, numbers.numpy(), windows, strict=True):
             # Mapped for this patch alone: pages that stayed mapped would count as the process's memory.
             start, shape = source.first * self._depth * windows.itemsize, (source.count, self._depth)
-            np.memmap(self._file, np.float32, "r", start, shape).take(own, 0, window, "clip")  # type: ignore[call-overload]
+            np.memmap(self._path or self._file, np.float32, "r", start, shape).take(own, 0, window, "clip")  # type: ignore[call-overload]
         if dark is not None:
             windows[dark.numpy()] = 0
         return upload(windows, self._pixels)

@@ -15,7 +15,7 @@ from ..._dispatch.tasks import run_locally
 from ..._scenes.moments import common_light, light_of
 from ..._scenes.sets import Scenes, UnusableSceneError, content_digest, naming, paired_image, scene_seed, whole_digest
 from ..._scenes.tasks import announce, from_each_scene, require_usable
-from ...camera.camera import Camera
+from ...camera.camera import Camera, require_camera
 from ...camera.masks import known_pixels, mean_pixel
 from ...camera.metamers import metamer, natural_bound
 from ...camera.record import image_record
@@ -160,3 +160,31 @@ def read_scenes(
     failed = {str(name): failure.reason for name, failure in failures.items()}
     kept = {str(name): parts[0] for name, parts in found.items()}
     return TrainingSet(scene_cache, kept, grid, _alphas(recipe, cameras), light, record, failed)
+
+
+def cameras_of(camera: Any, images: Mapping[Any, Any] | None, recipe: Recipe) -> list[Camera]:
+    """Return the cameras, if one model can be meant for them all; with measured images, none."""
+    if images is not None:
+        if camera is not None:
+            raise ValueError("both camera and images were given; a network learns from one or the other, so drop one")
+        if recipe.metamers:
+            raise ValueError(
+                "metamers need a camera's response, which measured images do not have; pass camera= instead"
+            )
+        return []
+    cameras = [require_camera(each) for each in (camera if isinstance(camera, list | tuple) and camera else [camera])]
+    for name in ("response", "illuminant", "exposure"):
+        if len({each.settings()[name] for each in cameras}) > 1:
+            raise ValueError(
+                f"the cameras differ in their {name}, which a network cannot tell from an image; "
+                "let them differ only in lens, noise, bits and JPEG"
+            )
+    return cameras
+
+
+def fitted_to(recipe: Recipe, training_set: TrainingSet, asked: bool) -> Recipe:
+    """Return the recipe with a patch that every scene can give, unless the user asked for that patch."""
+    name, scene = min(training_set.scenes.items(), key=lambda item: min(item[1].shape))
+    if recipe.patch > min(scene.shape) and asked:
+        raise ValueError(f"patch is {recipe.patch} but scene {name!r} has the shape {scene.shape}; pass a smaller one")
+    return dataclasses.replace(recipe, patch=min(recipe.patch, *scene.shape))

@@ -39,6 +39,7 @@ from .io.submissions import write_submission as write_submission
 from .model_files import open_model as open_model
 from .models.consistency import consistent as consistent
 from .models.fitting import fit as fit
+from .models.protocol import Model as Model
 from .report.html import write_report as write_report
 from .scoring.scores import score as score
 

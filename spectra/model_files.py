@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from . import nn
 from .io.files import PathLike, existing
-from .models.storage import open_classical
+from .models.consistency import Consistent
+from .models.regression import Regression
+from .models.storage import read_classical
 
 
 def _holds_arrays(path: Path) -> bool:
@@ -52,7 +54,9 @@ def open_model(
     True
     """
     if _holds_arrays(path := existing(path)):
-        return open_classical(path)
+        fields, camera = read_classical(path)
+        model = Regression(**fields)
+        return model if camera is None else Consistent(model, camera, model.wavelengths)
     return nn.open_network(
         path,
         module=module,

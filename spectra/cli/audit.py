@@ -88,7 +88,7 @@ def audit(
     valid = open_set(scenes, "valid")
     if not scenes:
         print("No scenes were given, so this audit uses generated ones.")
-    methods = dict.fromkeys(method or (["wiener"] if fit or not saved else []))
+    methods: dict[Any, None] = dict.fromkeys(method or (["wiener"] if fit or not saved else []))
     train = open_set(fit, "train") if methods else {}
     refuse_overwriting([out, store])
     with cluster.started(), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):

@@ -1,7 +1,7 @@
 """The commands that fit a model, apply it and score the result."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -40,7 +40,8 @@ def fit(
     camera = flags.build(files.wavelengths) if flags.given or not measured else None
     if measured and len(found) == len(measured) == 1:
         measured = {next(iter(found)): next(iter(measured.values()))}
-    model = spectra.fit(method, found, camera, images=measured, degree=degree, error=error, ridge=ridge, seed=seed)
+    options: dict[str, Any] = {"method": method, "degree": degree, "error": error, "ridge": ridge, "seed": seed}
+    model = spectra.fit(scenes=found, camera=camera, images=measured, **options)
     model.save(out)
     print(f"Wrote {out}: {model.name}, for {camera or 'the measured images'}")
     if model.training["failed"]:
@@ -110,7 +111,7 @@ def score(
         for name, other in pairs.items():
             with naming(name):
                 cubes = truths[name], estimates[other].drop_attrs() if any_quantity else estimates[other]
-                found = spectra.score(*cubes, metrics=names, protocol=protocol).compute()
+                found = spectra.score(*cubes, metrics=names, protocol=protocol).compute()  # type: ignore[arg-type]
             rows[name] = [float(found[metric].mean(skipna=False)) for metric in names]
             if "mrae" in names:
                 doubts[name] = near_zero_of_cubes(*cubes)

@@ -175,14 +175,12 @@ def design(
         results = spectra.studies.channel_count(
             *sets,
             channels=counts,
-            method=method,
-            preset=preset,
             npe=npe,
             shared_light=shared_light,
             read_noise=read_noise,
             illuminant=illuminant_file.light(illuminant),
             seed=seed,
             out=out,
-            **closed | joint,
+            **closed | joint | {"method": method, "preset": preset},
         )
     _finish(results, out)

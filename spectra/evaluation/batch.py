@@ -48,7 +48,7 @@ def _digest_of_files(scenes: Scenes, name: Any) -> str | None:
 
 
 def run_plan(
-    plan: Plan, scenes: Scenes, names: list[Any], pictured: list[Any], store: Store | None, progress: bool | None
+    plan: Plan, scenes: Scenes, names: list[Any], previewed: list[Any], store: Store | None, progress: bool | None
 ) -> dict[Any, Outcomes | Failure]:
     """Return each named scene's outcomes by model, in the order of the names."""
     outcomes: dict[Any, Any] = {name: {} for name in names}
@@ -56,12 +56,12 @@ def run_plan(
     for name in names:
         stored = {}
         for model in plan.models:
-            if store and (record := store.read(model, name, preview=name in pictured)):
+            if store and (record := store.read(model, name, preview=name in previewed)):
                 stored[model], outcomes[name][model] = record, record.outcome
         digest = _digest_of_files(scenes, name) if store else ""  # with no store, no scene is worth hashing
         current = [each for each in stored.values() if each.scene_digest == digest and not each.is_from_first_release]
         if len(current) < len(plan.models):
-            orders[name] = _Order(name in pictured, digest, stored)
+            orders[name] = _Order(name in previewed, digest, stored)
 
     def receive(name: Any, result: tuple[str, Outcomes] | Failure) -> None:
         if isinstance(result, Failure):
@@ -71,7 +71,7 @@ def run_plan(
         outcomes[name] |= fresh
         if store:
             for model, outcome in fresh.items():
-                store.write(model, name, digest, outcome, preview=name in pictured)
+                store.write(model, name, digest, outcome, preview=name in previewed)
 
     for_each_scene(functools.partial(_try_missing, plan), scenes, orders, receive, "Scoring", progress)
     return outcomes

@@ -16,6 +16,9 @@ from ..cubes.cube import as_cube
 from ..cubes.light import LIGHT_ATTRS
 from .conditions import Condition
 
+Preview = dict[str, Any]
+"""One model's arrays by name, as docs/formats.md lists them; empty if it has no pictures."""
+
 _MOST_SAMPLES = 1_000_000
 
 
@@ -40,21 +43,23 @@ def collect(
         cubes[label] = thinned(truth)
 
 
-def _as_bytes(**arrays: Any) -> np.ndarray:
+def as_bytes(arrays: Preview) -> bytes:
+    """Return arrays as an .npz archive."""
     file = io.BytesIO()
     np.savez(file, allow_pickle=False, **arrays)
-    return np.frombuffer(file.getvalue(), np.int8)  # netCDF 3 has no unsigned bytes
+    return file.getvalue()
 
 
-def _from_bytes(packed: Any) -> dict[str, np.ndarray]:
-    with np.load(io.BytesIO(np.asarray(packed, np.int8).tobytes())) as arrays:
+def from_bytes(archive: bytes) -> Preview:
+    """Undo `as_bytes`."""
+    with np.load(io.BytesIO(archive)) as arrays:
         return dict(arrays)
 
 
-def pack(cubes: Mapping[str, xr.DataArray], separability: xr.DataArray | None = None) -> np.ndarray | None:
-    """Return the cubes, of which the first is the scene, and its map of separability, as bytes."""
+def pack(cubes: Mapping[str, xr.DataArray], separability: xr.DataArray | None = None) -> Preview:
+    """Return the cubes, of which the first is the scene, and its map of separability, as compact arrays."""
     if not cubes:
-        return None
+        return {}
     scene = next(iter(cubes.values()))
     peak = np.abs(scene.values[np.isfinite(scene.values)]).max(initial=0) or 1.0
     stack = np.stack([cube.values for cube in cubes.values()])
@@ -62,18 +67,23 @@ def pack(cubes: Mapping[str, xr.DataArray], separability: xr.DataArray | None = 
     with np.errstate(over="ignore"):
         halves = (stack * (256 / peak)).astype(np.float16)  # mid-range, so that dark samples keep their digits
     extras = light if separability is None else light | {"separability": thinned(separability).values}
-    return _as_bytes(names=list(cubes), cubes=halves, unit=peak / 256, wavelengths=scene.wavelength.values, **extras)
+    return {"names": list(cubes), "cubes": halves, "unit": peak / 256, "wavelengths": scene.wavelength.values} | extras
 
 
-def bundle(packed: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Return the packed cubes of several models as one attribute."""
-    return _as_bytes(models=list(packed), **{f"model_{index}": part for index, part in enumerate(packed.values())})
+def as_attribute(by_model: Mapping[str, Preview]) -> np.ndarray:
+    """Return the previews of several models as the bytes of one archive."""
+    arrays = {f"{index}.{key}": array for index, own in enumerate(by_model.values()) for key, array in own.items()}
+    return np.frombuffer(as_bytes({"models": list(by_model)} | arrays), np.int8)  # netCDF 3 has no unsigned bytes
 
 
-def _arrays_of(results: xr.Dataset) -> dict[str, np.ndarray]:
-    bundled = _from_bytes(results.attrs["preview"]) if "preview" in results.attrs else {"models": np.empty(0)}
-    models, own = bundled["models"].tolist(), results.model.item()
-    return _from_bytes(bundled[f"model_{models.index(own)}"]) if own in models else {}
+def _arrays_of(results: xr.Dataset) -> Preview:
+    arrays = from_bytes(np.asarray(results.attrs["preview"], np.int8).tobytes()) if "preview" in results.attrs else {}
+    if (own := results.model.item()) not in (models := list(arrays.get("models", ()))):
+        return {}
+    index = models.index(own)
+    if f"model_{index}" in arrays:  # in format version 1, each model has an archive of its own
+        return from_bytes(arrays[f"model_{index}"].tobytes())
+    return {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{index}.")}
 
 
 def unpack_separability(results: xr.Dataset) -> xr.DataArray | None:

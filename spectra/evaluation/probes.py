@@ -1,4 +1,4 @@
-"""Telling a user's model or transform from another version of itself, by what it makes of a generated scene."""
+"""Telling a user's model, transform or metric from another version of itself, by what it makes of a generated scene."""
 
 import dataclasses
 import functools
@@ -13,6 +13,7 @@ from .._dispatch.arrays import to_host
 from .._scenes.sets import Scenes, given_image
 from .._scenes.tasks import Failure, for_each_scene
 from ..models.protocol import Model
+from ..scoring.own_metrics import own_score
 from .conditions import Condition
 from .trial import Plan, estimate_from
 
@@ -62,12 +63,25 @@ def _probed(function: Any, ask: Callable[[], Any]) -> tuple[Any, str]:
     return function, probed_digest(function, ask)
 
 
-def _answer_of(plan: Plan, model: Model, name: Any, cube: xr.DataArray) -> np.ndarray:
+def _answer_of(plan: Plan, model: Model, name: Any, cube: xr.DataArray) -> Any:
     if plan.camera is None:
         image = probe_like(given_image(plan.images or {}, name, cube), clipped=True)
     else:
         image = plan.camera.capture(probe_like(cube), seed=0)
-    return to_host(estimate_from(plan, model, image, cube).data)
+    estimate = estimate_from(plan, model, plan.placed(image), plan.placed(cube))
+    mean = to_host(estimate.mean.data)
+    return mean if estimate.std is None else [mean, to_host(estimate.std.data)]
+
+
+def _scores_of(plan: Plan, name: str, cube: xr.DataArray) -> list[float]:
+    """Return a user's scores of a close and a poor estimate, since a metric may saturate on either."""
+    truth, metric = probe_like(cube), (plan.own_metrics or {})[name]
+    noise = np.random.default_rng(1).standard_normal(truth.shape, np.float32)
+    estimates = (truth.copy(data=truth.data * (1 + error) + error * noise) for error in (0.01, 0.3))
+    scores = [own_score(name, metric, plan.placed(truth), plan.placed(estimate)) for estimate in estimates]
+    if not np.isfinite(scores).any():
+        raise ValueError(f"its scores are {scores}")
+    return scores
 
 
 def _identities(plan: Plan, salt: list[Any], name: Any, cube: Any, _extra: None) -> dict[str, Any]:
@@ -76,6 +90,11 @@ def _identities(plan: Plan, salt: list[Any], name: Any, cube: Any, _extra: None)
         shared = [_probed(*probe) for probe in condition_probes(plan.conditions, cube)]
     except UnknownCodeError as error:
         return dict.fromkeys(plan.models, UnknownCodeError(f"a function in the conditions cannot be known: {error}"))
+    for label, metric in (plan.own_metrics or {}).items():
+        try:
+            shared += [] if is_known(metric) else [_probed(metric, functools.partial(_scores_of, plan, label, cube))]
+        except UnknownCodeError as error:
+            return dict.fromkeys(plan.models, UnknownCodeError(f"the metric {label!r} cannot be known: {error}"))
     for label, model in plan.models.items():
         try:
             own = [] if is_known(model) else [_probed(model, functools.partial(_answer_of, plan, model, name, cube))]
@@ -88,6 +107,6 @@ def _identities(plan: Plan, salt: list[Any], name: Any, cube: Any, _extra: None)
 def plan_identities(plan: Plan, scenes: Scenes, salt: list[Any]) -> dict[str, str | UnknownCodeError]:
     """Return for each model a digest of all that decides its scores but the scenes, or why there is none."""
     work = functools.partial(_identities, plan, salt)
-    if is_known([list(plan.models.values()), plan.conditions]):
+    if is_known([list(plan.models.values()), plan.conditions, plan.own_metrics]):
         return work(None, None, None)
     return on_first_scene(work, scenes) or dict.fromkeys(plan.models, UnknownCodeError("no scene can be read"))

@@ -9,12 +9,13 @@ import xarray as xr
 
 from .. import __version__
 from .._scenes.tasks import Failure
-from ..models.protocol import Model, record_of
+from ..models.protocol import describe
+from ..scoring.own_metrics import recorded
 from . import previews
 from .batch import Outcomes
 from .trial import TRAINED_ON, Outcome, Plan, light_in_words
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def require_known_format(results: xr.Dataset) -> None:
@@ -30,12 +31,13 @@ def kind_of(results: Any) -> str:
     return "one variable" if isinstance(results, xr.DataArray) else f"a {type(results).__name__}"
 
 
-def _training_notes(plan: Plan, model: Model, scenes: Mapping[Any, Outcome], light: str) -> dict[str, Any]:
+def _training_notes(plan: Plan, model: Any, scenes: Mapping[Any, Outcome], light: str) -> dict[str, Any]:
     """Return what a fitted model's record says that bears on these results."""
-    training, lit = record_of(model), getattr(model, "light", None)
+    info = describe(model)
+    training, lit = info.training, info.light
     names = set(training.get("scenes", ()))
     seen = [str(name) in names or any(TRAINED_ON in row for row in own.rows.values()) for name, own in scenes.items()]
-    own_light = light_in_words(lit, plan.camera) if isinstance(lit, dict) and plan.camera is not None else light
+    own_light = light_in_words(lit, plan.camera) if lit is not None and plan.camera is not None else light
     return {
         "also_tested": sum(seen),
         "failed": training.get("failed", {}),
@@ -85,8 +87,9 @@ def tabulate(plan: Plan, outcomes: Mapping[Any, Outcomes | Failure]) -> xr.Datas
         "protocol": plan.protocol or "default",
         "version": __version__,
         "format_version": FORMAT_VERSION,
+        **recorded(plan.own_metrics),
     }
     for name, found in scored.items():
-        if packed := {model: outcome.preview for model, outcome in found.items() if outcome.preview is not None}:
-            attrs |= {"preview_scene": str(name), "preview": previews.bundle(packed)}
+        if packed := {model: outcome.preview for model, outcome in found.items() if outcome.preview}:
+            attrs |= {"preview_scene": str(name), "preview": previews.as_attribute(packed)}
     return xr.Dataset({name: (("model", "condition", "scene"), column(name)) for name in columns}, coords, attrs)

@@ -2,34 +2,37 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import xarray as xr
 
 from .._base import _checks
-from .._dispatch.drivers import DEVICES
 from .._scenes.sets import Scenes, scene_names
 from .._scenes.tasks import Failure, announce
 from ..camera.camera import Camera, require_camera
 from ..io.files import PathLike
-from ..models.protocol import Model, camera_for, model_name
-from ..scoring.protocols import PROTOCOLS
-from ..scoring.scores import USUAL_METRICS, metric_names
+from ..models.protocol import Model, Predictor, camera_for, describe, require_model
+from ..scoring.own_metrics import Metrics, split_metrics
+from ..scoring.protocols import ProtocolName, protocol_named
+from ..scoring.scores import USUAL_METRICS
 from .batch import run_plan
 from .conditions import BASELINE, Condition, default_conditions
 from .results import tabulate
 from .store import Store
 from .trial import Plan
 
-Models = Model | Mapping[str, Model] | Sequence[Model]
+Models = Model | Predictor | Mapping[str, Model | Predictor] | Sequence[Model | Predictor]
+Device = Literal["cpu", "cuda"]
 
 
-def _named(models: Models) -> dict[str, Model]:
-    if callable(models) or not isinstance(models, Mapping | list | tuple):
-        return {model_name(models): models}  # type: ignore[arg-type, dict-item]
-    named = (
-        {str(k): m for k, m in models.items()} if isinstance(models, Mapping) else {model_name(m): m for m in models}
-    )
+def _is_one(models: Models) -> bool:
+    return callable(models) or not isinstance(models, Mapping | list | tuple)
+
+
+def _named(given: Models) -> dict[str, Model]:
+    models: Any = [given] if _is_one(given) else given
+    pairs = models.items() if isinstance(models, Mapping) else ((describe(model).name, model) for model in models)
+    named = {str(name): model for name, model in pairs}
     if not named or len(named) < len(models):
         raise ValueError(f"the {len(models)} models have the names {list(named)}; pass a dict that gives each its own")
     return named
@@ -42,8 +45,15 @@ def _shared_camera(models: Mapping[str, Model], camera: Camera | None) -> Camera
     return next(iter(cameras.values()))
 
 
+def _adapted(model: Model, device: str | None, protocol: str | None) -> Model:
+    """Return a network on a device, and as a protocol's script runs it. Other models stay as they are."""
+    if (on_device := require_model(model).on_device) and device:
+        model = on_device(device)
+    return under_protocol(protocol) if (under_protocol := describe(model).under_protocol) else model
+
+
 def _warn_of_lost_scores(scores: xr.Dataset) -> None:
-    """Means in xarray skip NaN, so a model would gain, unseen, by failing on the scenes that it finds hard."""
+    """Warn of NaN scores. Means in xarray skip them, so a model would gain by failing on hard scenes."""
     is_nan = scores.isel(scene=scores.error.values == "").to_dataarray().isnull()
     lost = (is_nan & ~is_nan.all("scene")).any(("variable", "condition"))
     for model in lost.model.values[lost.any("scene")].tolist():
@@ -64,12 +74,12 @@ def audit(
     seed: int = 0,
     store: PathLike | None = None,
     conditions: Mapping[str, Condition] | None = None,
-    metrics: Sequence[str] = USUAL_METRICS,
-    protocol: str | None = None,
+    metrics: Metrics = USUAL_METRICS,
+    protocol: ProtocolName | None = None,
     images: Mapping[Any, Any] | None = None,
     preview: Any = True,
     allow_other_camera: bool = False,
-    device: str | None = None,
+    device: Device | None = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
     """Score a model under other noise, compression, light and optics, and on metamers.
@@ -79,8 +89,9 @@ def audit(
 
     Parameters
     ----------
-    model : callable, or a dict or list of them
+    model : Model, or a dict or list of them
         It is given a labelled (y, x, channel) image, and returns a labelled cube or a bare (y, x, bands) array.
+        Of a Dataset with ``mean`` and ``std``, the mean is scored.
         Several are given the same images, and the results gain a ``model`` dimension.
     scenes : Mapping of str to DataArray
     camera : Camera, optional
@@ -91,8 +102,11 @@ def audit(
         A folder in which each finished scene is kept, so that a rerun does only what is missing or has changed.
     conditions : Mapping of str to Condition, optional
         In place of `default_conditions`. Reports compare the others with ``"baseline"``, or else with the first.
-    metrics, protocol
-        As for `score`. Under automatic exposure, ``"si_rmse"`` is added.
+    metrics : list of str and dict
+        Names as for `score`, and dicts of your own, as in ``["sam", {"worst": function}]``. Such a function is given
+        the labelled truth and estimate, and returns one number. Under automatic exposure, ``"si_rmse"`` is added.
+    protocol : str, optional
+        As for `score`. It does not affect your own metrics.
     images : Mapping of str to DataArray, optional
         For `evaluate` only: real images, such as ``scenes.images``, to use in place of simulated ones.
     preview : str or bool
@@ -128,9 +142,8 @@ def audit(
             "given images cannot be taken again under other conditions; pass them to evaluate, with no camera"
         )
     camera = None if images is not None else _shared_camera(models, camera)
-    _checks.one_of(device, (None, *DEVICES), "device")
-    models = {name: m.on_device(device) if device and hasattr(m, "on_device") else m for name, m in models.items()}
-    models = {name: m.under_protocol(protocol) if hasattr(m, "under_protocol") else m for name, m in models.items()}
+    _checks.one_of(device, (None, *get_args(Device)), "device")
+    models = {name: _adapted(each, device, protocol) for name, each in models.items()}
     conditions = default_conditions(require_camera(camera)) if conditions is None else conditions
     if (
         not isinstance(conditions, Mapping)
@@ -139,19 +152,28 @@ def audit(
     ):
         raise TypeError(f"conditions is {conditions!r}; pass a dict from name to spectra.Condition")
     _checks.number(seed, "seed", 0, whole=True)
-    _checks.one_of(protocol, PROTOCOLS, "protocol")
+    protocol_named(protocol)
     if not isinstance(preview, bool) and preview not in names:
         nearest = _checks.similar(str(preview), map(str, names))
         raise ValueError(f"preview is {preview!r}, which is no scene; the nearest names are {nearest}")
-    pictured = names[:preview] if isinstance(preview, bool) else [preview]
-    metrics = metric_names(metrics)
-    if (camera is None or camera.exposure is not None) and "si_rmse" not in metrics:
-        metrics = [*metrics, "si_rmse"]  # the images do not tell the scene's brightness
+    previewed = names[:preview] if isinstance(preview, bool) else [preview]
+    ours, own = split_metrics(metrics)
+    if (camera is None or camera.exposure is not None) and "si_rmse" not in ours:
+        ours.append("si_rmse")  # the images do not tell the scene's brightness
     plan = Plan(
-        models, camera, dict(conditions), tuple(metrics), protocol, int(seed), allow_other_camera, device, images
+        models,
+        camera,
+        dict(conditions),
+        tuple(ours),
+        protocol,
+        int(seed),
+        allow_other_camera,
+        device,
+        images,
+        own or None,
     )
     kept = None if store is None else Store(store, plan, scenes)
-    outcomes = run_plan(plan, scenes, names, pictured, kept, progress)
+    outcomes = run_plan(plan, scenes, names, previewed, kept, progress)
     failures = {name: found for name, found in outcomes.items() if isinstance(found, Failure)}
     announce(failures, len(names))
     if kept:
@@ -160,8 +182,8 @@ def audit(
         stand_in = [name for name in names if name not in failures][:1]
         outcomes |= run_plan(plan, scenes, stand_in, stand_in, kept, progress=False)
     results = tabulate(plan, outcomes)
-    _warn_of_lost_scores(results[list(metrics)])
-    return results.isel(model=0) if callable(model) else results
+    _warn_of_lost_scores(results[[*ours, *own]])
+    return results.isel(model=0) if _is_one(model) else results
 
 
 def evaluate(

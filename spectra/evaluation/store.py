@@ -1,7 +1,7 @@
 """Keeping finished work on disk, so that a rerun does only what is missing.
 
-Each model's outcome on each scene is a JSON file. Its place is a digest of all that decided it but the scene's
-content, whose own digest is inside; so nothing made otherwise is ever found, and many runs can share a store.
+Each model's outcome on each scene is a JSON file. Its folder is named by a digest of everything that decided it, apart
+from the scene, whose own digest is in the file. So only matching work is found, and many runs can share a store.
 """
 
 import base64
@@ -12,12 +12,11 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .. import __version__
 from .._base.fingerprints import declared_fingerprint, fingerprint
 from .._scenes.sets import Scenes
 from ..io.files import PathLike, atomic, made_folder
+from . import previews
 from .probes import plan_identities
 from .trial import Outcome, Plan
 
@@ -53,7 +52,7 @@ class Store:
         self._unknown = {name: error for name, error in found.items() if name not in self._folders}
 
     def warn_of_unknown_models(self) -> None:
-        """Say whose outcomes are neither kept nor reused."""
+        """Warn of the models whose outcomes are neither kept nor reused."""
         for name, error in self._unknown.items():
             warnings.warn(
                 f"store= neither keeps nor reuses the scores of the model {name!r}, since {error}; to have them kept, "
@@ -71,8 +70,9 @@ class Store:
             record = json.loads(self._path(model, scene).read_bytes())
             if record.pop("checksum") != _checksum(record) or (preview and record["preview"] is None):
                 return None
-            packed = np.frombuffer(base64.b64decode(record["preview"]), np.int8) if preview else np.empty(0)
-            outcome = Outcome(record["light"], record["generated"], record["rows"], packed if packed.size else None)
+            archive = base64.b64decode(record["preview"]) if preview else b""
+            pictures = previews.from_bytes(archive) if archive else {}
+            outcome = Outcome(record["light"], record["generated"], record["rows"], pictures)
             return Record(record["scene_digest"], outcome, record["format_version"] == 1)
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
@@ -81,8 +81,8 @@ class Store:
         """Keep an outcome. It is on disk, whole, when this returns."""
         if model not in self._folders:
             return
-        packed = b"" if outcome.preview is None else outcome.preview.tobytes()
-        record = vars(outcome) | {"preview": base64.b64encode(packed).decode() if preview else None}
+        archive = previews.as_bytes(outcome.preview) if outcome.preview else b""
+        record = vars(outcome) | {"preview": base64.b64encode(archive).decode() if preview else None}
         record |= {"format_version": _FORMAT_VERSION, "scene": str(scene), "scene_digest": digest}
         with atomic(self._path(model, scene)) as file:
             file.write(json.dumps(record | {"checksum": _checksum(record)}).encode())

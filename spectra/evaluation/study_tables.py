@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..scoring.scores import LABELS, METRICS
+from ..scoring.own_metrics import label_of, metrics_in
 from .results import kind_of, require_known_format
 from .summary import margin_of
 
@@ -43,7 +43,7 @@ def summarise(results: xr.Dataset) -> xr.Dataset:
     """
     if study_of(results) == "natural_metamers":
         raise ValueError("natural_metamers gives pairs of pixels, which have no scores to average; read its variables")
-    scores = results[[name for name in METRICS if name in results]].to_dataarray("metric").drop_attrs()
+    scores = results[metrics_in(results)].to_dataarray("metric").drop_attrs()
     scored = results.get("scored", xr.ones_like(results.scene, bool)).astype(bool)
     means = scores.where(scored, 0).sum("scene", skipna=False) / scored.sum("scene")
     means = (means if "seed" in means.dims else means.expand_dims("seed")).transpose(..., "metric")
@@ -79,9 +79,9 @@ def tables(results: xr.Dataset) -> dict[str, pd.DataFrame]:
     summary, columns = summarise(results), dict[str, xr.DataArray]()
     for metric in summary.metric.values.tolist():
         entry = summary.sel(metric=metric, drop=True)
-        columns[LABELS[metric]] = entry["mean"]
+        columns[label_of(metric)] = entry["mean"]
         if results.sizes.get("seed", 1) > 1:
-            columns[f"{LABELS[metric]} ±"] = entry.high - entry["mean"]
+            columns[f"{label_of(metric)} ±"] = entry.high - entry["mean"]
     columns |= {label: results[key] for key, label in (("vora_value", "Vora value"), ("npe", "npe")) if key in results}
     found = {"scores": _frame(xr.Dataset(columns), ["channels", "model", "training", "condition"])}
     if "clipping_mean" in results:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.special
 import xarray as xr
 
-from ..scoring.scores import METRICS
+from ..scoring.own_metrics import metrics_in, record_in
 from .conditions import BASELINE
 from .results import kind_of, require_known_format
 
@@ -62,14 +62,14 @@ def paired(scores: xr.DataArray, reference: xr.DataArray) -> xr.Dataset:
         if count >= FEWEST_FOR_INTERVAL:
             margin = margin_of(changes, "scene")
     mean = scores.mean("scene", skipna=False)
-    return xr.Dataset(
-        {"mean": mean, "change": change, "low": change - margin, "high": change + margin, "changes": changes}
-    )
+    variables = {"mean": mean, "change": change, "low": change - margin, "high": change + margin, "changes": changes}
+    return xr.Dataset(variables, attrs=record_in(scores))
 
 
 def scores_of(table: xr.Dataset) -> xr.DataArray:
     """Return a table's scores over (condition, metric, scene)."""
-    return table[metrics_of(table)].to_dataarray("metric").transpose("condition", "metric", "scene").drop_attrs()
+    scores = table[metrics_of(table)].to_dataarray("metric").transpose("condition", "metric", "scene")
+    return scores.drop_attrs().assign_attrs(record_in(table))
 
 
 def reference_of(table: xr.Dataset) -> str:
@@ -79,7 +79,7 @@ def reference_of(table: xr.Dataset) -> str:
 
 def metrics_of(table: xr.Dataset) -> list[str]:
     """Return the names of the scores in a table, those that judge conditions best first."""
-    return [name for name in dict.fromkeys(("sam", "si_rmse", "rmse", *METRICS)) if name in table]
+    return metrics_in(table, first=("sam", "si_rmse", "rmse"))
 
 
 def summarise(results: xr.Dataset) -> xr.Dataset:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from array_api_compat import array_namespace
 
-from .._dispatch.arrays import Array, asarray_like
+from .._dispatch.arrays import Array, ArrayT, asarray_like
 from .._dispatch.blocks import map_pixels, sum_images
-from .._dispatch.labels import unlabel
+from .._dispatch.labels import Bare, unlabel
 from .._dispatch.memo import by_content
 from .._kernels.corrections import corrected
 from .._kernels.digitising import brightness_sums
@@ -19,12 +20,14 @@ from ..camera.record import without_record
 from ..cubes import _grids
 from ..io.files import PathLike
 from .inputs import model_input
-from .protocol import Model, called, camera_for, checked_result, model_name, reconstruct
+from .protocol import Model, Predictor, camera_for, describe, predict
+from .regression import Regression
+from .storage import write_classical
 
 
 @by_content
 def _pseudo_inverse(weights: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """Return the matrix from an image's miss to the least change of spectrum, with bands weighted by their width."""
+    """Return the matrix from an error in the image to the least change of spectrum, weighted by band width."""
     roots = np.sqrt(_grids.relative_widths(grid))
     return np.linalg.pinv(weights / roots[:, None], rtol=1e-7) / roots
 
@@ -39,53 +42,66 @@ def _at_level_of(image: Array, own_sums: Array, other_sums: Array) -> Array:
 class Consistent:
     """A model whose cubes agree with their images. `spectra.consistent` makes one."""
 
-    model: Model
+    model: Model | Predictor
     camera: Camera
     wavelengths: np.ndarray
 
     @property
     def name(self) -> str:
         """What reports call the model."""
-        return f"consistent {model_name(self.model)}"
+        return f"consistent {describe(self.model).name}"
 
     @property
     def training(self) -> dict[str, Any]:
         """What the inner model records of its training."""
-        return getattr(self.model, "training", {})
+        return describe(self.model).training
 
-    def __call__(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
+    def __call__(self, image: ArrayT, *, axis: int = -1, allow_other_camera: bool = False) -> ArrayT:
         """Return the cube for a labelled or bare image. The inner model gets a bare one with its channels last."""
+        return self._estimate(image, axis, allow_other_camera, ask_for_std=False)["mean"]
+
+    def predict(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
+        """Return that cube as ``mean``, beside any ``std`` of the inner model, which is passed on unchanged.
+
+        A labelled image gives a Dataset, and a bare one a dict.
+        """
+        parts = self._estimate(image, axis, allow_other_camera, ask_for_std=True)
+        return xr.Dataset(parts) if isinstance(image, xr.DataArray) else parts
+
+    def _estimate(self, image: Any, axis: int, allow_other_camera: bool, *, ask_for_std: bool) -> dict[str, Any]:
         bare = model_input(image, self.camera, {}, axis=axis, allow_other_camera=allow_other_camera)
         if bare.source is None:
             given = bare.data[tuple(0 if axis is None else slice(None) for axis in bare.axes)]
-            cube = checked_result(called(self.model, given), (*given.shape[:-1], self.wavelengths.size))
         else:
-            given = (without_record(bare.source) if allow_other_camera else bare.source).transpose(
-                *(d for d in bare.axes if d is not None)
-            )
-            cube = reconstruct(self.model, given, self.wavelengths)
-        estimate = unlabel(cube)
-        spectra, target, weights = (
-            asarray_like(estimate.data, bare.data),
-            bare.data,
-            self.camera.weights(self.wavelengths),
-        )
+            given = without_record(bare.source) if allow_other_camera else bare.source
+            given = given.transpose(*(dim for dim in bare.axes if dim is not None))
+        estimate = predict(self.model, given, self.wavelengths, ask_for_std=ask_for_std)
+        cubes = {name: unlabel(cube) for name, cube in vars(estimate).items() if cube is not None}
+        values = {name: asarray_like(cube.data, bare.data) for name, cube in cubes.items()}
+        values["mean"] = self._corrected(values["mean"], bare)
+        restore = functools.partial(bare.restore, dim="wavelength", labels=self.wavelengths)
+        return {name: restore(values[name], attrs=cube.attrs) for name, cube in cubes.items()}
+
+    def _corrected(self, spectra: Array, image: Bare) -> Array:
+        target, weights = image.data, self.camera.weights(self.wavelengths)
         if self.camera.exposure is not None:
-            seen = map_pixels(functools.partial(mix, matrix=weights), spectra, bands=bare.bands)
+            seen = map_pixels(functools.partial(mix, matrix=weights), spectra, bands=image.bands)
             sums = (sum_images(brightness_sums, data, totals=2)[..., None, None, :] for data in (target, seen))
             target = map_pixels(_at_level_of, target, *sums)
         inverse = _pseudo_inverse(weights, self.wavelengths)
-        data = map_pixels(functools.partial(corrected, weights=weights, inverse=inverse), spectra, target)
-        return bare.restore(data, dim="wavelength", labels=self.wavelengths, attrs=estimate.attrs)
+        return map_pixels(functools.partial(corrected, weights=weights, inverse=inverse), spectra, target)
 
     def save(self, path: PathLike) -> None:
         """Write the model for `spectra.open_model`, if the inner one came from `spectra.fit`."""
-        from .storage import save_model
+        if not isinstance(self.model, Regression):
+            raise TypeError(
+                f"{describe(self.model).name} cannot be stored inside the wrapper; "
+                "save it alone, and wrap it again later"
+            )
+        write_classical(path, vars(self.model), self.camera)
 
-        save_model(self, path)
 
-
-def consistent(model: Model, camera: Camera | None = None, *, wavelengths: Any = None) -> Consistent:
+def consistent(model: Model | Predictor, camera: Camera | None = None, *, wavelengths: Any = None) -> Consistent:
     """Wrap a model so that its output projects back to its input exactly: ``S + (I − S A) A⁺``.
 
     ``A`` is `Camera.weights`. This is the smallest change that makes the two agree, and it never raises the RMSE
@@ -95,7 +111,7 @@ def consistent(model: Model, camera: Camera | None = None, *, wavelengths: Any =
 
     Parameters
     ----------
-    model : callable
+    model : Model
     camera : Camera, optional
         By default the model's.
     wavelengths : sequence of float or str, optional
@@ -114,7 +130,7 @@ def consistent(model: Model, camera: Camera | None = None, *, wavelengths: Any =
     >>> model(np.array([0.5])).round(6)
     array([0.4, 0.6])
     """
-    camera = camera_for(model, camera)
-    if wavelengths is None and (wavelengths := getattr(model, "wavelengths", None)) is None:
-        raise ValueError(f"the model {model_name(model)} does not say which bands it returns; pass wavelengths=")
+    camera, info = camera_for(model, camera), describe(model)
+    if wavelengths is None and (wavelengths := info.wavelengths) is None:
+        raise ValueError(f"the model {info.name} does not say which bands it returns; pass wavelengths=")
     return Consistent(model, camera, _grids.as_grid(wavelengths))

@@ -4,12 +4,14 @@ import functools
 import itertools
 import math
 import operator
+from typing import Literal, get_args
 
 from array_api_compat import array_namespace
 
 from .._dispatch.arrays import Array
 
-METHODS = ("wiener", "polynomial", "root-polynomial")
+Method = Literal["wiener", "polynomial", "root-polynomial"]
+METHODS = get_args(Method)
 MOST_TERMS = 1000
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
@@ -18,9 +18,11 @@ from ..camera.record import image_record
 from ..camera.responses import channel_labels
 from ..cubes import _grids
 from ..cubes.cube import as_cube
-from .features import METHODS, expand, terms
+from .features import METHODS, Method, expand, terms
 from .inputs import in_one_order
 from .regression import Regression
+
+FitError = Literal["squared", "relative"]
 
 NEAR_ZERO = 0.01
 """A sample below this share of its scene's mean is too small to divide by."""
@@ -140,13 +142,13 @@ def _as_one_scene(cube: xr.DataArray, image: Any) -> tuple[Scenes, Scenes]:
 
 
 def fit(
-    method: str,
+    method: Method,
     scenes: Scenes | xr.DataArray,
     camera: Camera | None = None,
     *,
     images: Any = None,
     degree: int | None = None,
-    error: str = "squared",
+    error: FitError = "squared",
     ridge: float = 0.0,
     seed: int = 0,
     progress: bool | None = None,
@@ -199,7 +201,7 @@ def fit(
     if not isinstance(method, str):
         raise TypeError(f"method is a {type(method).__name__}; name it first, as in fit('wiener', scenes, camera)")
     _checks.one_of(method, METHODS, "method")
-    _checks.one_of(error, ("squared", "relative"), "error")
+    _checks.one_of(error, get_args(FitError), "error")
     _checks.number(ridge, "ridge", 0)
     _checks.number(seed, "seed", 0, whole=True)
     degree = (1 if method == "wiener" else 2) if degree is None else degree

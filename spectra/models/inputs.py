@@ -6,14 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._dispatch.arrays import as_fractions
+import xarray as xr
+
+from .._dispatch.arrays import as_float, as_fractions
 from .._dispatch.blocks import map_pixels
 from .._dispatch.labels import Bare, unlabel
 from .._kernels.digitising import srgb_decoded
 from .._scenes.sets import labelled_image
 from ..camera.camera import Camera
-from ..camera.record import require_fitting_image
+from ..camera.record import require_fitting_image, require_own_camera, without_record
 from ..camera.responses import channel_labels
+from .protocol import ModelInfo
 
 _INITIALS = {"red": "r", "green": "g", "blue": "b"}
 
@@ -29,7 +32,7 @@ def _in_order(image: Any, labels: Any) -> Any:
 
 
 def as_learned(image: Any, camera: Camera | None, record: Mapping[str, Any], axis: int = -1) -> Any:
-    """Return an image for the model of a camera or, if it has none, of images with this record.
+    """Convert an image to the form that a model learned from, as its camera or its record of images describes it.
 
     For a model of sRGB, unsigned integers are a photograph's stored values unless they say that they are linear.
     """
@@ -45,7 +48,7 @@ def as_learned(image: Any, camera: Camera | None, record: Mapping[str, Any], axi
 def model_input(
     image: Any, camera: Camera | None, record: Mapping[str, Any], *, axis: int, allow_other_camera: bool
 ) -> Bare:
-    """Return what `as_learned` does without its labels, unless the image does not fit the model."""
+    """Convert an image with `as_learned` and strip its labels. Refuse one that does not fit the model."""
     if isinstance(image, str | os.PathLike | Mapping):
         raise TypeError(f"image is a {type(image).__name__}; pass one array, such as spectra.open_image(path)")
     if "wavelength" in (dims := getattr(image, "dims", ())) and "channel" not in dims:
@@ -53,6 +56,17 @@ def model_input(
     bare = unlabel(as_learned(image, camera, record, axis), axis, name="image", dim="channel")
     require_fitting_image(camera, {"channels": bare.bands, **record}, bare, allow_other_camera=allow_other_camera)
     return bare
+
+
+def image_for(model: ModelInfo, image: xr.DataArray, *, allow_other_camera: bool) -> xr.DataArray:
+    """Convert and check an image on behalf of any model, since a user's own does neither."""
+    image = as_learned(image, model.camera, model.training.get("images", {}))
+    image = image.copy(deep=False, data=as_float(image.data, "the image"))
+    if allow_other_camera:
+        return without_record(image)
+    if model.camera:
+        require_own_camera(model.camera, unlabel(image, name="image", dim="channel"))
+    return image
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dispatch.arrays import Array
+from .._dispatch.arrays import Array, ArrayT
 from .._dispatch.blocks import map_pixels
 from .._dispatch.drivers import accelerated
 from .._kernels.linear import mix, product_by_blas
@@ -14,10 +14,11 @@ from ..camera.camera import Camera
 from ..io.files import PathLike
 from .features import expand
 from .inputs import model_input
+from .storage import write_classical
 
 
 def _predict_on_cpu(image: np.ndarray, *, method: str, degree: int, coefficients: np.ndarray) -> np.ndarray:
-    """Never hold the terms of all pixels at once."""
+    """Work through the pixels in blocks, so that the terms of all are never in memory at once."""
     if degree == 1:
         return mix(image, coefficients)
     return product_by_blas(image, coefficients, functools.partial(expand, method=method, degree=degree))
@@ -49,7 +50,7 @@ class Regression:
         """What reports call the model."""
         return "Wiener" if self.method == "wiener" else f"{self.method} (degree {self.degree})"
 
-    def __call__(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
+    def __call__(self, image: ArrayT, *, axis: int = -1, allow_other_camera: bool = False) -> ArrayT:
         """Return the cube for a labelled or bare image, whose channels lie along `axis`.
 
         An image that records another response, light, exposure mode or encoding would give a wrong cube without
@@ -63,6 +64,4 @@ class Regression:
 
     def save(self, path: PathLike) -> None:
         """Write the model, with its camera and wavelengths, for `spectra.open_model`."""
-        from .storage import save_model
-
-        save_model(self, path)
+        write_classical(path, vars(self))

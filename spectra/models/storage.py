@@ -1,4 +1,4 @@
-"""Saving and opening classical models. The format is described in docs/formats.md."""
+"""The file of a classical model, as docs/formats.md describes it."""
 
 import json
 from typing import Any
@@ -10,16 +10,14 @@ from .._base import _checks
 from ..camera.camera import TABLES, Camera
 from ..cubes import _grids
 from ..io.files import PathLike, atomic, existing, read_npz, reading, require_mappings, require_version
-from .consistency import Consistent
 from .features import METHODS, terms
-from .protocol import Model, model_name
-from .regression import Regression
 
 _FORMAT, _VERSION = "spectra-model", 1
+_IN_HEADER = "method", "degree", "training", "light"
 
 
 def plain(value: Any) -> Any:
-    """Return what stands in JSON for a value that it does not know."""
+    """Convert a value that JSON cannot store, such as an array, to a list or a text."""
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
@@ -45,27 +43,22 @@ def unpack_camera(settings: dict[str, Any], prefix: str, arrays: dict[str, np.nd
     return Camera(**settings | {name: table(name) for name in TABLES if isinstance(settings[name], dict)})
 
 
-def save_model(model: Model, path: PathLike) -> None:
-    """Write a fitted model, or a consistent wrapper of one."""
-    inner = model.model if isinstance(model, Consistent) else model
-    if not isinstance(inner, Regression):
-        raise TypeError(
-            f"{model_name(inner)} cannot be stored inside the wrapper; save it alone, and wrap it again later"
-        )
-    arrays = {"wavelengths": inner.wavelengths, "coefficients": inner.coefficients}
+def write_classical(path: PathLike, fields: dict[str, Any], consistent_with: Camera | None = None) -> None:
+    """Write the fields of a `Regression`, and the camera of any `Consistent` around it."""
+    arrays = {name: fields[name] for name in ("wavelengths", "coefficients")}
     header = {
         "format": _FORMAT,
         "version": _VERSION,
-        **{name: getattr(inner, name) for name in ("method", "degree", "training", "light")},
-        "camera": inner.camera and pack_camera(inner.camera, "camera", arrays),
-        "consistent": pack_camera(model.camera, "consistent", arrays) if isinstance(model, Consistent) else None,
+        **{name: fields[name] for name in _IN_HEADER},
+        "camera": fields["camera"] and pack_camera(fields["camera"], "camera", arrays),
+        "consistent": consistent_with and pack_camera(consistent_with, "consistent", arrays),
     }
     with atomic(path) as file:
         np.savez(file, header=json.dumps(header, default=plain), allow_pickle=False, **arrays)
 
 
-def open_classical(path: PathLike) -> Regression | Consistent:
-    """Open what `save_model` wrote."""
+def read_classical(path: PathLike) -> tuple[dict[str, Any], Camera | None]:
+    """Return what `write_classical` was given."""
     path = existing(path)
     arrays = read_npz(path)
     with reading(path, "a model saved by spectra"):
@@ -74,11 +67,7 @@ def open_classical(path: PathLike) -> Regression | Consistent:
             raise ValueError("it has no model's header")
     require_version(path, header, _VERSION)
     with reading(path, "a model saved by spectra"):
-        method, degree, coefficients = (
-            header["method"],
-            header["degree"],
-            arrays["coefficients"].astype(float),
-        )
+        method, degree, coefficients = header["method"], header["degree"], arrays["coefficients"].astype(float)
         _checks.one_of(method, METHODS, "its method")
         require_mappings(images=header["training"]["images"], light=header["light"])
         if not np.isfinite(coefficients).all():
@@ -88,7 +77,8 @@ def open_classical(path: PathLike) -> Regression | Consistent:
         grid = _grids.as_grid(arrays["wavelengths"])
         if coefficients.shape != (len(terms(method, channels, degree)), grid.size):
             raise ValueError(f"its coefficients have shape {coefficients.shape}")
-        model = Regression(method, degree, camera, grid, coefficients, header["training"], header["light"])
-        if header["consistent"] is None:
-            return model
-        return Consistent(model, unpack_camera(header["consistent"], "consistent", arrays), grid)
+        fields = {name: header[name] for name in _IN_HEADER}
+        fields |= {"camera": camera, "wavelengths": grid, "coefficients": coefficients}
+        return fields, None if header["consistent"] is None else unpack_camera(
+            header["consistent"], "consistent", arrays
+        )

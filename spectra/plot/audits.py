@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from .._base import _checks
 from ..evaluation import previews
 from ..evaluation.summary import as_table, metrics_of, reference_of, summarise
-from ..scoring.scores import LABELS
+from ..scoring.own_metrics import label_of
 from .cubes import bands, error_maps, metamer_pair, spectra, telling_points
 from .drawing import AS_TEXT, COLOURS, grid_of_axes, tidy
 from .optics import separability
@@ -42,7 +42,7 @@ def changes(results: xr.Dataset, metric: str | None = None, *, figure: Figure | 
     axes.hlines(rows, summary.low.values, summary.high.values, color=COLOURS[0], zorder=3)
     axes.plot(summary.change.values, rows, "D", color=COLOURS[0], ms=4, zorder=3)
     axes.set_yticks(rows, summary.condition.values.tolist(), **AS_TEXT)
-    axes.set_xlabel(f"change in {LABELS[metric]} from {reference}", **AS_TEXT)
+    axes.set_xlabel(f"change in {label_of(metric)} from {reference}", **AS_TEXT)
     axes.grid(axis="y", color="0.93")
     tidy(axes, ylim=(max(rows.size, 1) - 0.4, -0.6))
     return figure

@@ -13,7 +13,7 @@ from .._dispatch.labels import require_same_labels
 from .._scenes.sets import checked_scene
 from ..cubes import _grids
 from ..cubes.colorimetry import to_srgb
-from ..scoring.scores import LABELS, metric_names, score
+from ..scoring.scores import LABELS, MetricName, metric_names, score
 from .drawing import AS_TEXT, WIDTH, aspect, colour, grid_of_axes, legend, show, some_pixels, tidy, white
 
 Points = Sequence[tuple[int, int]]
@@ -239,7 +239,7 @@ def _in_squares(cube: xr.DataArray, side: int) -> xr.DataArray:
 def error_maps(
     truth: xr.DataArray,
     estimate: xr.DataArray,
-    metrics: Sequence[str] = ("sam", "rmse"),
+    metrics: Sequence[MetricName] = ("sam", "rmse"),
     *,
     figure: Figure | None = None,
 ) -> Figure:

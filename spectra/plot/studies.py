@@ -12,15 +12,15 @@ from ..camera.camera import Camera
 from ..camera.responses import channel_labels, checked_response
 from ..evaluation import previews
 from ..evaluation.study_tables import filters_of, study_of, summarise
-from ..scoring.scores import LABELS
+from ..scoring.own_metrics import label_of, metrics_in
 from .cubes import bands, draw_scene, metamer_pair, spectra, telling_points
 from .drawing import AS_TEXT, WIDTH, colour, grid_of_axes, hues, legend, tidy
 from .optics import separability
 from .training import history
 
 
-def study(results: xr.Dataset, metric: str = "sam", *, figure: Figure | None = None) -> Figure:
-    """Plot one score of a study of Fu et al., with a panel for each model and its intervals over the seeds.
+def study(results: xr.Dataset, metric: str | None = None, *, figure: Figure | None = None) -> Figure:
+    """Plot one score of a study of Fu et al., by default SAM, with a panel for each model and intervals over seeds.
 
     Examples
     --------
@@ -31,7 +31,7 @@ def study(results: xr.Dataset, metric: str = "sam", *, figure: Figure | None = N
     """
     if (name := study_of(results)) in ("channel_count", "natural_metamers"):
         raise ValueError(f"results are those of {name}, which has figures of its own; use plot.study_figures")
-    summary = summarise(results)
+    summary, metric = summarise(results), metric or metrics_in(results, first=["sam"])[0]
     _checks.one_of(metric, summary.metric.values.tolist(), "metric")
     summary = summary.sel(metric=metric)
     rows, series = ("training", "condition") if summary.sizes["training"] > 1 else ("condition", "training")
@@ -60,7 +60,8 @@ def study(results: xr.Dataset, metric: str = "sam", *, figure: Figure | None = N
             np.arange(count - 1) + 0.5, 0, 1, transform=panel.get_yaxis_transform(), color="0.9", linewidth=0.6
         )
         tidy(panel, ylim=(count - 0.5, -0.5))
-    axes[-1, 0].set(xlabel=LABELS[metric], xlim=(0, None))
+    axes[-1, 0].set_xlabel(label_of(metric), **AS_TEXT)
+    axes[-1, 0].set_xlim(left=None if summary["mean"].min() < 0 else 0)
     if kinds > 1:
         legend(figure, loc="outside upper center", ncols=2, title="validated on")
     return figure
@@ -117,7 +118,7 @@ def filters(found: xr.DataArray | Camera | xr.Dataset, *, figure: Figure | None 
 
 
 def channel_errors(results: xr.Dataset, *, figure: Figure | None = None) -> Figure:
-    """Plot the scores of the channel study against the number of channels.
+    """Plot up to four scores of the channel study against the number of channels.
 
     Examples
     --------
@@ -126,14 +127,17 @@ def channel_errors(results: xr.Dataset, *, figure: Figure | None = None) -> Figu
     >>> figure = spectra.plot.channel_errors(spectra.studies.channel_count(scenes, channels=[2, 3]))
     """
     _require_channel_study(results)
-    figure, axes = grid_of_axes(figure, 2, 2, 4.4, sharex=True)
-    for panel, name in zip(
-        axes.flat, ("rmse", "mrae", "gfc", "delta_e" if "delta_e" in results else "sam"), strict=True
-    ):
+    names = metrics_in(results, first=("rmse", "mrae", "gfc", "delta_e"))[:4]
+    rows = math.ceil(len(names) / 2)
+    figure, axes = grid_of_axes(figure, rows, min(2, len(names)), 2.2 * rows, sharex=True)
+    for unused in axes.flat[len(names) :]:
+        unused.set_visible(False)
+    for panel, name in zip(axes.flat, names, strict=False):
         scores = results[name].transpose("channels", "scene")
         panel.plot(results.channels, scores, color=colour(2), alpha=0.35, linewidth=0.7)
         panel.plot(results.channels, scores.mean("scene", skipna=False), "o-", color=colour(0), ms=4)
-        tidy(panel, ylabel=LABELS[name], ylim=(None, 1) if name == "gfc" else (0, None))
+        panel.set_ylabel(label_of(name), **AS_TEXT)
+        tidy(panel, ylim=(None, 1) if name == "gfc" else (None if scores.min() < 0 else 0, None))
         panel.locator_params(axis="x", integer=True)
     figure.supxlabel("channels", fontsize="medium")
     return figure
@@ -169,11 +173,11 @@ def _curves(results: xr.Dataset) -> Figure:
     curves = curves.rename({name: str(name).removeprefix("curve_").removeprefix("mean_") for name in curves})
     models = [model for model in curves.model.values.tolist() if curves.loss.sel(model=model).notnull().any()]
     runs = {
-        (f"{model}: " if len(models) > 1 else "") + way: curves.sel(model=model, training=way).assign_attrs(
+        (f"{model}: " if len(models) > 1 else "") + variant: curves.sel(model=model, training=variant).assign_attrs(
             loss=results.attrs["loss"]
         )
         for model in models
-        for way in curves.training.values.tolist()
+        for variant in curves.training.values.tolist()
     }
     return history(runs)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import xarray as xr
 
 from ..evaluation.summary import metrics_of, paired, reference_of, scores_of
-from ..scoring.scores import HIGHER_IS_BETTER, LABELS
+from ..scoring.own_metrics import higher_is_better, label_of
 from .tables import ScoreRow, cell, figure, trend, unreliable_mrae
 from .verdict import listed, short_label
 
@@ -21,8 +21,8 @@ class Comparison:
 
 
 def _sentences(scores: Mapping[str, xr.DataArray], reference: str) -> list[str]:
-    metric = next(iter(scores.values())).metric.item()
-    sign = -1 if metric in HIGHER_IS_BETTER else 1
+    metric = (first := next(iter(scores.values()))).metric.item()
+    sign = -1 if higher_is_better(metric, first) else 1
     means = xr.concat([values.mean("scene", skipna=False) for values in scores.values()], "model")
     ranked = (sign * means).fillna(float("inf"))
     best, second = ranked.model[ranked.sel(condition=reference).argsort().values].values.tolist()[:2]
@@ -62,5 +62,5 @@ def compare(by_model: Mapping[str, xr.Dataset]) -> Comparison | None:
 
     metrics, conditions = metrics_of(first), first.condition.values.tolist()
     leading = {name: values.sel(metric=metrics[0]) for name, values in scores.items()}
-    rows = {LABELS[metric]: [row(metric, condition) for condition in conditions] for metric in metrics}
+    rows = {label_of(metric): [row(metric, condition) for condition in conditions] for metric in metrics}
     return Comparison(_sentences(leading, reference_of(first)), rows)

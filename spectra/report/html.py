@@ -49,7 +49,7 @@ def write_report(results: xr.Dataset, path: PathLike) -> Path:
         setup=setup(first),
         reference=reference_of(first),
         has_intervals=first.sizes["scene"] >= FEWEST_FOR_INTERVAL,
-        pictured=first.attrs.get("preview_scene"),
+        preview_scene=first.attrs.get("preview_scene"),
         comparison=compare(tables),
         sections=[section(table) for table in tables.values()],
         pictures={

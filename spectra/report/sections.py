@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import xarray as xr
 
 from ..evaluation.summary import metrics_of, reference_of, scores_of
-from ..scoring.scores import LABELS
+from ..scoring.own_metrics import label_of
 from . import tables, verdict
 
 
@@ -29,7 +29,7 @@ def section(table: xr.Dataset) -> Section:
         table.model.item(),
         verdict.verdict(table),
         verdict.cautions(table),
-        [LABELS[metric] for metric in metrics_of(table)],
+        [label_of(metric) for metric in metrics_of(table)],
         tables.score_rows(table),
         tables.bound_rows(table),
         {str(name): list(map(tables.figure, row)) for name, row in zip(table.scene.values, by_scene, strict=True)},

@@ -8,9 +8,7 @@ import xarray as xr
 
 from ..evaluation.near_zero import rules_mrae
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
-from ..scoring.scores import HIGHER_IS_BETTER, LABELS
-
-# MRAE is marked where this share of samples is near zero, or where those samples raise it by this factor.
+from ..scoring.own_metrics import higher_is_better, label_of
 
 
 @dataclass(frozen=True)
@@ -85,12 +83,12 @@ def trend(entry: xr.Dataset) -> str:
     low, high = (entry.changes.values.min(), entry.changes.values.max()) if few else (entry.low, entry.high)
     if not (low > 0 or high < 0):
         return ""
-    return "better" if bool(low > 0) == (entry.metric.item() in HIGHER_IS_BETTER) else "worse"
+    return "better" if bool(low > 0) == higher_is_better(entry.metric.item(), entry) else "worse"
 
 
 def cell(entry: xr.Dataset, is_reference: bool, unreliable: bool) -> Cell:
     """Return the cell for one condition and metric of a summary."""
-    value = figure(float(entry["mean"]), digits=4 if entry.metric.item() in HIGHER_IS_BETTER else 3)
+    value = figure(float(entry["mean"]), digits=4 if higher_is_better(entry.metric.item(), entry) else 3)
     if is_reference:
         return Cell(value, unreliable=unreliable)
     if entry.sizes["scene"] < FEWEST_FOR_INTERVAL:
@@ -159,6 +157,6 @@ def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
         if str(name).endswith(" ±") and (owner := str(name)[:-2]) in table:
             columns[owner] = [_with_margin(text, v) for text, v in zip(columns[owner], values, strict=True)]
         else:
-            digits = {"GFC": 5, LABELS["psnr"]: 4}.get(str(name), 3)
+            digits = {"GFC": 5, label_of("psnr"): 4}.get(str(name), 3)
             columns[str(name)] = [str(v) if isinstance(v, int) else figure(v, digits=digits) for v in values]
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)], labels.shape[1]

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 import xarray as xr
 
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
-from ..scoring.scores import HIGHER_IS_BETTER, LABELS
+from ..scoring.own_metrics import directions_in, higher_is_better
+from ..scoring.scores import LABELS
 from .tables import bound_rows, figure, mean, percent, trend, unreliable_mrae
 
 _TOPICS = {
@@ -37,7 +38,7 @@ def counted(count: int, noun: str) -> str:
 
 def short_label(metric: str) -> str:
     """Return a metric's name without its unit."""
-    return LABELS[metric].partition(" (")[0]
+    return LABELS[metric].partition(" (")[0] if metric in LABELS else metric
 
 
 def listed(names: list[str]) -> str:
@@ -82,14 +83,14 @@ def _effect(table: xr.Dataset, summary: xr.Dataset, name: str, metric: str) -> s
     evidence = f"in {agreeing} of {counted(count, 'scene')}"
     if count >= FEWEST_FOR_INTERVAL and not trend(entry):
         evidence += ", which could be chance"
-    ratio = f"{after / before:.2f}×, " if before > 0 and metric not in HIGHER_IS_BETTER else ""
+    ratio = f"{after / before:.2f}×, " if before > 0 and not higher_is_better(metric, table) else ""
     verb = "raises" if after > before else "lowers"
     return f"{verb} {short_label(metric)} from {figure(before)} to {figure(after)} ({ratio}{evidence})"
 
 
 def _comparison(table: xr.Dataset, summary: xr.Dataset, names: list[str], metric: str) -> str:
     """Describe the worst of some conditions, and the best if it gains more than that loses."""
-    before, sign = mean(table, metric, reference_of(table)), -1 if metric in HIGHER_IS_BETTER else 1
+    before, sign = mean(table, metric, reference_of(table)), -1 if higher_is_better(metric, table) else 1
     losses = {name: sign * (mean(table, metric, name) - before) for name in names}
     worst, best, least = (
         max(names, key=losses.__getitem__),
@@ -158,6 +159,11 @@ def cautions(table: xr.Dataset) -> list[str]:
         notes.append(
             f"Some scores are NaN for {listed(table.scene[failed].values.tolist()[:10])}: the model returned NaN, or "
             "the scene has nothing to score. Means that include them are NaN too."
+        )
+    if silent := [name for name, higher in directions_in(table).items() if higher is None and name in table]:
+        notes.append(
+            f"Lower is taken to be better for {listed(silent)}. To say which is, give the function the attribute "
+            "higher_is_better."
         )
     training = json.loads(table.attrs["training"]).get(table.model.item(), {})
     if training.get("other_light"):

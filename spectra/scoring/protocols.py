@@ -1,10 +1,12 @@
 """The published ways of scoring, and how each turns sums into scores."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 from array_api_compat import array_namespace
 
+from .._base import _checks
 from .._dispatch.arrays import Array, safe_sqrt
 from .._kernels import errors
 from .._kernels.errors import TOTALS, Rules
@@ -38,12 +40,19 @@ class Protocol:
         )
 
 
-PROTOCOLS = {
+ProtocolName = Literal["ntire2022", "mst++", "fu2024"]
+PROTOCOLS: dict[ProtocolName | None, Protocol] = {
     None: Protocol(),
     "ntire2022": Protocol(border=128, pooled=True, rules=Rules(raw=True)),
     "mst++": Protocol(border=128, pooled=True, rules=Rules(raw=True), clipped=("psnr",)),
     "fu2024": Protocol(rules=Rules(raw=True, offset=1e-6, guard=1e-6), clipped=("psnr", "sam")),
 }
+
+
+def protocol_named(name: ProtocolName | None) -> Protocol:
+    """Return a protocol, or refuse its name."""
+    _checks.one_of(name, (None, *get_args(ProtocolName)), "protocol")
+    return PROTOCOLS[name]
 
 
 def _mean(total: Array, count: Array) -> Array:

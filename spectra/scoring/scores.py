@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
@@ -20,8 +20,9 @@ from .._kernels.errors import Rules, error_sums, sum_count, with_bands_as_asked
 from ..cubes import _grids
 from ..cubes.colorimetry import xyz_weights
 from ..cubes.light import is_radiance
-from .protocols import PROTOCOLS, Protocol, from_sums
+from .protocols import Protocol, ProtocolName, from_sums, protocol_named
 
+MetricName = Literal["mrae", "rmse", "psnr", "sam", "gfc", "delta_e", "si_rmse"]
 LABELS = {
     "mrae": "MRAE",
     "rmse": "RMSE",
@@ -32,7 +33,7 @@ LABELS = {
     "si_rmse": "Scale-invariant RMSE",
 }
 HIGHER_IS_BETTER = ("psnr", "gfc")
-METRICS = tuple(LABELS)
+METRICS: tuple[MetricName, ...] = get_args(MetricName)
 USUAL_METRICS = METRICS[:4]
 
 _LEFT_OUT = {name: f"{name}_left_out" for name in ("mrae", "sam", "gfc", "delta_e")}
@@ -138,8 +139,8 @@ def score(
     truth: Any,
     estimate: Any,
     *,
-    metrics: str | Sequence[str] = USUAL_METRICS,
-    protocol: str | None = None,
+    metrics: MetricName | Sequence[MetricName] = USUAL_METRICS,
+    protocol: ProtocolName | None = None,
     mrae_floor: float = 0.0,
     wavelengths: Any = None,
     axis: int | None = None,
@@ -179,9 +180,8 @@ def score(
     {'mrae': 0.3, 'rmse': 0.1, 'psnr': 20.0, 'mrae_left_out': 0.333}
     """
     names = metric_names(metrics)
-    _checks.one_of(protocol, PROTOCOLS, "protocol")
     _checks.number(mrae_floor, "mrae_floor", 0)
-    rules = PROTOCOLS[protocol]
+    rules = protocol_named(protocol)
     if mrae_floor:
         if protocol is not None:
             raise ValueError(f"mrae_floor is {mrae_floor:g}, but protocol {protocol!r} has its own MRAE; drop one")

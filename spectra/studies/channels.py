@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
@@ -22,10 +22,13 @@ from ..design.vora import spans_visible, vora_value
 from ..evaluation.run import evaluate
 from ..io.files import PathLike, made_folder
 from ..models.regression import Regression
-from ..scoring.scores import METRICS
+from ..scoring.own_metrics import Metrics, metrics_in, record_in, split_metrics
 from .exporting import exporting, require_room
 from .runs import described, run_all, run_name, warn_of, without_failures
 from .surveys import surveyed
+
+DesignMethod = Literal["closed-form", "joint"]
+DesignPreset = Literal["paper"]
 
 _SHARING = 3
 """The channels that `npe` is stated for, when they share the light."""
@@ -54,6 +57,10 @@ def _as_in_the_paper(cube: xr.DataArray) -> xr.DataArray:
     return cube if is_radiance(cube.attrs) else illuminate(cube, "D65")
 
 
+def _for_the_paper(scenes: Scenes) -> Scenes:
+    return Derived(scenes, {name: (name, _as_in_the_paper) for name in scenes})
+
+
 def _closed_form(statistics: SceneStatistics, count: int, sensor: dict[str, Any], **options: Any) -> Regression:
     camera = Camera(design_filters(statistics, count, **sensor, **options), **sensor)
     decoder, record = wiener_decoder(statistics, camera), {"images": {"channels": count}, "failed": statistics.failed}
@@ -67,11 +74,11 @@ def _jointly(
     return nn.train_filters(scenes, count, out=out, progress=progress, **sensor, **options)
 
 
-def _one_count(make: Any, sensors: Mapping[int, Any], test: Scenes, metrics: list[str], seed: int, count: int) -> Any:
+def _one_count(make: Any, sensors: Mapping[int, Any], test: Scenes, metrics: Any, seed: int, count: int) -> Any:
     model = make(count, sensors[count])
     scores, failed = without_failures(evaluate(model, test, seed=seed, metrics=metrics, preview=False, progress=False))
     response, light = model.camera.response, sensors[count]["illuminant"]
-    found = scores[[name for name in METRICS if name in scores]].assign(
+    found = scores[metrics_in(scores)].assign(
         response=(("wavelength", "channel"), response.values),
         label=("channel", response.channel.values.astype(str)),
         vora_value=vora_value(response, illuminant=light) if spans_visible(response.wavelength.values) else np.nan,
@@ -89,12 +96,13 @@ def channel_count(
     valid: Scenes | None = None,
     *,
     channels: Sequence[int] = range(2, 10),
-    method: str | None = None,
-    preset: str | None = None,
+    method: DesignMethod | None = None,
+    preset: DesignPreset | None = None,
     npe: float | None = None,
     shared_light: bool = True,
     read_noise: float = 0.0,
     illuminant: Any = None,
+    metrics: Metrics | None = None,
     seed: int = 0,
     out: PathLike | None = None,
     progress: bool | None = None,
@@ -119,6 +127,8 @@ def channel_count(
         also more photons.
     read_noise, illuminant
         As for `Camera`.
+    metrics : list of str and dict, optional
+        As for `spectra.audit`, in place of the scores that are named below.
     seed : int
     out : path, optional
         A folder for the report, the tables, the results and the filters as CSV. It also keeps joint runs.
@@ -140,17 +150,19 @@ def channel_count(
     >>> results.npe.values, results.response.sel(channels=2).dropna("channel").shape
     (array([1500.,  500.]), (31, 2))
     """
-    _checks.one_of(preset, (None, "paper"), "preset")
-    _checks.one_of(method := method or ("joint" if preset else "closed-form"), ("closed-form", "joint"), "method")
+    _checks.one_of(preset, (None, *get_args(DesignPreset)), "preset")
+    _checks.one_of(method := method or ("joint" if preset else "closed-form"), get_args(DesignMethod), "method")
     for count in (counts := np.ravel(channels).tolist()) or [None]:
         _checks.number(count, "a number of channels", 1, _grids.MOST_BANDS, whole=True)
     counts, npe = sorted(set(map(int, counts))), (0 if preset else 1000) if npe is None else npe
     _checks.number(npe, "npe", 0)
+    if metrics is not None:
+        split_metrics(metrics)  # so that a wrong name costs no training
     folder = None if out is None else made_folder(out)
     require_room(folder, "channel_count", counts, transmittances=options.get("efficiency") is not None)
-    train, watched, test = three_way_split(train, seed) if valid is None else (train, None, valid)
+    train, monitored, test = three_way_split(train, seed) if valid is None else (train, None, valid)
     if preset:
-        train, watched, test = (s and Derived(s, {n: (n, _as_in_the_paper) for n in s}) for s in (train, watched, test))  # type: ignore[assignment]
+        train, monitored, test = _for_the_paper(train), monitored and _for_the_paper(monitored), _for_the_paper(test)
     grid = surveyed(train, test, {}, progress).grid
     statistics = scene_statistics(train, progress, channels=counts[-1])
     statistics.require_enough_for(counts[-1])
@@ -158,9 +170,11 @@ def channel_count(
     sensors = {count: sensor | {"npe": npe * _SHARING / count if shared_light else npe} for count in counts}
     make: Any = functools.partial(_closed_form, statistics, **options)
     if method == "joint":
-        make = functools.partial(_jointly, train, folder, progress, preset=preset, valid=watched, seed=seed, **options)
-    metrics = ["rmse", "mrae", "gfc", "sam", *["delta_e"] * spans_visible(grid)]
-    parts = run_all(functools.partial(_one_count, make, sensors, test, metrics, seed), counts, progress)
+        make = functools.partial(
+            _jointly, train, folder, progress, preset=preset, valid=monitored, seed=seed, **options
+        )
+    usual = ["rmse", "mrae", "gfc", "sam", *["delta_e"] * spans_visible(grid)]
+    parts = run_all(functools.partial(_one_count, make, sensors, test, metrics or usual, seed), counts, progress)
     results = xr.concat(
         parts, "channels", join="outer", data_vars="all", fill_value={"label": ""}, combine_attrs="drop"
     )
@@ -168,5 +182,5 @@ def channel_count(
     warn_of({name: why for name, why in failed.items() if name not in statistics.failed}, results.sizes["scene"])
     facts = {key: parts[0].attrs[key] for key in ("light", "generated_scenes")}
     facts |= {"method": method, "shared_light": int(shared_light), "seed": seed, "failed": json.dumps(failed)}
-    results.attrs = described("channel_count", preset, **facts)
+    results.attrs = described("channel_count", preset, **facts, **record_in(parts[0]))
     return results

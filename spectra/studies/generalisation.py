@@ -14,6 +14,7 @@ from ..camera.camera import Camera
 from ..camera.responses import checked_response
 from ..cubes import _grids
 from ..evaluation.conditions import built_in_lens
+from ..models.protocol import describe
 from .exporting import exporting
 from .runs import Training, Trial, run_study
 from .settings import PAPER_NPE, Settings, is_untrained, lens_of
@@ -57,8 +58,8 @@ def less_data(
     settings = Settings(**options)
     dataset = surveyed(train, valid, settings.models, settings.progress).dataset
     camera, trial = settings.camera(camera, dataset), Trial(valid, {AS_TRAINED: settings.condition(dataset)})
-    ways = {f"{100 * fraction:g} %": Training(train, camera, fraction=fraction) for fraction in shares}
-    return run_study("less_data", settings, ways, [trial], watched=trial)
+    variants = {f"{100 * fraction:g} %": Training(train, camera, fraction=fraction) for fraction in shares}
+    return run_study("less_data", settings, variants, [trial], monitored=trial)
 
 
 @exporting
@@ -123,16 +124,16 @@ def across_datasets(datasets: Mapping[str, tuple[Scenes, Scenes]], camera: Camer
         raise ValueError(
             "datasets must hold two or more; pass them as {'CAVE': (train, valid), 'ICVL': (train, valid)}"
         )
-    settings, ways, trials = Settings(**options), dict[str, Training](), list[Trial]()
+    settings, variants, trials = Settings(**options), dict[str, Training](), list[Trial]()
     surveys = {name: [survey(part, settings.progress) for part in pair] for name, pair in datasets.items()}
     for name, (train, valid) in datasets.items():
         for other, (seen, _) in surveys.items():
             _grids.require_same(surveys[name][1].grid, str(name), seen.grid, str(other))
             require_apart(seen.digests.items(), surveys[name][1], by_name=other == name)
         dataset = surveys[name][0].dataset or surveys[name][1].dataset or name
-        ways[str(name)] = Training(train, own := settings.camera(camera, dataset, npe=0))
+        variants[str(name)] = Training(train, own := settings.camera(camera, dataset, npe=0))
         trials.append(Trial(valid, {str(name): settings.condition(dataset)}, own, f"{name}: "))
-    return run_study("across_datasets", settings, ways, trials)
+    return run_study("across_datasets", settings, variants, trials)
 
 
 def _shifted(camera: Camera, grid: np.ndarray, nanometres: float) -> np.ndarray:
@@ -195,7 +196,7 @@ def other_camera(
     found = surveyed(train, valid, settings.models, settings.progress)
     camera = settings.camera(camera, found.dataset)
     for name, model in settings.models.items():
-        if not is_untrained(model) and (camera.psf is None or (getattr(model, "camera", None) or camera).psf is None):
+        if not is_untrained(model) and (camera.psf is None or (describe(model).camera or camera).psf is None):
             raise ValueError(
                 f"the model {name} was not trained through a lens; use unseen_images, or a method to train"
             )
@@ -210,9 +211,9 @@ def other_camera(
         f"illuminant {name}": {"illuminant": name} for name in ([lights] if isinstance(lights, str) else lights)
     }
     changes |= {name: {"psf": psf} for name, psf in {**psfs, "no lens": None}.items()}
-    way = Training(train, camera.replace(psf=lens_of(camera, found.grid)))
+    variant = Training(train, camera.replace(psf=lens_of(camera, found.grid)))
     for change in changes.values():  # now, and not after the training
-        if way.camera.replace(**change).weights(found.grid).shape[1] != camera.channels:
+        if variant.camera.replace(**change).weights(found.grid).shape[1] != camera.channels:
             raise ValueError(f"one of responses has not the camera's {camera.channels} channels; leave it out")
     trial = Trial(valid, {name: settings.condition(found.dataset, camera=change) for name, change in changes.items()})
-    return run_study("other_camera", settings, {"through the lens": way}, [trial])
+    return run_study("other_camera", settings, {"through the lens": variant}, [trial])

@@ -9,7 +9,7 @@ from .._scenes.sets import Scenes
 from .._scenes.tasks import from_each_scene
 from ..camera.camera import Camera
 from ..camera.metamers import clipping_error
-from ..scoring.scores import METRICS
+from ..scoring.own_metrics import metrics_in
 from .exporting import exporting
 from .runs import Training, Trial, run_study
 from .settings import PAPER_NPE, Settings, lens_of
@@ -55,8 +55,8 @@ def metamer_validation(train: Scenes | None, valid: Scenes, camera: Camera | Non
         f"{ORIGINAL}, lens": condition(camera=real),
         f"{FUNDAMENTAL}, lens": condition(camera=real, alpha=0.0),
     }
-    ways, trials = {"plain": Training(train, camera)}, [Trial(valid, conditions)]
-    results = run_study("metamer_validation", settings, ways, trials, pictured="plain")
+    variants, trials = {"plain": Training(train, camera)}, [Trial(valid, conditions)]
+    results = run_study("metamer_validation", settings, variants, trials, preview="plain")
     misses, _ = from_each_scene(functools.partial(_clipping, camera), valid, "Clipping", settings.progress)
     parts = [miss.expand_dims(scene=[str(name)]) for name, miss in misses.items()]
     clipped = xr.concat(parts, "scene", data_vars="all").sel(scene=results.scene)
@@ -71,16 +71,16 @@ def _on_metamers(
     cameras = {"": camera}
     if lens:
         cameras = {", no lens": camera.replace(psf=None), ", lens": camera.replace(psf=lens_of(camera, found.grid))}
-    ways = {
+    variants = {
         label + optics: Training(train, own, settings.metamers(name), changes={"loss": "l1"})
         for name, label in _TRAININGS.items()
         for optics, own in cameras.items()
     }
     condition = functools.partial(settings.condition, found.dataset)
     pair = {ORIGINAL: condition(), FUNDAMENTAL: condition(alpha=0.0)}
-    trial, pictured = Trial(valid, pair | {RANDOM: condition(strength=0.5)}), _TRAININGS["range"] + list(cameras)[-1]
-    results = run_study(study, settings, ways, [trial], watched=Trial(valid, pair), pictured=pictured)
-    scores = results[[name for name in (*METRICS, "scored") if name in results]].sel(condition=list(pair))
+    trial, preview = Trial(valid, pair | {RANDOM: condition(strength=0.5)}), _TRAININGS["range"] + list(cameras)[-1]
+    results = run_study(study, settings, variants, [trial], monitored=Trial(valid, pair), preview=preview)
+    scores = results[[*metrics_in(results), "scored"]].sel(condition=list(pair))
     pooled = scores.mean("condition", skipna=False).assign(scored=scores.scored.all("condition"))
     parts = [results, pooled.expand_dims(condition=[POOLED])]
     whole = xr.concat(parts, "condition", data_vars="minimal", coords="minimal", compat="override", join="outer")

@@ -16,9 +16,11 @@ from .._dispatch.arrays import to_host
 from .._scenes.sets import Scenes, scene_seed
 from .._scenes.tasks import announce, from_each_scene, require_usable
 from ..camera.camera import Camera
+from ..cubes import _grids
 from ..evaluation import previews
-from ..evaluation.trial import estimate_for, light_in_words
-from ..models.protocol import Model, record_of
+from ..evaluation.shots import shoot
+from ..evaluation.trial import light_in_words
+from ..models.protocol import Model, describe, predict
 from ..scoring.scores import score
 from .exporting import exporting
 from .runs import Training, described, run_all, trained, warn_of
@@ -82,8 +84,10 @@ def _of_scene(
     places, share = _pairs(cube.values, weights, tolerance, count)
     where, pair = tuple(np.moveaxis(places, -1, 0)), ("pair", "member")
     truth = _smoothed(np.where(np.isfinite(cube.values), cube.values, 0))[where]
+    images = {seed: shoot(cube, camera, scene_seed(seed, name, "noise")).image for seed in {s for _, s in models}}
+    grid = _grids.labelled_grid(cube, "the scene")
     estimates = [
-        estimate_for(model, cube, camera, scene_seed(seed, name, "noise")) for (_, seed), model in models.items()
+        predict(model, images[seed].copy(), grid, ask_for_std=False).mean for (_, seed), model in models.items()
     ]
     names, seeds = (list(dict.fromkeys(part)) for part in zip(*models, strict=True))
     guessed = np.array([_smoothed(each.values)[where] for each in estimates]).reshape(
@@ -109,8 +113,8 @@ def _of_scene(
     return xr.Dataset(variables, coords, attrs).reindex(pair=np.arange(count)).expand_dims(scene=[str(name)])
 
 
-def _trained(settings: Settings, way: Training, job: tuple[str, int]) -> Model:
-    return trained(settings.models[job[0]], way, job[1], settings)
+def _trained(settings: Settings, variant: Training, job: tuple[str, int]) -> Model:
+    return trained(settings.models[job[0]], variant, job[1], settings)
 
 
 @exporting
@@ -154,6 +158,8 @@ def natural_metamers(
     """
     _checks.number(tolerance, "tolerance", 0, 0.2)
     _checks.number(pairs, "pairs", 1, 100, whole=True)
+    if "metrics" in options:
+        raise TypeError("natural_metamers compares pairs of pixels, and scores no cubes; leave out metrics")
     settings = Settings(**options)
     camera = settings.camera(camera, surveyed(train, valid, settings.models, settings.progress).dataset)
     jobs = list(itertools.product(settings.models, settings.seeds))
@@ -164,7 +170,7 @@ def natural_metamers(
         announce(failures, len(valid))
     failed = {str(name): failure.reason for name, failure in failures.items()}
     for model in models:
-        failed |= record_of(model).get("failed", {})
+        failed |= describe(model).training.get("failed", {})
     warn_of(failed, len(parts))
     results = xr.concat(list(parts.values()), "scene", data_vars="all", join="exact")
     best = list(parts)[int(results.angle.fillna(0).values[:, 0].argmax())]
@@ -177,7 +183,7 @@ def natural_metamers(
         light=parts[best].attrs["light"],
         generated_scenes=sum(part.attrs["generated"] for part in parts.values()),
         tolerance=tolerance,
-        preview=previews.bundle({"": previews.pack({"scene": previews.thinned(cube)})}),  # type: ignore[dict-item]
+        preview=previews.as_attribute({"": previews.pack({"scene": previews.thinned(cube)})}),
         preview_scene=str(best),
         preview_step=previews.thinning(cube),
     )

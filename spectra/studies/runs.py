@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from .. import __version__, nn
-from .._base.fingerprints import fingerprint, weights_digest
+from .._base.fingerprints import fingerprint, is_known, weights_digest
 from .._base.progress import progress_bar
 from .._dispatch.tasks import run_tasks
 from .._scenes.sets import Derived, Scenes, sampled_names, scene_seed
@@ -25,14 +25,15 @@ from ..io.files import blaming, made_folder
 from ..model_files import open_model
 from ..models.features import METHODS
 from ..models.fitting import fit
-from ..models.protocol import Model, is_module, record_of
+from ..models.protocol import Model, describe
 from ..nn.training.recipes import Metamers
+from ..scoring.own_metrics import metrics_in, record_in
 from ..scoring.scores import USUAL_METRICS
 from .settings import Settings, is_untrained
 
 _FIRST_RELEASE = "0.1.0"  # whose runs are found under names that begin with this
 _METAMERS_FOR_A_FIT = 6
-_KEPT = (*USUAL_METRICS, "si_rmse", "sam_bound", "separability")
+_KEPT_BESIDE_SCORES = "sam_bound", "separability"
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,9 @@ def _with_metamers(scenes: Scenes, camera: Camera, metamers: Metamers, seed: int
 
 def _outline(code: Any) -> list[str]:
     """Describe a user's module or function well enough to keep its runs apart. `nn.train` then probes it."""
-    return (
-        [repr(code), weights_digest(code)] if is_module(code) else [getattr(code, "__qualname__", type(code).__name__)]
-    )
+    if describe(code).is_module:
+        return [repr(code), weights_digest(code)]
+    return [getattr(code, "__qualname__", type(code).__name__)]
 
 
 def run_name(*settings: Any) -> str:
@@ -88,28 +89,33 @@ def run_name(*settings: Any) -> str:
     return fingerprint([_FIRST_RELEASE, *settings], stand_in=_outline)
 
 
-def trained(model: Any, way: Training, seed: int, settings: Settings, watched: Trial | None = None) -> Model:
+def trained(model: Any, variant: Training, seed: int, settings: Settings, monitored: Trial | None = None) -> Model:
     """Return a model that is ready: as it was given, from the study's folder, or trained now."""
     if not is_untrained(model):
         return model
-    if way.scenes is None:
+    if variant.scenes is None:
         raise ValueError(
             "train is None, but a model is still to be trained; pass scenes, or only models that are ready"
         )
-    scenes: Scenes = Derived(way.scenes, {name: (name, None) for name in sampled_names(way.scenes, way.fraction, seed)})
-    recipe = {"preset": settings.preset, **way.changes, **settings.training}
-    folder = settings.folder("runs", run_name(model, way, seed, recipe, watched)) if settings.out else None
+    scenes: Scenes = Derived(
+        variant.scenes, {name: (name, None) for name in sampled_names(variant.scenes, variant.fraction, seed)}
+    )
+    recipe = {"preset": settings.preset, **variant.changes, **settings.training}
+    folder = settings.folder("runs", run_name(model, variant, seed, recipe, monitored)) if settings.out else None
     is_classical = isinstance(model, str) and model in METHODS
     saved = folder and made_folder(folder) / ("model.npz" if is_classical else "model.safetensors")
-    if saved and saved.exists() and isinstance(model, str):  # only `nn.train` can tell whether a module has changed
+    # Only `nn.train` can tell whether a user's module or loss has changed.
+    if saved and saved.exists() and isinstance(model, str) and (is_classical or is_known(recipe)):
         return open_model(saved)
     if is_classical:
-        scenes = _with_metamers(scenes, way.camera, way.metamers, seed) if way.metamers else scenes
-        result: Any = fit(model, scenes, way.camera, seed=seed, progress=False)
+        scenes = _with_metamers(scenes, variant.camera, variant.metamers, seed) if variant.metamers else scenes
+        result: Any = fit(model, scenes, variant.camera, seed=seed, progress=False)
     else:
-        recipe |= {"valid": watched.scenes, "valid_conditions": watched.conditions} if watched else {}
+        recipe |= {"valid": monitored.scenes, "valid_conditions": monitored.conditions} if monitored else {}
         recipe.setdefault("progress", settings.progress)
-        result = nn.train(scenes, way.camera, network=model, metamers=way.metamers, seed=seed, out=folder, **recipe)
+        result = nn.train(
+            scenes, variant.camera, network=model, metamers=variant.metamers, seed=seed, out=folder, **recipe
+        )
     if saved:
         result.save(saved)
     return result
@@ -147,26 +153,31 @@ def without_failures(scores: xr.Dataset, prefix: str = "") -> tuple[xr.Dataset, 
     return scores.assign_coords(scene=names).isel(scene=reasons == "").reset_coords(drop=True), failed
 
 
-def _audited(model: Model, trial: Trial, camera: Camera, seed: int, settings: Settings, pictured: bool) -> xr.Dataset:
-    options: dict[str, Any] = {"conditions": trial.conditions, "protocol": settings.protocol, "preview": pictured}
-    options |= {"store": settings.folder("scores"), "allow_other_camera": True, "progress": False}
+def _audited(model: Model, trial: Trial, camera: Camera, seed: int, settings: Settings, preview: bool) -> xr.Dataset:
+    options: dict[str, Any] = {"conditions": trial.conditions, "protocol": settings.protocol, "preview": preview}
+    options |= {
+        "store": settings.folder("scores"),
+        "metrics": settings.metrics,
+        "allow_other_camera": True,
+        "progress": False,
+    }
     found = audit({"": model}, trial.scenes, trial.camera or camera, seed=seed, **options).isel(model=0)
     found, failed = without_failures(found, trial.prefix)
-    found = found[[name for name in _KEPT if name in found]].assign(scored=xr.ones_like(found.sam, bool))
-    return found.assign_attrs(failed=failed)
+    kept = [*metrics_in(found), *(name for name in _KEPT_BESIDE_SCORES if name in found)]
+    return found[kept].assign(scored=xr.ones_like(found.saturated, bool)).assign_attrs(failed=failed)
 
 
 def _run(
-    settings: Settings, ways: Mapping[str, Training], trials: Sequence[Trial], watched: Trial | None, job: Any
+    settings: Settings, variants: Mapping[str, Training], trials: Sequence[Trial], monitored: Trial | None, job: Any
 ) -> xr.Dataset:
-    name, label, seed, pictured = job
-    model = trained(settings.models[name], ways[label], seed, settings, watched)
-    parts = [_audited(model, trial, ways[label].camera, seed, settings, pictured) for trial in trials]
+    name, label, seed, preview = job
+    model = trained(settings.models[name], variants[label], seed, settings, monitored)
+    parts = [_audited(model, trial, variants[label].camera, seed, settings, preview) for trial in trials]
     found = xr.concat(parts, "condition", join="outer", data_vars="all", fill_value={"scored": False})
-    if watched and (history := getattr(model, "history", None)) is not None and is_untrained(settings.models[name]):
+    history, record = (info := describe(model)).history, info.training
+    if monitored and history is not None and is_untrained(settings.models[name]):
         found = found.assign({f"curve_{key}": history[key] for key in ("mean_loss", *USUAL_METRICS)})
         found.attrs["loss"] = history.attrs["loss"]
-    record = record_of(model)
     failed = {key: why for part in parts for key, why in part.attrs["failed"].items()}
     found.attrs["failed"] = failed | record.get("failed", {})
     found.attrs["generated_scenes"] = sum(part.attrs["generated_scenes"] for part in parts)
@@ -187,35 +198,37 @@ def described(study: str, preset: str | None, **attrs: Any) -> dict[str, Any]:
 def run_study(
     study: str,
     settings: Settings,
-    ways: Mapping[str, Training],
+    variants: Mapping[str, Training],
     trials: Sequence[Trial],
     *,
-    watched: Trial | None = None,
-    pictured: str | None = None,
+    monitored: Trial | None = None,
+    preview: str | None = None,
 ) -> xr.Dataset:
     """Return scores over (model, training, seed, condition, scene).
 
-    Networks get curves on the `watched` trial. The last model that is trained in the `pictured` way keeps pictures.
+    Networks get curves on the `monitored` trial. Pictures are kept of the last model, in the variant named `preview`.
     """
-    if len(ways) > 1 and (ready := [name for name, model in settings.models.items() if not is_untrained(model)]):
+    if len(variants) > 1 and (ready := [name for name, model in settings.models.items() if not is_untrained(model)]):
         raise ValueError(
             f"this study trains in several ways, and {ready[0]} is ready; pass its method's name or a module"
         )
-    for way, trial in itertools.product(ways.values(), trials):  # so that an impossible camera costs no training
+    for variant, trial in itertools.product(
+        variants.values(), trials
+    ):  # so that an impossible camera costs no training
         for label, condition in trial.conditions.items():
             with blaming(f"the condition {label!r}"):
-                (trial.camera or way.camera).replace(**condition.camera)
-    shown = list(settings.models)[-1], pictured, settings.seeds[0]
-    jobs = [(*job, job == shown) for job in itertools.product(settings.models, ways, settings.seeds)]
-    runs = run_all(functools.partial(_run, settings, ways, trials, watched), jobs, settings.progress)
+                (trial.camera or variant.camera).replace(**condition.camera)
+    shown = list(settings.models)[-1], preview, settings.seeds[0]
+    jobs = [(*job, job == shown) for job in itertools.product(settings.models, variants, settings.seeds)]
+    runs = run_all(functools.partial(_run, settings, variants, trials, monitored), jobs, settings.progress)
     whole = xr.concat(runs, "run", join="outer", data_vars="all", fill_value={"scored": False}, combine_attrs="drop")
-    coords = {"model": list(settings.models), "training": list(ways), "seed": list(settings.seeds)}
+    coords = {"model": list(settings.models), "training": list(variants), "seed": list(settings.seeds)}
     shape = tuple(map(len, coords.values()))
     variables = {name: ((*coords, *v.dims[1:]), v.values.reshape(*shape, *v.shape[1:])) for name, v in whole.items()}
     results = xr.Dataset(variables, coords | dict(whole.coords))
     failed = {name: why for run in runs for name, why in run.attrs["failed"].items()}
     warn_of(failed, results.sizes["scene"])
-    cameras = {label: repr(way.camera) for label, way in ways.items()}
+    cameras = {label: repr(variant.camera) for label, variant in variants.items()}
     results.attrs = described(
         study,
         settings.preset,
@@ -225,6 +238,7 @@ def run_study(
         loss=next((run.attrs["loss"] for run in runs if "loss" in run.attrs), ""),
         **{key: runs[0].attrs[key] for key in ("light", "protocol")},
         generated_scenes=runs[0].attrs["generated_scenes"],
+        **record_in(runs[0]),
     )
     for run in (run for run in runs if "preview" in run.attrs):
         results.attrs |= {key: run.attrs[key] for key in ("preview", "preview_scene")} | {"preview_model": shown[0]}

@@ -4,7 +4,7 @@ import dataclasses
 import importlib.util
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
@@ -17,8 +17,13 @@ from ..cubes import _grids
 from ..evaluation.conditions import Condition, built_in_lens
 from ..io.files import PathLike, made_folder
 from ..models.features import METHODS
-from ..models.protocol import camera_for, is_module, model_name
+from ..models.protocol import camera_for, describe
 from ..nn.training.recipes import METAMERS, Metamers
+from ..scoring.own_metrics import Metrics, split_metrics
+from ..scoring.protocols import ProtocolName
+from ..scoring.scores import USUAL_METRICS
+
+Preset = Literal["quick", "paper"]
 
 PAPER_NPE = 1000
 """The noise that Fu et al. put with their lens."""
@@ -27,8 +32,8 @@ _ICVL_SIDE = 512
 
 
 def is_untrained(model: Any) -> bool:
-    """Tell a method's name, or a torch module, from a model that is ready."""
-    return isinstance(model, str) or is_module(model)
+    """Tell a method's name, a torch module or a factory of them from a model that is ready."""
+    return isinstance(model, str) or (info := describe(model)).is_module or info.is_factory
 
 
 def lens_of(camera: Camera, grid: np.ndarray) -> Any:
@@ -52,11 +57,11 @@ def _named(models: Any) -> dict[str, Any]:
         named = {str(name): model for name, model in models.items()}
     else:
         models = models if isinstance(models, list | tuple) else [models]
-        named = {model if isinstance(model, str) else model_name(model): model for model in models}
+        named = {model if isinstance(model, str) else describe(model).name: model for model in models}
     if not named or len(named) < len(models):
         raise ValueError(f"the {len(models)} models have the names {list(named)}; pass a dict that gives each its own")
     for name, model in named.items():
-        if not callable(model) and (not isinstance(model, str) or "." in model):
+        if describe(model).call is None and (not isinstance(model, str) or "." in model):
             raise TypeError(f"the model {name} is {model!r}; pass a name, a torch module or spectra.open_model(path)")
     if networks := [model for model in named.values() if isinstance(model, str) and model not in METHODS]:
         _checks.require_extra("torch", "torch", f"a model that is none of {', '.join(METHODS)}")
@@ -73,13 +78,16 @@ class Settings:
 
     Parameters
     ----------
-    models : name, torch module or model; or a list or dict of them
-        Methods of `spectra.fit`, networks of `nn.create` and torch modules are trained as the study needs. Studies that
-        train in one way only also take models that are ready. By default Wiener and, with torch, Wiener+.
+    models : name, torch module, factory or model; or a list or dict of them
+        Methods of `spectra.fit`, networks of `nn.create`, and torch modules or factories of them as for `nn.train`, are
+        trained as the study needs. With a factory, each seed has its own first weights. Studies that train in one way
+        only also take models that are ready. By default Wiener and, with torch, Wiener+.
     preset : {"quick", "paper"}
         ``"quick"`` trains for 500 steps, with the library's own metamers and scores. ``"paper"`` has clipped metamers,
         wrapped borders, each dataset's exposure unless the camera has one, the paper's scores, only the centre of
         ICVL's scenes for validation, and 300,000 steps.
+    metrics : list of str and dict
+        As for `spectra.audit`.
     seeds : int or sequence of int
         How many, or which. Each run is repeated with each, and two or more give intervals.
     training : dict
@@ -97,14 +105,16 @@ class Settings:
     """
 
     models: Any = None
-    preset: str = "quick"
+    preset: Preset = "quick"
+    metrics: Metrics = USUAL_METRICS
     seeds: Any = 1
     training: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     out: PathLike | None = None
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        _checks.one_of(self.preset, ("quick", "paper"), "preset")
+        _checks.one_of(self.preset, get_args(Preset), "preset")
+        split_metrics(self.metrics)  # so that a wrong name costs no training
         if not isinstance(seeds := self.seeds, Iterable):
             _checks.number(seeds, "seeds", 1, 1000, whole=True)
             seeds = range(int(seeds))
@@ -124,7 +134,7 @@ class Settings:
         return self.preset == "paper"
 
     @property
-    def protocol(self) -> str | None:
+    def protocol(self) -> ProtocolName | None:
         """That of the scores."""
         return "fu2024" if self.is_paper else None
 
@@ -142,8 +152,8 @@ class Settings:
             raise ValueError("the models have different cameras; pass the camera= on which to compare them")
         camera = self._as_in_the_paper(camera, dataset, **in_the_paper) if self.is_paper else camera
         for name, model in self.models.items():
-            own, grid = getattr(model, "camera", None), getattr(model, "wavelengths", None)
-            if isinstance(own, Camera) and (difference := mismatch(own, camera.record(_grid_of(own, grid)))):
+            own = (info := describe(model)).camera
+            if own and (difference := mismatch(own, camera.record(_grid_of(own, info.wavelengths)))):
                 raise ValueError(
                     f"the model {name} does not fit the study's camera: {difference}; "
                     "pass its own camera and a preset that keeps its exposure, or a method to train"

@@ -13,7 +13,7 @@ from .._scenes.sets import Scenes, content_digest
 from .._scenes.tasks import announce, from_each_scene
 from ..cubes import _grids
 from ..cubes.light import is_radiance
-from ..models.protocol import record_of
+from ..models.protocol import describe
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def surveyed(train: Scenes | None, valid: Scenes, models: Mapping[str, Any], pro
     """Return what the validation scenes are, once they are known to be new to all the models."""
     found = survey(valid, progress)
     for model in models.values():
-        record = record_of(model)
+        record = describe(model).training
         require_apart(
             list(itertools.zip_longest(record.get("scenes", ()), record.get("digests", ()), fillvalue="")), found
         )

@@ -1,0 +1,109 @@
+"""Photographing one scene under each condition, once for all models."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .._dispatch.arrays import as_fractions, to_host
+from .._scenes.sets import checked_scene, given_image
+from .._scenes.tasks import require_usable
+from ..camera.camera import Camera
+from ..camera.masks import with_masks_filled
+from ..cubes import _grids
+from .conditions import Condition
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A cube and its photograph."""
+
+    truth: xr.DataArray
+    image: xr.DataArray
+    light: float
+    """What the estimate is divided by before scoring."""
+    facts: dict[str, float]
+
+
+def _in_any_channel(flags: Any) -> Any:
+    found = flags[..., 0]
+    for channel in range(1, flags.shape[-1]):  # many times faster than `any` along so short an axis
+        found = found | flags[..., channel]
+    return found
+
+
+def _digitised(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light: float) -> Shot:
+    masked = ~np.isfinite(exposed.data[..., 0])
+    known = masked.size - int(np.count_nonzero(masked))
+    image = camera.digitise(exposed)
+    facts = {
+        "saturated": int(np.count_nonzero(_in_any_channel(exposed.data >= 1))) / known,
+        "black": 1 - int(np.count_nonzero(_in_any_channel(image.data > 0))) / known,
+        "electrons_at_white": camera.electrons_at_white(_grids.labelled_grid(truth, "the scene")),
+    }
+    if known < masked.size:
+        # A pixel with one masked band has no image, so none of it can be scored. And a network would spread NaN.
+        truth = truth.copy(deep=False, data=np.where(masked[..., None], np.nan, truth.data))
+        image = image.copy(deep=False, data=with_masks_filled(image.data))
+    return Shot(truth, image, light if camera.exposure is None else 1, facts)
+
+
+def shoot(truth: xr.DataArray, camera: Camera, seed: int, light: float = 1) -> Shot:
+    """Photograph a cube, with its light multiplied by a factor."""
+    lit = truth if light == 1 else truth.copy(deep=False, data=truth.data * light)
+    return _digitised(truth, camera.expose(lit, seed=seed), camera, light)
+
+
+def given_shot(images: Mapping[Any, Any], name: Any, truth: xr.DataArray) -> Shot:
+    """Pair a scene with its measured image."""
+    image = given_image(images, name, truth)
+    levels = to_host(as_fractions(image.data))
+    facts = {
+        "saturated": float(_in_any_channel(levels >= 1).mean()),
+        "black": 1 - float(_in_any_channel(levels > 0).mean()),
+        "electrons_at_white": np.nan,
+    }
+    return Shot(truth, image, 1, facts)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A scene and a camera, as a condition has changed them."""
+
+    condition: Condition
+    scene: xr.DataArray
+    """After the condition's transform, but before its metamer."""
+    camera: Camera
+
+
+@dataclass(frozen=True)
+class Photographer:
+    """Takes all the shots of one scene, with the same noise."""
+
+    cube: xr.DataArray
+    camera: Camera
+    noise_seed: int
+
+    def setups(self, conditions: Mapping[str, Condition]) -> Iterator[tuple[str, Setup]]:
+        """Yield each condition's label and setup, once its scene is known to be usable."""
+        usable = set()
+        for label, condition in conditions.items():
+            scene = self.cube if condition.transform is None else checked_scene(condition.transform(self.cube))
+            camera = condition.camera_from(self.camera, scene)
+            if (key := (id(condition.transform), camera.exposure)) not in usable:
+                require_usable(scene, camera, may_be_black=True)
+                usable.add(key)
+            yield label, Setup(condition, scene, camera)
+
+    @functools.cached_property
+    def _usual_exposure(self) -> xr.DataArray:
+        return self.camera.expose(self.cube, seed=self.noise_seed)
+
+    def shoot(self, truth: xr.DataArray, setup: Setup) -> Shot:
+        """Photograph a setup's scene or its metamer. Conditions that change only the digitising share one exposure."""
+        if truth is self.cube and setup.condition.light == 1 and set(setup.condition.camera) <= {"bits", "jpeg"}:
+            return _digitised(truth, self._usual_exposure, setup.camera, 1)
+        return shoot(truth, setup.camera, self.noise_seed, setup.condition.light)

@@ -73,7 +73,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, xr.DataArray):
         coords = {name: variable.values for name, variable in value.coords.variables.items()}
         return [value.dims, value.data, coords, value.attrs]
-    if _is_foreign(value) and (callable(value) or isinstance(value, Mapping)):
+    if _is_foreign(value) and (callable(value) or isinstance(value, Mapping) or hasattr(type(value), "predict")):
         raise UnknownCodeError(f"{getattr(value, '__qualname__', type(value).__qualname__)} is not spectra's own")
     if is_array_api_obj(value):
         array = to_host(value)

@@ -171,6 +171,7 @@ def design(
         counts = [closed["keep"].sizes["channel"] + added for added in range(1, 7)]
     sets = _sets(files, train, valid)
     _require_apart(out, file_names("channel_count", counts, transmittances=bool(efficiency)))
+    options: dict[str, Any] = closed | joint | {"method": method, "preset": preset}
     with cluster.started():
         results = spectra.studies.channel_count(
             *sets,
@@ -181,6 +182,6 @@ def design(
             illuminant=illuminant_file.light(illuminant),
             seed=seed,
             out=out,
-            **closed | joint | {"method": method, "preset": preset},
+            **options,
         )
     _finish(results, out)

@@ -10,6 +10,9 @@ import cv2
 import numpy as np
 import scipy.fft
 import scipy.signal
+import skimage.metrics
+import torch
+from torchmetrics.functional import image as torchmetrics
 
 import spectra
 
@@ -54,13 +57,15 @@ class Contest:
     """The setting beside the cube that matters: "channels" or "side"."""
     agrees: bool
     """Whether the two results must be the same. They are not where the peer draws its own random numbers."""
+    least_side: int
+    """The fewest pixels along y and x that the calls take; 0 if they also take lists of spectra."""
 
 
 CONTESTS = {}
 
 
-def contest(name, takes="cube", varies_with=None, agrees=True):
-    return lambda calls: CONTESTS.setdefault(name, Contest(calls, takes, varies_with, agrees))
+def contest(name, takes="cube", varies_with=None, agrees=True, least_side=0):
+    return lambda calls: CONTESTS.setdefault(name, Contest(calls, takes, varies_with, agrees, least_side))
 
 
 def float_type(cube):
@@ -153,6 +158,37 @@ single_metric("psnr", lambda truth, estimate: -10 * np.log10(band_errors(estimat
 single_metric("sam", mean_angle)
 single_metric("gfc", lambda truth, estimate: np.abs(cosines(truth, estimate)).mean(-1))
 single_metric("si_rmse", scale_invariant_rmse)
+
+
+def as_batch(cube):
+    """Return a (batch, bands, y, x) tensor that shares the memory of a plain float cube."""
+    cube = floats(cube)
+    return torch.from_numpy(np.ascontiguousarray(cube).reshape(-1, *cube.shape[-3:])).movedim(-1, 1)
+
+
+def scikit_ssim(truth, estimate):
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1, "channel_axis": -1}
+    pairs = zip(*(floats(cube).reshape(-1, *cube.shape[-3:]) for cube in (truth, estimate)), strict=True)
+    return np.reshape([skimage.metrics.structural_similarity(*pair, **options) for pair in pairs], truth.shape[:-3])
+
+
+def torchmetrics_ssim(truth, estimate):
+    return torchmetrics.structural_similarity_index_measure(as_batch(estimate), as_batch(truth), data_range=1.0).numpy()
+
+
+def torchmetrics_ergas(truth, estimate):
+    pair = as_batch(estimate), as_batch(truth)
+    found = torchmetrics.error_relative_global_dimensionless_synthesis(*pair, ratio=1, reduction="none")
+    return found.numpy().reshape(truth.shape[:-3])
+
+
+def image_metric(label, ours, peer, agrees=True):
+    contest(label, "pair", agrees=agrees, least_side=11)(lambda _setting: (functools.partial(ours, axis=-1), peer))
+
+
+image_metric("ssim, scikit-image", spectra.metrics.ssim, scikit_ssim)
+image_metric("ssim, TorchMetrics", spectra.metrics.ssim, torchmetrics_ssim, agrees=False)  # it mirrors the border
+image_metric("ergas", spectra.metrics.ergas, torchmetrics_ergas)
 
 
 @contest("delta_e", "pair", agrees=False)  # the peer pools a batch, and has its own way to tables between 5 nm steps

@@ -49,6 +49,8 @@ class Case:
         return {"image": [image], "cube": pair[:1], "pair": pair}
 
     def suits(self, contest):
+        if min(self.shape[-2:], default=0) < contest.least_side:
+            return False
         return self.only in (None, contest.varies_with) and (
             max(self.shape[-2:], default=1) > 1 or contest.varies_with != "side"
         )

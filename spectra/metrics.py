@@ -104,3 +104,34 @@ def si_rmse(truth: Any, estimate: Any, **options: Any) -> Any:
     0.0
     """
     return score(truth, estimate, metrics="si_rmse", **options)["si_rmse"]
+
+
+def ssim(truth: Any, estimate: Any, **options: Any) -> Any:
+    """Return the structural similarity of Wang et al., averaged over windows and bands; 1 is perfect.
+
+    In each 11×11 Gaussian window, with σ = 1.5 pixels, it is
+    ``(2 μt μe + C₁)(2 σte + C₂) / ((μt² + μe² + C₁)(σt² + σe² + C₂))``. The peak is 1, so C₁ is 0.01² and C₂ is 0.03².
+    Windows that reach over the border, or that hold a mask, are left out.
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> truth = np.full((16, 16, 3), 0.4)
+    >>> round(float(spectra.metrics.ssim(truth, truth / 2, axis=-1)), 4)
+    0.8001
+    """
+    return score(truth, estimate, metrics="ssim", **options)["ssim"]
+
+
+def ergas(truth: Any, estimate: Any, **options: Any) -> Any:
+    """Return Wald's relative global error, ``100 · sqrt(mean((RMSE of a band / mean of its truth)²))``, in percent.
+
+    The ratio of resolutions is 1, since the image has the cube's pixels. Bands whose mean is zero are left out.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> round(float(spectra.metrics.ergas([0.5, 0.25], [0.55, 0.225])), 4)
+    10.0
+    """
+    return score(truth, estimate, metrics="ergas", **options)["ergas"]

@@ -251,6 +251,8 @@ def error_maps(
     >>> cube = spectra.datasets.generated_scenes(1)["generated_valid_0"]
     >>> figure = spectra.plot.error_maps(cube, cube + 0.05)
     """
+    if "ssim" in metric_names(metrics):
+        raise ValueError("ssim is a score of windows, and not of single pixels; map another metric")
     truth, estimate = _in_memory(truth), _in_memory(estimate)
     _require_same_pixels(truth, "truth", estimate, "estimate")
     step = -(-max(truth.shape[:2]) // _MOST_SCORES_A_SIDE)

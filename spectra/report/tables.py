@@ -157,6 +157,6 @@ def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
         if str(name).endswith(" ±") and (owner := str(name)[:-2]) in table:
             columns[owner] = [_with_margin(text, v) for text, v in zip(columns[owner], values, strict=True)]
         else:
-            digits = {"GFC": 5, label_of("psnr"): 4}.get(str(name), 3)
+            digits = {"GFC": 5, "SSIM": 4, label_of("psnr"): 4}.get(str(name), 3)
             columns[str(name)] = [str(v) if isinstance(v, int) else figure(v, digits=digits) for v in values]
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)], labels.shape[1]

@@ -55,7 +55,7 @@ def protocol_named(name: ProtocolName | None) -> Protocol:
     return PROTOCOLS[name]
 
 
-def _mean(total: Array, count: Array) -> Array:
+def mean_or_nan(total: Array, count: Array) -> Array:
     """Return NaN where there is nothing to average, without spoiling the gradients of other scores."""
     xp = array_namespace(total)
     return xp.where(count > 0, total / xp.where(count > 0, count, 1.0), xp.nan)
@@ -67,7 +67,7 @@ def _psnr(squared: Array, samples: Array) -> Array:
     known, perfect = samples > 0, squared == 0
     decibels = -10 * xp.log10(xp.where(perfect, 1.0, squared) / xp.where(known, samples, 1.0))
     total = xp.sum(xp.where(known & perfect, xp.inf, decibels), axis=-1)
-    return _mean(total, xp.sum(xp.astype(known, squared.dtype), axis=-1))
+    return mean_or_nan(total, xp.sum(xp.astype(known, squared.dtype), axis=-1))
 
 
 @np.errstate(invalid="ignore")  # infinite estimates
@@ -82,19 +82,19 @@ def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
 
     match name:
         case "mrae":
-            return _mean(sums[..., errors.RELATIVE], sums[..., errors.RELATIVE_COUNT])
+            return mean_or_nan(sums[..., errors.RELATIVE], sums[..., errors.RELATIVE_COUNT])
         case "rmse":
-            return safe_sqrt(_mean(xp.sum(sums[..., TOTALS:middle], axis=-1), samples()))
+            return safe_sqrt(mean_or_nan(xp.sum(sums[..., TOTALS:middle], axis=-1), samples()))
         case "psnr":
             return _psnr(sums[..., TOTALS:middle], sums[..., middle:])
         case "sam":
-            return _mean(sums[..., errors.ANGLE], sums[..., errors.ANGLE_COUNT])
+            return mean_or_nan(sums[..., errors.ANGLE], sums[..., errors.ANGLE_COUNT])
         case "gfc":
-            return _mean(sums[..., errors.COSINE], sums[..., errors.ANGLE_COUNT])
+            return mean_or_nan(sums[..., errors.COSINE], sums[..., errors.ANGLE_COUNT])
         case "si_rmse":
-            return safe_sqrt(_mean(errors.squares_after_gain(xp, sums), samples()))
+            return safe_sqrt(mean_or_nan(errors.squares_after_gain(xp, sums), samples()))
         case "delta_e":
-            return _mean(sums[..., 0], sums[..., 1])
+            return mean_or_nan(sums[..., 0], sums[..., 1])
         case "masked":
             return 1 - samples() / (pixels * bands)
         case "mrae_left_out":

@@ -20,9 +20,10 @@ from .._kernels.errors import Rules, error_sums, sum_count, with_bands_as_asked
 from ..cubes import _grids
 from ..cubes.colorimetry import xyz_weights
 from ..cubes.light import is_radiance
+from .image_quality import IMAGE_METRICS
 from .protocols import Protocol, ProtocolName, from_sums, protocol_named
 
-MetricName = Literal["mrae", "rmse", "psnr", "sam", "gfc", "delta_e", "si_rmse"]
+MetricName = Literal["mrae", "rmse", "psnr", "sam", "gfc", "delta_e", "si_rmse", "ssim", "ergas"]
 LABELS = {
     "mrae": "MRAE",
     "rmse": "RMSE",
@@ -31,12 +32,14 @@ LABELS = {
     "gfc": "GFC",
     "delta_e": "ΔE00",
     "si_rmse": "Scale-invariant RMSE",
+    "ssim": "SSIM",
+    "ergas": "ERGAS",
 }
-HIGHER_IS_BETTER = ("psnr", "gfc")
+HIGHER_IS_BETTER = ("psnr", "gfc", "ssim")
 METRICS: tuple[MetricName, ...] = get_args(MetricName)
 USUAL_METRICS = METRICS[:4]
 
-_LEFT_OUT = {name: f"{name}_left_out" for name in ("mrae", "sam", "gfc", "delta_e")}
+_LEFT_OUT = {name: f"{name}_left_out" for name in ("mrae", "sam", "gfc", "delta_e", *IMAGE_METRICS)}
 
 
 def metric_names(metrics: str | Sequence[str]) -> list[str]:
@@ -145,7 +148,7 @@ def score(
     wavelengths: Any = None,
     axis: int | None = None,
 ) -> Any:
-    """Score an estimate, for each image, in one pass.
+    """Score an estimate, for each image.
 
     NaN in the truth is a mask. NaN anywhere else in the estimate gives NaN, so a method never gains by failing.
 
@@ -155,8 +158,8 @@ def score(
         Scores are over ``y``, ``x`` and ``wavelength``; other dimensions remain. A reflectance and a radiance that
         both say so are refused.
     metrics : sequence of str
-        From ``"mrae"``, ``"rmse"``, ``"psnr"``, ``"sam"``, ``"gfc"``, ``"delta_e"`` and ``"si_rmse"``.
-        `spectra.metrics` has their equations.
+        From ``"mrae"``, ``"rmse"``, ``"psnr"``, ``"sam"``, ``"gfc"``, ``"delta_e"``, ``"si_rmse"``, ``"ssim"`` and
+        ``"ergas"``. `spectra.metrics` has their equations.
     protocol : {None, "ntire2022", "mst++", "fu2024"}
         Follow a published table's definitions instead of ours, with their crops and clipping.
     mrae_floor : float
@@ -201,8 +204,12 @@ def score(
         weights, white = xyz_weights(_grids.require_grid(_grids.grid_of(bare, wavelengths), "delta_e"), bare.attrs)
         colour = weights / white
     shares = [
-        *(["masked"] if names != ["delta_e"] else []),
+        *(["masked"] if set(names) - {"delta_e", *IMAGE_METRICS} else []),
         *(_LEFT_OUT[name] for name in names if name in _LEFT_OUT),
     ]
-    results = _scores(*cubes, [*names, *shares], rules, colour)
+    results: dict[str, Array] = dict.fromkeys([*names, *shares])
+    for name in IMAGE_METRICS.keys() & names:
+        results[name], results[_LEFT_OUT[name]] = IMAGE_METRICS[name](*cubes)
+    if others := [name for name, value in results.items() if value is None]:
+        results |= _scores(*cubes, others, rules, colour)
     return bare.restore_per_image(results, {"protocol": protocol or "default"})

@@ -58,6 +58,7 @@ def operations(bands, channels):
         **{
             name: lambda c, e, axis, name=name: getattr(spectra.metrics, name)(c, e, axis=axis, **on)
             for name in METRICS
+            if name != "ssim"  # which needs larger images, and has the same tests in test_image_quality.py
         },
     }
 

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 import spectra
 from spectra._kernels.errors import Rules, error_sums
-from spectra.scoring.scores import METRICS
+from spectra.scoring.scores import METRICS as ALL_METRICS
 
 from ..helpers import GRID
 
+METRICS = [name for name in ALL_METRICS if name not in ("ssim", "ergas")]  # those are in test_image_quality.py
 both_forms = pytest.mark.parametrize("wrap", [np.asarray, array_api_strict.asarray])
 
 
@@ -119,7 +120,7 @@ def test_bad_input(rng):
         ((cube.values, cube.values), {}, "pass axis="),
         ((cube.values, cube.values[1:]), {"axis": -1}, r"\(4, 5, 31\).*\(3, 5, 31\)"),
         ((cube.values, cube.values), {"axis": -1, "metrics": ["delta_e"]}, "needs wavelengths"),
-        ((cube, cube), {"metrics": ["ssim"]}, "'ssim'"),
+        ((cube, cube), {"metrics": ["sid"]}, "'sid'"),
         ((cube, cube), {"protocol": "ntire"}, "'ntire2022'"),
         ((cube, cube), {"protocol": "mst++"}, "leaves nothing of 4×5"),
     ]:

@@ -12,6 +12,7 @@ import spectra
 
 from . import options as o
 from .groups import flag
+from .importing import metrics_from
 from .outputs import refuse_overwriting, unnamed_output
 from .reading import ModelFlags
 
@@ -37,9 +38,10 @@ def audit(
         list[str] | None, flag("Model", "wiener, polynomial or root-polynomial; repeat to compare.", default="wiener")
     ] = None,
     model: Annotated[
-        list[Path] | None, flag("Model", "A saved model, which brings its camera; repeat to compare.")
+        list[str] | None, flag("Model", "A saved model, or package.module:name; repeat to compare.")
     ] = None,
     allow_other_camera: o.AllowOtherCamera = False,
+    metrics: o.Metrics = o.USUAL_METRICS,
     protocol: o.Protocol = None,
     seed: o.Seed = 0,
     store: Annotated[Path | None, flag("Running", "A folder that keeps finished scenes for a rerun.")] = None,
@@ -54,10 +56,13 @@ def audit(
     from .._base import _checks
     from .._dispatch.drivers import DEVICES, mover_to
     from .._scenes.tasks import FailedScenesWarning
+    from ..evaluation.probes import grid_of_scenes
     from ..evaluation.summary import as_tables
+    from ..models.protocol import describe
     from ..report.pages import report_path
     from ..report.terminal import print_results
     from ..report.verdict import failures
+    from ..scoring.own_metrics import split_metrics
 
     out = report_path(out or unnamed_output("audit.html", _REPORT_MARK))
     if scenes and not (fit or model):
@@ -74,7 +79,9 @@ def audit(
     if device and not cluster.scheduler:
         mover_to(device)  # a missing GPU is reported now, and not after the fit
 
-    saved = {str(path): checkpoints.open(path) for path in model or ()}
+    saved = {text: checkpoints.open_ready(text) for text in model or ()}
+    scores = metrics_from(metrics)
+    split_metrics(scores)  # a wrong name is reported now, too
     without_lens = dataclasses.replace(flags, psf=None, psf_variable=None, psf_axis=None, pixel_pitch=None)
     camera = without_lens.build_for(saved, files.wavelengths)
     conditions = spectra.default_conditions(camera, psf=flags.lens(files.wavelengths))
@@ -82,7 +89,8 @@ def audit(
     def open_set(folder: Path | None, part: str) -> Any:
         if folder:
             return files.open_part(folder, part)
-        grid = files.wavelengths or (next(iter(saved.values())).wavelengths if saved else "400:10:700")
+        grids = [files.wavelengths, *(describe(each).wavelengths for each in saved.values()), "400:10:700"]
+        grid: Any = next(grid for grid in grids if grid is not None)
         return spectra.datasets.generated_scenes(split=part, wavelengths=grid, seed=seed)
 
     valid = open_set(scenes, "valid")
@@ -94,8 +102,10 @@ def audit(
     with cluster.started(), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):
         fitted = [spectra.fit(name, train, camera, seed=seed) for name in methods]
         models = saved | {each.name: each for each in fitted}
+        for name in (name for name in saved if describe(saved[name]).is_module):
+            models[name] = spectra.nn.wrap(saved[name], wavelengths=grid_of_scenes(valid))
         options = {"protocol": protocol, "allow_other_camera": allow_other_camera, "store": store, "device": device}
-        results = spectra.audit(models, valid, camera, seed=seed, conditions=conditions, **options)  # type: ignore[arg-type]
+        results = spectra.audit(models, valid, camera, seed=seed, conditions=conditions, metrics=scores, **options)  # type: ignore[arg-type]
     print_results(results)
     print(f"\nReport: {spectra.write_report(results, out)}")
     if missing := failures(as_tables(results)):

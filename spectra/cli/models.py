@@ -9,6 +9,7 @@ import spectra
 
 from . import options as o
 from .groups import flag
+from .importing import names_code
 from .outputs import refuse_overwriting, write_each
 from .reading import ImageFlags, ModelFlags, PhotographFlags
 
@@ -50,11 +51,12 @@ def fit(
 
 def reconstruct(
     images: Annotated[Path, Argument(help="An image, or a folder of them.", show_default=False)],
-    model: Annotated[Path, Option(help="A saved model, or a network's checkpoint.", show_default=False)],
+    model: Annotated[str, Option(help="A saved model, a checkpoint, or package.module:name.", show_default=False)],
     out: o.Out,
     pictures: PhotographFlags,
     checkpoints: ModelFlags,
     kind: o.CubeFormat = "nc",
+    wavelengths: Annotated[str | None, flag(None, "In nm, for a model of your own that does not say.")] = None,
     allow_other_camera: o.AllowOtherCamera = False,
     device: Annotated[str | None, flag("Networks", "cpu or cuda.", default="a GPU if there is one")] = None,
     precision: Annotated[
@@ -66,15 +68,27 @@ def reconstruct(
 
     Example: spectra reconstruct photo.jpg --encoding srgb --model photographs.npz --out photo.nc
     """
-    found, fitted = pictures.open(images), checkpoints.open(model)
+    from ..cubes import _grids
+    from ..models.inputs import image_for
+    from ..models.protocol import describe, predict
+
+    found, fitted = pictures.open(images), checkpoints.open_ready(model)
+    grid = None if wavelengths is None else _grids.as_grid(wavelengths)
+    if describe(fitted).is_module:
+        if grid is None:
+            raise ValueError(f"{model} is a torch module, which does not say which bands it returns; add --wavelengths")
+        fitted = spectra.nn.wrap(fitted, wavelengths=grid)
     settings = {"device": device, "precision": precision, "tile": tile}
     if given := {name: value for name, value in settings.items() if value is not None}:
-        if not hasattr(fitted, "module"):
+        if describe(fitted).on_device is None:
             raise ValueError(f"--{next(iter(given))} is for networks, and {model} is none; leave it out")
         fitted = fitted.replace(**given)
 
     def write(name: str, target: Path) -> None:
-        spectra.save_cube(fitted(found[name].chunk(y=256), allow_other_camera=allow_other_camera), target)
+        # Our own models work on a strip at a time. A user's function gets the whole image, as in an audit.
+        image = found[name] if names_code(model) else found[name].chunk(y=256)
+        image = image_for(describe(fitted), image, allow_other_camera=allow_other_camera)
+        spectra.save_cube(predict(fitted, image, grid, ask_for_std=False).mean, target)
 
     write_each(found.paths, out, kind, write, "reconstruct")
 
@@ -85,7 +99,7 @@ def score(
         Path, Argument(help="The estimate, or a folder of them under the same names.", show_default=False)
     ],
     files: o.SceneFlags,
-    metrics: Annotated[str, Option(help="Also gfc, delta_e and si_rmse.")] = "mrae,rmse,psnr,sam",
+    metrics: Annotated[str, Option(help="Also gfc, delta_e, si_rmse, ssim and ergas.")] = o.USUAL_METRICS,
     protocol: o.Protocol = None,
     any_quantity: Annotated[bool, Option("--any-quantity", help="Compare even reflectance with radiance.")] = False,
 ) -> None:

@@ -10,12 +10,14 @@ from typer import Argument, Option
 import spectra
 
 from .groups import flag
+from .importing import names_code
 from .messages import about
 from .outputs import protect
 from .reading import CurveFlags
 
 DEFAULT_RESPONSE = "Nikon 5100"
 USUAL_NPE = 1000
+USUAL_METRICS = "mrae,rmse,psnr,sam"
 SOME_SCENES_FAILED = 3
 """The exit status of a command that finished without them."""
 
@@ -24,6 +26,7 @@ Out = Annotated[Path, Option(help="A file, or a folder for several.", show_defau
 CubeFormat = Annotated[str, Option("--format", help="In a folder: nc, zarr, mat, hdr (ENVI) or tif.")]
 Seed = Annotated[int, Option(help="For all that is random.")]
 AllowOtherCamera = Annotated[bool, Option("--allow-other-camera", help="Try a model on a camera that it does not fit.")]
+Metrics = Annotated[str, Option(help="Also gfc, delta_e, si_rmse, ssim, ergas, or package.module:name.")]
 Protocol = Annotated[str | None, flag(None, "Score as ntire2022, mst++ or fu2024 do.")]
 
 
@@ -152,10 +155,14 @@ class NoisyCameraFlags(CameraFlags):
 
     def build_for(self, saved: Mapping[str, Any], wavelengths: str | None) -> Any:
         """Return the camera of the first saved model, if there are any, changed by the flags."""
+        from ..models.protocol import describe
+
         first = next(iter(saved), None)
-        base = None if first is None else saved[first].camera
-        if saved and not (base or self.response):
-            raise ValueError(f"{first} records no camera to simulate; add --response")
+        base = None if first is None else describe(saved[first]).camera
+        if first and not (base or self.response):
+            if not names_code(first):
+                raise ValueError(f"{first} records no camera to simulate; add --response")
+            print(f"{first} records no camera, so this simulates the {DEFAULT_RESPONSE}. --response names another.")
         return self.build(wavelengths, base=base, usual_npe=USUAL_NPE)
 
 
@@ -179,6 +186,6 @@ class ClusterFlags:
         return cluster(self.scheduler, self.workers)
 
 
-def names_a_file(model: str) -> bool:
-    """Return whether a text is the path of a saved model, and not the name of a method or network."""
-    return "." in model or "/" in model
+def names_a_model(text: str) -> bool:
+    """Tell a saved model's path, or ``package.module:name``, from the name of a method or network."""
+    return bool(set(text) & set("./:"))

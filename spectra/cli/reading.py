@@ -10,6 +10,7 @@ from typer import Option
 import spectra
 
 from .groups import Prefixed, flag, given_in
+from .importing import imported, names_code
 from .messages import about
 from .outputs import protect
 
@@ -88,12 +89,31 @@ class PhotographFlags(ImageFlags):
 
 @dataclasses.dataclass(frozen=True)
 class ModelFlags:
-    """How to read a checkpoint that spectra did not write."""
+    """How to open a model."""
 
     channel_order: Annotated[str | None, flag("Checkpoints", "rgb or bgr: what a Stiebel U-Net expects.")] = None
     weights: Annotated[str | None, flag("Checkpoints", "The key of the weights, in a file with several.")] = None
     trained_with: Annotated[str | None, flag("Checkpoints", "mst++, for an HRNet that its code trained.")] = None
+    module: Annotated[str | None, flag("Checkpoints", "package.module:name of the network, if it is your own.")] = None
 
-    def open(self, path: Any) -> Any:
-        """Return the model in a file."""
-        return spectra.open_model(path, **given_in(self))
+    def open(self, text: str) -> Any:
+        """Return the model in a file, or whatever ``package.module:name`` names."""
+        if names_code(text):
+            return imported(text)
+        return spectra.open_model(text, **given_in(self) | ({"module": imported(self.module)} if self.module else {}))
+
+    def open_ready(self, text: str) -> Any:
+        """Do the same, but refuse what cannot make a cube without training."""
+        from ..models.protocol import describe
+
+        info = describe(model := self.open(text))
+        if info.is_factory:
+            raise TypeError(
+                f"{text} is a class or a factory, and takes no image; name a model that is ready, "
+                f"or train a network with: spectra train --network {text}"
+            )
+        if info.call is None:
+            raise TypeError(
+                f"{text} is a {type(model).__name__}; name a function from image to cube, or a torch module"
+            )
+        return model

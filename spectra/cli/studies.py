@@ -8,10 +8,11 @@ from typer import Argument, Exit, Option
 import spectra
 
 from . import options as o
-from .groups import flag, given_in
+from .groups import flag
+from .importing import metrics_from, named_or_imported
 from .outputs import refuse_among, refuse_overwriting
 from .reading import CurveFlags, ModelFlags
-from .training import TrainingFlags
+from .training import NETWORK_FLAGS, TrainingFlags
 
 STUDIES = (
     "less-data",
@@ -75,9 +76,13 @@ def study(
         list[str] | None, flag("Scenes", "NAME=FOLDER of a further one for across-datasets.", default="generated")
     ] = None,
     model: Annotated[
-        list[str] | None, flag(None, "A method, a network or a saved model; repeat it.", default="wiener, wiener_plus")
+        list[str] | None,
+        flag(
+            None, "A method, a network, a saved model or package.module:name; repeat it.", default="wiener, wiener_plus"
+        ),
     ] = None,
     preset: Annotated[str, Option(help="quick, or paper.")] = "quick",
+    metrics: o.Metrics = o.USUAL_METRICS,
     seeds: Annotated[int, Option(help="How many; two or more give intervals.")] = 1,
     out: Annotated[Path, Option(help="The folder for the report, the tables and the runs.")] = Path("study"),
 ) -> None:
@@ -94,7 +99,7 @@ def study(
     sets = _sets(files, train, valid)
     if sets[1] is None:
         raise ValueError("there are no scenes to validate on; add --valid, or --split for a whole dataset")
-    saved = {path: checkpoints.open(path) for path in filter(o.names_a_file, model or ())}
+    saved = {path: checkpoints.open(path) for path in filter(o.names_a_model, model or ())}
     camera = flags.build_for(saved, files.wavelengths)
     if name == "across-datasets":
         if not train and (valid or not dataset):
@@ -103,9 +108,12 @@ def study(
         sets = [_datasets({first: sets}, dataset or [], files)]
     _require_apart(out, file_names(function := name.replace("-", "_")))
     models = {text: saved.get(text, text) for text in model} if model else None
+    options: dict[str, Any] = {"preset": preset, "seeds": seeds, "training": training.keywords(), "out": out}
+    if metrics != o.USUAL_METRICS:  # natural-metamers takes none
+        options["metrics"] = metrics_from(metrics)
     with cluster.started():
         run = getattr(spectra.studies, function)
-        results = run(*sets, camera, models=models, preset=preset, seeds=seeds, training=given_in(training), out=out)
+        results = run(*sets, camera, models=models, **options)
     _finish(results, out)
 
 
@@ -133,7 +141,10 @@ def design(
     ] = None,
     method: Annotated[str | None, flag(None, "closed-form, or joint with a network.", default="closed-form")] = None,
     preset: Annotated[str | None, flag(None, "paper: the joint recipe of Stiebel and Merhof.")] = None,
-    network: Annotated[str | None, flag("Training", "For --method joint.", default="wiener_plus")] = None,
+    network: Annotated[
+        str | None,
+        flag("Training", "For --method joint: a name, or package.module:name.", *NETWORK_FLAGS, default="wiener_plus"),
+    ] = None,
     npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None,
     shared_light: Annotated[bool, flag("Camera", "The channels share the light of three.", default=True)] = True,
     read_noise: Annotated[float, flag("Camera", "In electrons.")] = 0.0,
@@ -161,7 +172,7 @@ def design(
         else:
             how.require_unused(key)
     closed |= {} if colour_weight is None else {"colour_weight": colour_weight}
-    joint: dict[str, Any] = given_in(training) | ({"network": network} if network else {})
+    joint: dict[str, Any] = training.keywords() | ({"network": named_or_imported(network)} if network else {})
     is_joint = method == "joint" or (bool(preset) and not method)
     other_method, misplaced = ("closed-form", closed) if is_joint else ("joint", joint)
     if misplaced:

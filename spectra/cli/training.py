@@ -12,8 +12,11 @@ import spectra
 
 from . import options as o
 from .groups import flag, given_in
+from .importing import named_or_imported
 from .outputs import refuse_overwriting, save_figure
 from .reading import ImageFlags, ModelFlags
+
+NETWORK_FLAGS = "--network", "--model"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,11 +26,15 @@ class TrainingFlags:
     steps: Annotated[int | None, flag("Training", "Exactly so many.")] = None
     batch: Annotated[int | None, flag("Training", "Patches in a step.")] = None
     patch: Annotated[int | None, flag("Training", "A patch's side in pixels.")] = None
-    loss: Annotated[str | None, flag("Training", "l1, mrae, sam or rmse.")] = None
+    loss: Annotated[str | None, flag("Training", "l1, mrae, sam, rmse, or package.module:name.")] = None
     learning_rate: Annotated[float | None, flag("Training", "At the start.", default="the network's own")] = None
     device: Annotated[str | None, flag("Running", "cpu or cuda.", default="a GPU if there is one")] = None
     precision: Annotated[str | None, flag("Running", "float32 or bfloat16.", default="bfloat16 on a GPU")] = None
     compile: Annotated[bool | None, flag("Running", "Use torch.compile.", default="for long runs on a GPU")] = None
+
+    def keywords(self) -> dict[str, Any]:
+        """Return the flags that were given, as `nn.train` takes them."""
+        return given_in(self) | ({"loss": named_or_imported(self.loss)} if self.loss else {})
 
 
 def _metamers(text: str | None) -> Any:
@@ -64,7 +71,8 @@ def train(
     images: Annotated[Path | None, flag("Scenes", "Measured images of the scenes, in place of a camera.")] = None,
     valid_images: Annotated[Path | None, flag("Scenes", "The same for --valid.")] = None,
     network: Annotated[
-        str, flag("Training", "Such as mst_plus_plus, or a checkpoint to go on from.", default=True)
+        str,
+        flag("Training", "Such as mst_plus_plus, a checkpoint, or package.module:name.", *NETWORK_FLAGS, default=True),
     ] = "wiener_plus",
     preset: Annotated[str | None, flag("Training", "paper: 300,000 steps of 20 patches of 128, MRAE, min-max.")] = None,
     metamers: Annotated[str | None, flag("Training", "fixed, range, random, or values of α such as -1:2.")] = None,
@@ -85,7 +93,7 @@ def train(
         "valid_images": pictures.open(valid_images) if valid_images else None,
     }
     refuse_overwriting([out / "last.safetensors", out / "best.safetensors", cache])
-    start: Any = checkpoints.open(network) if o.names_a_file(network) else network
+    start: Any = checkpoints.open(network) if o.names_a_model(network) else network
     model = spectra.nn.train(
         camera=flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
         network=start,
@@ -96,7 +104,7 @@ def train(
         metamers=_metamers(metamers),
         scaling=scaling,
         seed=seed,
-        **sets | given_in(training),
+        **sets | training.keywords(),
     )
     if int(os.environ.get("RANK", 0)) == 0 and model.history is not None and model.history.sizes["step"]:
         picture = _draw_history(model.history, out.expanduser())

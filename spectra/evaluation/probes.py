@@ -11,7 +11,7 @@ import xarray as xr
 from .._base.fingerprints import UnknownCodeError, fingerprint, is_known, probed_digest
 from .._dispatch.arrays import to_host
 from .._scenes.sets import Scenes, given_image
-from .._scenes.tasks import Failure, for_each_scene
+from .._scenes.tasks import Failure, announce, for_each_scene, from_each_scene
 from ..models.protocol import Model
 from ..scoring.own_metrics import own_score
 from .conditions import Condition
@@ -47,6 +47,17 @@ def on_first_scene(work: Callable[[Any, xr.DataArray, None], Any], scenes: Scene
         if not isinstance(found[name], Failure):
             return found[name]
     return None
+
+
+def _grid_of(_name: Any, cube: xr.DataArray, _extra: None) -> np.ndarray:
+    return cube.wavelength.values
+
+
+def grid_of_scenes(scenes: Scenes) -> np.ndarray:
+    """Return the wavelengths of the first scene that can be read, or say why none can."""
+    if (grid := on_first_scene(_grid_of, scenes)) is None:
+        announce(from_each_scene(_grid_of, scenes, "Probing", progress=False)[1], len(scenes))
+    return grid
 
 
 def condition_probes(

@@ -19,6 +19,7 @@ from .._scenes.sets import Derived, Scenes, sampled_names, scene_seed
 from .._scenes.tasks import FailedScenesWarning, Failure, announce
 from ..camera.camera import Camera
 from ..evaluation.conditions import Condition
+from ..evaluation.probes import grid_of_scenes
 from ..evaluation.results import FORMAT_VERSION
 from ..evaluation.run import audit
 from ..io.files import blaming, made_folder
@@ -89,6 +90,13 @@ def run_name(*settings: Any) -> str:
     return fingerprint([_FIRST_RELEASE, *settings], stand_in=_outline)
 
 
+def _first_module(factory: Any, scenes: Scenes, camera: Camera, seed: int) -> Any:
+    """Return what a factory makes, by which its runs are named: two factories may share a name, such as lambda."""
+    from ..nn.training.factories import factory_of, first_module
+
+    return first_module(factory_of(factory), camera.channels, grid_of_scenes(scenes).size, seed)
+
+
 def trained(model: Any, variant: Training, seed: int, settings: Settings, monitored: Trial | None = None) -> Model:
     """Return a model that is ready: as it was given, from the study's folder, or trained now."""
     if not is_untrained(model):
@@ -101,7 +109,8 @@ def trained(model: Any, variant: Training, seed: int, settings: Settings, monito
         variant.scenes, {name: (name, None) for name in sampled_names(variant.scenes, variant.fraction, seed)}
     )
     recipe = {"preset": settings.preset, **variant.changes, **settings.training}
-    folder = settings.folder("runs", run_name(model, variant, seed, recipe, monitored)) if settings.out else None
+    start = _first_module(model, scenes, variant.camera, seed) if settings.out and describe(model).is_factory else model
+    folder = settings.folder("runs", run_name(start, variant, seed, recipe, monitored)) if settings.out else None
     is_classical = isinstance(model, str) and model in METHODS
     saved = folder and made_folder(folder) / ("model.npz" if is_classical else "model.safetensors")
     # Only `nn.train` can tell whether a user's module or loss has changed.

@@ -1,0 +1,50 @@
+"""Studies of users' own metrics, factories and models."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import spectra
+from spectra import studies
+
+from ..evaluation.test_own_pieces import Predicts, closeness, own_rmse
+
+
+def test_own_metrics_reach_tables_and_figures(train, valid, wiener, tmp_path):
+    metrics = ["rmse", {"fit $": closeness}]
+    found = studies.metamer_training(train, valid, wiener.camera, models="wiener", metrics=metrics, out=tmp_path)
+    table = pd.read_csv(tmp_path / "metamer_training_scores.csv")
+    np.testing.assert_allclose(table["fit $"], -table["RMSE"], rtol=1e-4)
+    assert r"fit \$" in (tmp_path / "metamer_training_scores.tex").read_text()
+    assert spectra.plot.study(found, "fit $").axes[0].get_xlim()[0] < 0
+
+
+def test_the_channel_study_takes_them_too(train, valid):
+    found = studies.channel_count(train, valid, channels=[2, 4], metrics={"mine": own_rmse})
+    np.testing.assert_allclose(found.mine, studies.channel_count(train, valid, channels=[2, 4]).rmse, rtol=1e-5)
+    assert [axes.get_ylabel() for axes in spectra.plot.channel_errors(found).axes] == ["mine"]
+
+
+def test_a_factory_starts_each_seed_anew_and_resumes(train, valid, wiener, tmp_path):
+    def run():
+        models = {
+            "point": lambda channels, bands: torch.nn.Conv2d(channels, bands, 1),
+            "wide": lambda channels, bands: torch.nn.Conv2d(channels, bands, 3, padding=1),
+        }
+        options = {"seeds": 2, "training": {"steps": 1, "patch": 8, "learning_rate": 1e-9}, "out": tmp_path}
+        return studies.less_data(
+            train, valid, wiener.camera.replace(npe=0), fractions=[1], models=models, **options
+        ).sam
+
+    first = run()
+    assert (abs(first.diff("seed")).mean("scene") > 1e-3).all()
+    np.testing.assert_array_equal(run(), first)
+    assert len(list((tmp_path / "runs").iterdir())) == 4
+
+
+def test_a_model_with_error_bars(valid, wiener):
+    found = studies.natural_metamers(None, valid, models={"plain": wiener, "bars": Predicts(wiener)})
+    np.testing.assert_array_equal(*found.estimate.transpose("model", ...))
+    with pytest.raises(TypeError, match="leave out metrics"):
+        studies.natural_metamers(None, valid, models=wiener, metrics="sam")

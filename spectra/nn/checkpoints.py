@@ -22,6 +22,7 @@ from .networks.spec import spec_of, update_spec
 from .projection import Decoder
 from .published import ChannelOrder, TrainedWith, load_into, load_published
 from .state_dicts import is_safetensors
+from .training.factories import factory_of, first_module
 
 LAST, BEST, RESULT = "last.safetensors", "best.safetensors", "model.safetensors"
 _FORMAT, _VERSION, _KIND = "spectra-network", 1, "a network saved by spectra"
@@ -126,8 +127,13 @@ def _open_ours(path: Path, module: nn.Module | None) -> Network:
             f"{path} holds the weights of {header.get('name')}, whose code is yours and was not stored; "
             "open it in Python, and pass such a network as module="
         )
-    with reading(path, _KIND if module is None else f"the weights of a {type(module).__name__}"):
+    with reading(
+        path, _KIND if module is None else f"the weights of a {getattr(module, '__name__', type(module).__name__)}"
+    ):
         weights = within(tensors, "network")
+        if module is not None and not isinstance(module, nn.Module):
+            channels = recipe.get("channels") or header["training"].get("images", {}).get("channels", 3)
+            module = first_module(factory_of(module), channels, len(tensors["wavelengths"]), seed=0)
         if module is not None and recipe.get("decoder"):
             module = Decoder(module, recipe["channels"], recipe["bands"])
         module = _rebuilt(recipe, weights) if module is None else own_copy(module)
@@ -212,7 +218,7 @@ def load(
         For the authors' Stiebel U-Net only, which needs it: the order that its weights expect. The module takes RGB.
     module : torch.nn.Module, optional
         For a checkpoint of your own network, saved by spectra or by your own script: one like it, of which a filled
-        copy is returned.
+        copy is returned. For one that spectra saved, the factory that `train` was given also serves.
     weights : str, optional
         Where the weights lie in a file that has several sets for one network, such as ``"params_ema"``.
     trained_with : {"mst++"}, optional

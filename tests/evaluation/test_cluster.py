@@ -56,6 +56,13 @@ def test_workers_read_each_scene_once_and_get_the_model_once(serial, client, fol
     assert sorted(logged(tmp_path / "arrivals")) == sorted(workers)
 
 
+def test_own_metrics_travel_to_the_workers(serial, client, folder, wiener):
+    metrics = {"mine": lambda truth, estimate: ((truth - estimate) ** 2).mean() ** 0.5, "pid": lambda *_: os.getpid()}
+    found = spectra.evaluate(wiener, spectra.open_scenes(folder), metrics=metrics)
+    np.testing.assert_allclose(found.mine, serial.rmse.sel(condition="baseline"), rtol=1e-5)
+    assert set(found.pid.values) <= set(client.run(os.getpid).values())
+
+
 def test_a_worker_killed_mid_run(serial, client, folder, wiener, tmp_path):
     (tmp_path / "kill-at-40").touch()
     assert_same(spectra.audit(Watched(wiener, tmp_path), spectra.open_scenes(folder)), serial)

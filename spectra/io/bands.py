@@ -56,6 +56,7 @@ def _bare_unit(unit: Any) -> str:
     """Return the unit in a text such as ``[nm]`` or ``Nanometers (nm)``."""
     unit = next(iter(np.ravel(unit).tolist()), "")
     text = unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
+    text = re.sub(r"[^\0-\x7f](?=m\b)", "µ", text)  # a short file's encoding is a guess, which may misread the µ
     words = re.findall(r"[^\s\[\](){}<>'\".,]+", text.casefold().removeprefix("wavelength"))
     return "" if not words or words[0] in _NO_UNITS else words[0]
 

@@ -175,8 +175,10 @@ def usual_chunks(cube: xr.DataArray) -> dict[Any, int]:
 def _as_dataset(cube: xr.DataArray) -> xr.Dataset:
     attrs = {key: int(value) if isinstance(value, bool) else value for key, value in cube.attrs.items()}
     attrs = {key: value for key, value in attrs.items() if value is not None and key not in _APPLIED_BY_READERS}
-    named = cube.drop_encoding()
-    named.attrs = attrs  # `drop_attrs` would copy the data
+    named = cube.copy(deep=False)  # `drop_attrs` would copy the data, as would `drop_encoding` in xarray 2025
+    named.attrs = attrs
+    for variable in (named.variable, *named.coords.variables.values()):
+        variable.encoding = {}
     return named.to_dataset(name="cube").assign_attrs({_VERSION_KEY: _FORMAT_VERSION})
 
 

@@ -121,7 +121,7 @@ def _solve(moments: Moments, ridge: float) -> np.ndarray:
             "add scenes, and drop any band that is masked throughout"
         )
     gram = moments.gram + ridge * moments.pixels * np.eye(count)
-    return np.matvec(gram_inverse(gram), moments.cross).T
+    return (gram_inverse(gram) @ moments.cross[..., None])[..., 0].T
 
 
 def _as_one_scene(cube: xr.DataArray, image: Any) -> tuple[Scenes, Scenes]:

@@ -6,6 +6,7 @@ assignments, no tuples as arguments, and one type for each variable.
 
 import contextlib
 import math
+import types
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -57,7 +58,8 @@ def context_of(array: Array) -> Iterator[None]:
         with array.device:
             yield
         return
-    stream = array_namespace(array).cuda.current_stream(array.device)
+    address = array_namespace(array).cuda.current_stream(array.device).cuda_stream
+    stream = types.SimpleNamespace(__cuda_stream__=lambda: (0, address))  # older torch lacks this protocol
     with cupy.cuda.Device(array.device.index), cupy.cuda.Stream.from_external(stream):
         yield
 

@@ -78,7 +78,10 @@ def mover_to(device: str) -> Callable[[Array], Array]:
     if device == "cpu":
         return to_host
     if not _has_cupy():
-        raise ValueError("device is 'cuda', which needs CuPy; install the extra, as with pip install '.[cuda]'")
+        raise ValueError(
+            "device is 'cuda', which needs CuPy; install the extra, as with pip install '.[cuda]' for CUDA 13 "
+            "or '.[cuda12]' for CUDA 12"
+        )
     from . import cuda
 
     cuda.require_device()

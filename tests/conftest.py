@@ -1,4 +1,4 @@
-"""Shared fixtures. In CI a skipped test is a failure, unless it needs a GPU."""
+"""Shared fixtures. In CI a skipped test is a failure, unless it needs a GPU or the extras are left out."""
 
 import os
 import shutil
@@ -10,12 +10,21 @@ import pytest
 
 import spectra
 
+from . import extras
+
+
+def pytest_configure(config):
+    if config.option.without_extras:
+        config.add_cleanup(extras.allow_missing())
+
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
+def pytest_runtest_makereport(item, call):
     """Turn a skip into a failure where everything should be at hand."""
     report = yield
-    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+    if item.config.option.without_extras and call.excinfo and extras.is_missing(call.excinfo.value):
+        report.outcome, report.longrepr = "skipped", (extras.__file__, 1, "needs an extra")
+    elif report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
     return report
 

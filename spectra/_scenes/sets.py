@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from array_api_compat import array_namespace
 
+from .._base.messages import advice, option
 from .._dispatch.arrays import as_float, as_fractions, to_host
 from .._kernels.agreement import are_strangers
 from ..cubes import _grids
@@ -78,7 +79,10 @@ def require_scaled(exposed: Any) -> None:
     if 0 not in exposed.shape and (level := float(array_namespace(exposed).mean(exposed))) > UNSCALED:
         raise ValueError(
             f"its image has a mean of {level:.4g} where 1 is full scale, so it is probably in counts; "
-            "open it with divisor= the value that means 1, or give the camera an exposure"
+            "open it with "
+            + option("divisor")
+            + " the value that means 1, or "
+            + advice("give the camera an exposure", "pass --exposure")
         )
 
 
@@ -144,7 +148,7 @@ def naming(scene: Any) -> Iterator[None]:
         yield
     except (ValueError, TypeError) as error:
         if type(error) in (ValueError, TypeError):
-            raise type(error)(f"scene {scene!r}: {error}").with_traceback(error.__traceback__) from None
+            raise type(error)(f"scene {scene!r}: " + str(error)).with_traceback(error.__traceback__) from None
         error.add_note(f"This happened in scene {scene!r}.")
         raise
 

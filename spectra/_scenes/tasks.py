@@ -29,7 +29,12 @@ class FailedScenesWarning(UserWarning):
 class Failure:
     """Why a scene gave no result."""
 
-    reason: str
+    message: str
+
+    @property
+    def reason(self) -> str:
+        """The message as a plain text, without its options, for results and records."""
+        return "".join(self.message)
 
 
 @dataclass(frozen=True)
@@ -123,7 +128,8 @@ def announce(failures: Mapping[Any, Failure], total: int) -> None:
         return
     name, first = next(iter(failures.items()))
     if len(failures) == total:
-        raise ValueError(f"{f'none of the {total} scenes can be used; ' * (total > 1)}scene {name!r}: {first.reason}")
+        count = f"none of the {total} scenes can be used; " if total > 1 else ""
+        raise ValueError(f"{count}scene {name!r}: " + first.message)
     message = (
         f"{len(failures)} of {total} scenes were left out: {', '.join(map(repr, failures))}. The first: {first.reason}"
     )

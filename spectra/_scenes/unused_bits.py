@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 
 _TOP_TWO_BITS = 0.25  # of full scale; 14-bit counts in 16 bits stay below it
 
@@ -40,6 +41,6 @@ def require_top_bits(scenes: Mapping[Any, xr.DataArray]) -> None:
         bits = 2 * math.ceil(round(peak).bit_length() / 2)
         raise MissingOptionError(
             f"the scenes hold counts of at most {peak:.0f}, and were divided by {divisor:.0f}, the maximum of their "
-            f"type, which leaves them nearly black; open them with divisor= the count that means 1, such as "
-            f"{2**bits - 1} for {bits} bits, or {divisor:.0f} if they really are this dark"
+            "type, which leaves them nearly black; open them with " + option("divisor") + " the count that means 1, "
+            f"such as {2**bits - 1} for {bits} bits, or {divisor:.0f} if they really are this dark"
         )

@@ -10,6 +10,7 @@ import xarray as xr
 
 from .._base import _checks
 from .._base.fingerprints import identifying_fields
+from .._base.messages import advice
 from .._dispatch.arrays import Array, ArrayT, cast, host_constant
 from .._dispatch.labels import Bare, unlabel
 from .._dispatch.resident import resident
@@ -162,7 +163,8 @@ class Camera:
         if self.npe and not self.has_efficiencies:
             raise ValueError(
                 f"response peaks at {peak:g}, so it is in percent or holds a gain, and noise would be far too weak; "
-                "scale it to a quantum efficiency, as with response / 100 or response / response.max()"
+                "scale it to a quantum efficiency, as with "
+                + advice("response / 100 or response / response.max()", "--response-peak 0.6, or use --npe 0")
             )
         if isinstance(self.illuminant, str):
             _tables.illuminant(self.illuminant)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from .._base.messages import advice, option
 from .._dispatch.labels import Bare
 from ..cubes import _grids
 from ..cubes.light import illuminant_name
@@ -32,7 +33,8 @@ def mismatch(camera: Camera, record: Mapping[Any, Any]) -> str | None:
     if record.get("encoding", "linear") != "linear":
         return f"its encoding is {record['encoding']!r}, not 'linear'"
     if record.get("colour_space") == "srgb" and not camera.is_srgb:
-        return "it is a photograph in sRGB, not a sensor's own values, and needs the camera presets.srgb()"
+        preset = advice("presets.srgb()", "--response srgb")
+        return "it is a photograph in sRGB, not a sensor's own values, and needs the camera " + preset
     exposure = "fixed" if camera.exposure is None else camera.exposure
     if record.get("exposure", exposure) != exposure:
         return f"its exposure is {record['exposure']}, not {exposure}"
@@ -93,8 +95,10 @@ def require_fitting_image(
 
 def _refuse(difference: str) -> None:
     raise ValueError(
-        f"the model does not fit the camera of this image: {difference}; "
-        "fit a model to that camera, or pass allow_other_camera=True"
+        "the model does not fit the camera of this image: "
+        + difference
+        + "; fit a model to that camera, or pass "
+        + option("allow_other_camera", True)
     )
 
 

@@ -57,5 +57,5 @@ def main() -> None:
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         app(prog_name="spectra")
     except (ValueError, TypeError, OSError, MemoryError, ImportError, FloatingPointError) as error:
-        print(f"error: {in_flags(str(error) or type(error).__name__)}", file=sys.stderr)
+        print(f"error: {in_flags(error)}", file=sys.stderr)
         sys.exit(1)

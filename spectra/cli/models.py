@@ -56,7 +56,7 @@ def reconstruct(
     pictures: PhotographFlags,
     checkpoints: ModelFlags,
     kind: o.CubeFormat = "nc",
-    wavelengths: Annotated[str | None, flag(None, "In nm, for a model of your own that does not say.")] = None,
+    wavelengths: Annotated[str | None, flag(None, "In nm, for a model that does not give its own.")] = None,
     allow_other_camera: o.AllowOtherCamera = False,
     device: Annotated[str | None, flag("Networks", "cpu or cuda.", default="a GPU if there is one")] = None,
     precision: Annotated[
@@ -72,7 +72,7 @@ def reconstruct(
     from ..models.inputs import image_for
     from ..models.protocol import describe, predict
 
-    found, fitted = pictures.open(images), checkpoints.open_ready(model)
+    found, fitted = pictures.open(images), checkpoints.open_ready(model, wavelengths=wavelengths)
     grid = None if wavelengths is None else _grids.as_grid(wavelengths)
     if describe(fitted).is_module:
         if grid is None:

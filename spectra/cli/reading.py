@@ -33,7 +33,7 @@ class CurveFlags(Prefixed):
 
     def _read(self, reader: Any, path: Any, name: str, **options: Any) -> Any:
         columns = {"column": list(map(_column, self.column))} if self.column else {}
-        with about(name, *vars(self)):
+        with about(name, *vars(self), *["camera"] * (name == "response")):
             return reader(path, **given_in(self) | columns | options)
 
     def response(self, path: Any, name: str, **options: Any) -> Any:
@@ -96,17 +96,18 @@ class ModelFlags:
     trained_with: Annotated[str | None, flag("Checkpoints", "mst++, for an HRNet that its code trained.")] = None
     module: Annotated[str | None, flag("Checkpoints", "package.module:name of the network, if it is your own.")] = None
 
-    def open(self, text: str) -> Any:
+    def open(self, text: str, **options: Any) -> Any:
         """Return the model in a file, or whatever ``package.module:name`` names."""
         if names_code(text):
             return imported(text)
-        return spectra.open_model(text, **given_in(self) | ({"module": imported(self.module)} if self.module else {}))
+        options |= {"module": imported(self.module)} if self.module else {}
+        return spectra.open_model(text, **given_in(self) | options)
 
-    def open_ready(self, text: str) -> Any:
+    def open_ready(self, text: str, **options: Any) -> Any:
         """Do the same, but refuse what cannot make a cube without training."""
         from ..models.protocol import describe
 
-        info = describe(model := self.open(text))
+        info = describe(model := self.open(text, **options))
         if info.is_factory:
             raise TypeError(
                 f"{text} is a class or a factory, and takes no image; name a model that is ready, "

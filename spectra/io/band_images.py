@@ -12,6 +12,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 
+from .._base.messages import option
 from .._dispatch.threads import in_spans
 from ..cubes import _grids
 from .bands import VISIBLE, band_axis, take_wavelengths, wavelength_in_name, wavelengths_in_names
@@ -100,7 +101,7 @@ def _require_no_gap(folder: Path, files: list[str], given: np.ndarray | None) ->
         names = (f"{n:02}" + (f" ({VISIBLE[n - 1]:g} nm)" if is_cave else "") for n in missing[:5])
         raise ValueError(
             f"{folder} lacks band {', '.join(names)}{' of a CAVE scene' * is_cave}; fetch or save the scene again, or "
-            f"pass the wavelengths= of its {len(files)} images"
+            "pass the " + option("wavelengths") + f" of its {len(files)} images"
         )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._base import _checks
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from ..cubes import _grids
 
 WAVELENGTH_NAMES = {"wavelength", "wavelengths", "wavelengths_nm", "wavelength_nm", "bands", "lambda", "wl", "nm"}
@@ -139,7 +140,7 @@ def take_wavelengths(
         if wanted is not None:
             return wanted
         cause = str(error).partition("; ")[0]
-        raise ValueError(f"{cause}; pass the centre of each stored band, in nm, as wavelengths=") from None
+        raise ValueError(f"{cause}; pass the centre of each stored band, in nm, as " + option("wavelengths")) from None
     if wanted is not None and not _grids.same(np.sort(own), np.sort(wanted)):
         raise ValueError(
             f"{path} is on {_grids.describe(own)}, but the wavelengths given are {_grids.describe(wanted)}; "
@@ -161,8 +162,8 @@ def choose_array(arrays: dict[str, Any], path: Path, variable: str | None, bands
         fitting = {name: v for name, v in solid.items() if (bands in v.shape if bands else min(v.shape[::2]) > 4)}
         solid = fitting or solid
     if len(solid) != 1:
-        remedy = "name one with variable=" if solid else "a three-dimensional array is needed"
-        raise (MissingOptionError if solid else ValueError)(f"{path} holds {listing}; {remedy}")
+        remedy = "name one with " + option("variable") if solid else "a three-dimensional array is needed"
+        raise (MissingOptionError if solid else ValueError)(f"{path} holds {listing}; " + remedy)
     return next(iter(solid))
 
 
@@ -170,14 +171,15 @@ def band_axis(shape: tuple[int, ...], path: Path, grid: np.ndarray | None, axis:
     """Return the axis of a three-dimensional array that fits the wavelengths, and those."""
     if grid is None:
         raise MissingOptionError(
-            f"{path} holds a {shape} array but no wavelengths; pass, say, wavelengths='400:10:700'"
+            f"{path} holds a {shape} array but no wavelengths; pass, say, " + option("wavelengths", "400:10:700")
         )
     if axis is not None:
         _checks.number(axis, "axis", -3, 2, whole=True)
     fitting = [index for index, size in enumerate(shape) if size == grid.size and (axis is None or index == axis % 3)]
     if len(fitting) > 1:
         raise MissingOptionError(
-            f"{path} holds a {shape} array, and several axes could be the bands; name one, as with axis={fitting[-1]}"
+            f"{path} holds a {shape} array, and several axes could be the bands; name one, as with "
+            + option("axis", int(fitting[-1]))
         )
     if not fitting:
         where = "no axis fits" if axis is None else f"axis {axis} does not fit"

@@ -9,6 +9,7 @@ import xarray as xr
 
 from .._base import _checks
 from .._base.fingerprints import fingerprint
+from .._base.messages import advice
 from .._dispatch.arrays import as_float, on_host, widened
 from .._scenes.sets import checked_scene
 from ..cubes import _grids
@@ -70,7 +71,7 @@ def _read(path: Path, request: Request, files: contextlib.ExitStack) -> Stored |
         raise ValueError(f"{path} is one band of a CAVE scene, not a cube; open the folder that holds all 31")
     raise ValueError(
         f"{path} is not a cube of a known kind; pass a folder of band images, ENVI data with its .hdr, or one of "
-        f"{', '.join(SUFFIXES)}. For a photograph, use open_image"
+        f"{', '.join(SUFFIXES)}. For a photograph, use " + advice("open_image", "spectra reconstruct")
     )
 
 
@@ -173,7 +174,7 @@ def save_cube(cube: xr.DataArray, path: PathLike, *, matlab: str = "7.3") -> Non
         try:
             cube = checked_scene(cube)
         except ValueError as error:
-            raise ValueError(f"{path} cannot hold the cube, as {error}, or save it as .nc") from None
+            raise ValueError(f"{path} cannot hold the cube, as " + str(error) + ", or save it as .nc") from None
     if suffix == ".hdr":
         envi.require_replaceable(path)
     write = write_matlab_5 if (suffix, str(matlab)) == (".mat", "5") else _WRITERS[suffix]

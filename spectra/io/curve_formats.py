@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from ..cubes import _grids, _tables
 from .bands import take_wavelengths
 from .cells import number
@@ -66,14 +67,16 @@ def _from_arrays(arrays: dict[str, Any], path: Path, wavelengths: Any, variable:
                 own, arrays[name] = take_wavelengths({"nm": table[0]}, path, wavelengths), table[1:].T.squeeze()
                 break
     if (grid := given if own is None else own) is None:
-        raise MissingOptionError(f"{path} holds {listing} but no wavelengths; pass, say, wavelengths='400:10:700'")
+        raise MissingOptionError(
+            f"{path} holds {listing} but no wavelengths; pass, say, " + option("wavelengths", "400:10:700")
+        )
     arrays = {name: values for name, values in arrays.items() if values.size and variable in (None, name)}
     columns = [name for name, values in arrays.items() if values.shape == grid.shape]
     matrices = [values for values in arrays.values() if values.ndim == 2 and grid.size in values.shape]
     if len(matrices) == 1 and not columns:
         return Curves(grid, matrices[0] if len(matrices[0]) == grid.size else matrices[0].T)
     if matrices:
-        raise MissingOptionError(f"{path} holds {listing}; name one with variable=")
+        raise MissingOptionError(f"{path} holds {listing}; name one with " + option("variable"))
     if not columns or any(name.casefold() in COLOUR_ORDER and name not in columns for name in arrays):
         raise ValueError(
             f"{path} has {grid.size} wavelengths and {listing}; save either one ({grid.size}, channels) array, "
@@ -113,7 +116,7 @@ def _from_collection(text: str, path: Path, camera: str | None) -> Curves | None
     if not any(len(line.split()) > 3 and number(line.split()[0]) is not None for line in lines) or len(names) < 2:
         return None
     if len(chosen) != 1:
-        raise ValueError(f"{path} holds the cameras {', '.join(names)}; name one with camera=")
+        raise ValueError(f"{path} holds the cameras {', '.join(names)}; name one with " + option("camera"))
     grid = _grids.as_grid(f"{span[1]}:{span[3]}:{span[2]}", f"the range in {path}")
     with reading(path, f"three rows of {grid.size} numbers for each camera"):
         rows = [list(map(number, line.split())) for line in lines[names[chosen[0]] + 1 :][:3]]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 
 Choice = str | int | Sequence[str | int] | None
 
@@ -52,7 +53,7 @@ def chosen_columns(names: list[str] | None, count: int, column: Choice, path: Pa
         if len(kinds) > 1 or "unusable" in kinds:
             raise MissingOptionError(
                 f"{path} has {listed(names, count)}, which are not all sensitivities or powers of one kind; "
-                "name those that are meant with column="
+                "name those that are meant with " + option("column")
             )
         return list(range(count))
     places = []

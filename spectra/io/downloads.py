@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base import _checks
+from .._base.messages import option
 from .drafts import draft_folder
 from .files import PathLike, draft_of, made_folder, reading, require_small_archive
 
@@ -123,7 +124,9 @@ def fetch(name: str, *, cache: PathLike | None = None, url: str | None = None) -
     (address, checksum), target = SOURCES[name], _place(name, cache)
     if target.exists():
         if not (target.is_file() and pooch.file_hash(target) == checksum if checksum else target.is_dir()):
-            raise FileExistsError(f"{target} is not what would be downloaded; move it away, or choose another cache=")
+            raise FileExistsError(
+                f"{target} is not what would be downloaded; move it away, or choose another " + option("cache")
+            )
         return target
     file = made_folder(target.parent) / address.rpartition("/")[2]
     with draft_folder(target) as folder:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from .bands import LIGHT_SPEED, band_axis, take_wavelengths
 from .files import reading, require_plausible
 from .stored import Request, Stored
@@ -42,7 +43,7 @@ def read_exr(path: Path, request: Request) -> Stored:
         )
     layer = request.variable or (next(iter(layers)) if len(layers) == 1 else None)
     if layer not in layers:
-        raise MissingOptionError(f"{path} has the spectral layers {list(layers)}; name one with variable=")
+        raise MissingOptionError(f"{path} has the spectral layers {list(layers)}; name one with " + option("variable"))
     wavelengths, channels = zip(*sorted(layers[layer].items()), strict=True)
     missing = set(_KAIST) - set(wavelengths)
     is_kaist = layer == "w" and (re.fullmatch(r"scene\d\d_reflectance", path.stem) or wavelengths == tuple(_KAIST))

@@ -59,7 +59,7 @@ def blaming(culprit: object) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise ValueError(f"{culprit}: {error}") from None
+        raise ValueError(f"{culprit}: " + str(error)) from None
 
 
 @contextlib.contextmanager
@@ -72,7 +72,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:
         remedy = "if it has another format, convert it, and if it is damaged, copy it again"
         remedy = "ask for the right to read it" if isinstance(error, PermissionError) else remedy
-        raise ValueError(f"{path} cannot be read as {kind} ({error}); {remedy}") from error
+        raise ValueError(f"{path} cannot be read as {kind} (" + str(error) + f"); {remedy}") from error
 
 
 def require_plausible(claimed: int, stored: int, *, allowed: int = _MOST_BYTES) -> None:

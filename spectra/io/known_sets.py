@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from ..cubes import _grids
 from .bands import VISIBLE
 from .files import reading
@@ -44,8 +45,11 @@ def _harvard(raw: np.ndarray, mask: np.ndarray, path: Path) -> dict[str, Any]:
     """Return a scene masked and calibrated. Its units mean nothing, so a dim one is raised by a power of two."""
     if (table := harvard_calibration(path)) is None:
         raise MissingOptionError(
-            f"{path} is a Harvard scene, but calib.txt is not beside it; put it there, or pass variable='ref' "
-            "and wavelengths='420:10:720' for the raw values"
+            f"{path} is a Harvard scene, but calib.txt is not beside it; put it there, or pass "
+            + option("variable", "ref")
+            + " and "
+            + option("wavelengths", "420:10:720")
+            + " for the raw values"
         )
     with reading(table, "31 sensitivities"):
         sensitivities = np.array(decoded_text(table).replace(",", " ").split(), float).reshape(_HARVARD.size)

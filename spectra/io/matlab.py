@@ -13,6 +13,7 @@ import numpy as np
 import scipy.io
 import xarray as xr
 
+from .._base.messages import option
 from .._dispatch.elementwise import packed
 from .bands import is_unit_name, is_wavelength_name
 from .files import reading, require_plausible
@@ -180,6 +181,8 @@ def write_matlab_73(cube: xr.DataArray, path: Path) -> None:
 def write_matlab_5(cube: xr.DataArray, path: Path) -> None:
     """Write a (y, x, wavelength) cube in the layout of NTIRE 2020."""
     if cube.nbytes >= 1 << 31:
-        raise ValueError(f"the cube has {cube.nbytes} bytes, and MATLAB v5 holds 2 GiB; leave out matlab='5'")
+        raise ValueError(
+            f"the cube has {cube.nbytes} bytes, and MATLAB v5 holds 2 GiB; leave out " + option("matlab", "5")
+        )
     variables = _variables(cube)
     scipy.io.savemat(path, variables | {"cube": packed(variables["cube"].T).T}, appendmat=False)

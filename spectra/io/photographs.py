@@ -16,6 +16,7 @@ from PIL import Image
 
 from .._base import _checks
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from .._dispatch.arrays import as_fractions, to_host
 from .._dispatch.elementwise import in_slabs, packed
 from .._dispatch.labels import unlabel
@@ -60,8 +61,11 @@ def _encoding(given: str | None, picture: Picture, record: dict[str, Any], path:
         return encoding
     if picture.profile is None:
         raise MissingOptionError(
-            f"{path} does not say how its values stand for light; pass encoding='srgb' for an ordinary photograph, "
-            "or encoding='linear' for a sensor's own values"
+            f"{path} does not say how its values stand for light; pass "
+            + option("encoding", "srgb")
+            + " for an ordinary photograph, or "
+            + option("encoding", "linear")
+            + " for a sensor's own values"
         )
     return "linear" if picture.profile == LINEAR else "srgb"
 
@@ -82,7 +86,8 @@ def _conversion(picture: Picture, channels: int, path: Path) -> Callable[[np.nda
     except (ValueError, imagecodecs.CmsError) as error:
         raise ValueError(
             f"{path} has a colour profile that cannot be applied ({error}); export it as sRGB, or pass "
-            "encoding='linear' for the values as they are stored"
+            + option("encoding", "linear")
+            + " for the values as they are stored"
         ) from error
 
 

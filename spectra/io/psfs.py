@@ -9,6 +9,7 @@ import xarray as xr
 
 from .._base import _checks
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from .._dispatch.arrays import to_host
 from ..camera.psfs import FIELD, checked_psf
 from ..cubes import _grids
@@ -58,7 +59,7 @@ def _listing(path: Path, pixel_pitch: float | None) -> xr.DataArray:
     if pixel_pitch is None:
         raise MissingOptionError(
             f"{path} has samples {samples.pixel_pitch:g} µm apart, and does not know the sensor's pixels; "
-            "pass their size in µm as pixel_pitch="
+            "pass their size in µm as " + option("pixel_pitch")
         )
     return samples if samples.pixel_pitch == pixel_pitch else read_zemax(path, pixel_pitch)
 

@@ -8,6 +8,7 @@ import xarray as xr
 
 from .._base import _checks
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from ..camera.responses import channel_labels, checked_response
 from ..cubes import _grids, _tables
 from .bands import take_wavelengths
@@ -33,7 +34,7 @@ def _labelled(
     if empty is not None:
         _checks.number(empty, "empty")
     if variable is not None and path.suffix.casefold() not in (*ARRAY_SUFFIXES, ".json"):
-        raise ValueError(f"variable is {variable!r}, but {path} holds no named arrays; choose with column=")
+        raise ValueError(f"variable is {variable!r}, but {path} holds no named arrays; choose with " + option("column"))
     known = read_known_format(path, wavelengths, variable, camera)
     found = read_table(path, column, empty, decimal) if known is None else known.only(column, path)
     coords: dict[str, Any] = {"wavelength": take_wavelengths({"nm": found.grid}, path, wavelengths)}
@@ -121,7 +122,9 @@ def open_illuminant(
     curves = _labelled(existing(path), column, wavelengths, variable, None, empty, decimal)
     names = curves.channel.values.tolist() if "channel" in curves.coords else None
     if curves.sizes["channel"] != 1 and names not in _OCEAN_OPTICS:
-        raise MissingOptionError(f"{path} has {listed(names, curves.shape[1])}; name the illuminant with column=")
+        raise MissingOptionError(
+            f"{path} has {listed(names, curves.shape[1])}; name the illuminant with " + option("column")
+        )
     return curves.isel(channel=-1, drop=True)
 
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from ..cubes import _grids
 from .cells import Rows, doubtful_numbers, number, numbers_in
 from .curves import Choice, Curves, chosen_columns
@@ -98,7 +99,7 @@ def _filled(column: _Column, block: Block, empty: float | None, remedy: str) -> 
     for at in np.flatnonzero(gaps := np.isnan(column.values)):
         if empty is None or not _EMPTY.fullmatch(column.cells[at]):
             where = f"{block.line} {block.places[at] + 1}" + (f", under {column.name!r}" if column.name else "")
-            raise ValueError(f"{block.path} has {column.cells[at]!r} for a number in {where}; {remedy}")
+            raise ValueError(f"{block.path} has {column.cells[at]!r} for a number in {where}; " + remedy)
     return np.where(gaps, empty or 0, column.values)
 
 
@@ -113,7 +114,7 @@ def _grid(column: _Column, block: Block) -> np.ndarray:
         raise ValueError(
             f"{block.path} has {column.heading or 'numbers'} from {values.min():g} to {values.max():g} for the "
             "wavelengths; give them all in nm or in a length that their heading names. If they have marks for "
-            "thousands, name the decimal mark with decimal="
+            "thousands, name the decimal mark with " + option("decimal")
         )
     return grid
 
@@ -157,9 +158,14 @@ def read_table(path: Path, column: Choice = None, empty: float | None = None, de
     if doubtful and decimal is None:
         raise MissingOptionError(
             f"{path} has {doubtful[0]!r}, whose mark may be a decimal one or stand between thousands; "
-            "name the decimal mark with decimal='.' or decimal=','"
+            "name the decimal mark with " + option("decimal", ".") + " or " + option("decimal", ",")
         )
-    remedy = "fill it in, choose other columns with column=, or give empty cells a value, as with empty=0"
+    remedy = (
+        "fill it in, choose other columns with "
+        + option("column")
+        + ", or give empty cells a value, as with "
+        + option("empty", 0)
+    )
     values = np.column_stack([_filled(columns[at], block, empty, remedy) for at in kept])
     return Curves(grid, values, names and [names[at] for at in kept])
 

@@ -11,6 +11,7 @@ import numpy as np
 import tifffile
 import xarray as xr
 
+from .._base.messages import advice
 from .bands import band_axis, bandwidths, take_wavelengths, wavelengths_in_names
 from .files import reading, require_plausible
 from .stored import Mapped, Request, Stored, band_planes, light_attrs, light_fields, upright, width_fields
@@ -120,7 +121,10 @@ def read_tiff(path: Path, request: Request) -> Stored:
         with reading(path, "a TIFF file"), tifffile.TiffFile(path) as file:
             values, axes = _all_pages(file), "IYX"
     if len(values.shape) != 3:
-        raise ValueError(f"{path} holds a {values.shape} image, not a stack of bands; for a photograph use open_image")
+        raise ValueError(
+            f"{path} holds a {values.shape} image, not a stack of bands; for a photograph use "
+            + advice("open_image", "spectra reconstruct")
+        )
     with reading(path, "a TIFF cube"):
         require_intensities(notes["colours"])
         listed, unit = _own_wavelengths(notes, gdal := _gdal_items(notes["GDAL_METADATA"]))

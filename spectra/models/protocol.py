@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from array_api_compat import is_array_api_obj, is_torch_array
 
+from .._base.messages import option
 from .._dispatch.arrays import as_float, asarray_like, detached
 from .._dispatch.labels import require_same_labels
 from ..camera.camera import Camera, require_camera
@@ -153,7 +154,7 @@ def _checked_cube(cube: Any, image: Any, grid: np.ndarray | None, own_grid: Any,
         own_grid = _grids.as_grid(own_grid)
         _grids.require_same(own_grid, name, grid := own_grid if grid is None else grid, "the scene")
     if grid is None:
-        raise ValueError("the model does not say which bands it returns; pass wavelengths=")
+        raise ValueError("the model does not say which bands it returns; pass " + option("wavelengths"))
     cube = asarray_like(detached(_checked_array(cube, (*image.shape[:-1], grid.size), name)), image.data)
     return xr.DataArray(cube, {"wavelength": grid}, dims, attrs=attrs)
 

@@ -13,6 +13,7 @@ import xarray as xr
 from torch import Tensor, nn
 
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from ..cubes import _grids
 from ..io.files import PathLike, atomic, existing, reading, require_mappings, require_version
 from ..models.storage import pack_camera, plain, unpack_camera
@@ -125,7 +126,7 @@ def _open_ours(path: Path, module: nn.Module | None) -> Network:
     if module is None and "name" not in recipe:
         raise MissingOptionError(
             f"{path} holds the weights of {header.get('name')}, whose code is yours and was not stored; "
-            "open it in Python, and pass such a network as module="
+            "pass such a network as " + option("module")
         )
     with reading(
         path, _KIND if module is None else f"the weights of a {getattr(module, '__name__', type(module).__name__)}"
@@ -192,7 +193,9 @@ def open_network(
     module = load(path, module=module, channel_order=channel_order, weights=weights, trained_with=trained_with)
     grid, recipe = _grids.as_grid(_PUBLISHED_BANDS) if grid is None else grid, spec_of(module).arguments
     if grid.size != recipe.get("bands", grid.size):
-        raise MissingOptionError(f"{path} gives {recipe['bands']} bands, not {grid.size}; pass theirs as wavelengths=")
+        raise MissingOptionError(
+            f"{path} gives {recipe['bands']} bands, not {grid.size}; pass theirs as " + option("wavelengths")
+        )
     labels = {"labels": ["R", "G", "B"]} if recipe and recipe["channels"] == 3 else {}
     training = {"images": {"channels": recipe["channels"], "encoding": "linear"} | labels} if recipe else {}
     return Network(module, architecture_of(module).title, None, grid, spec_of(module).scaling, training)

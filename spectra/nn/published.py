@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._base import _checks
+from .._base.messages import option
 from ..io.files import PathLike, blaming, existing, reading
 from .networks.alignment import paddings_of
 from .networks.architecture import Published, PublishedKeys
@@ -127,14 +128,14 @@ def _nearest(names: Iterable[str]) -> tuple[float, Name]:
 def _recognise(published: Mapping[str, Tensor], file: Path) -> Name:
     remedy = (
         f"the networks that can be read are {', '.join(NETWORKS[name].title for name in _READABLE)}, "
-        "and for any other you can pass a module= to fill"
+        "and for any other you can pass a " + option("module") + " to fill"
     )
     for title, mark in _UNSUPPORTED.items():
         if any(mark in key for key in published):
-            raise ValueError(f"{file} holds {title}, which spectra does not have; {remedy}")
+            raise ValueError(f"{file} holds {title}, which spectra does not have; " + remedy)
     overlap, name = _nearest(published)
     if not overlap:
-        raise ValueError(f"{file} holds no known network (its first key is {next(iter(published))!r}); {remedy}")
+        raise ValueError(f"{file} holds no known network (its first key is {next(iter(published))!r}); " + remedy)
     return name
 
 

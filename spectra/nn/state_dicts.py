@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from .._base._checks import MissingOptionError
+from .._base.messages import option
 from ..io.files import reading, require_small_archive
 
 State = dict[str, Tensor]
@@ -129,6 +130,6 @@ def find_weights(file: Path, likeness: Callable[[Iterable[str]], float], wanted:
     if best[0] and not all(_same(found[first], found[rival]) for rival in rivals):
         raise MissingOptionError(
             f"{file} holds different weights under {', '.join(map(repr, (first, *rivals)))}; "
-            f"choose, as with weights={rivals[0]!r}"
+            "choose, as with " + option("weights", rivals[0])
         )
     return first, found[first]

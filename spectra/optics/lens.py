@@ -153,7 +153,7 @@ class Lens:
             try:
                 surfaces.append(_surface(row))
             except (TypeError, ValueError) as error:
-                raise ValueError(f"surface {number}: {error}") from None
+                raise ValueError(f"surface {number}: " + str(error)) from None
         object.__setattr__(self, "surfaces", tuple(surfaces))
         stops = [number for number, surface in enumerate(surfaces, 1) if surface.stop]
         if len(stops) != 1 or surfaces[self.stop].semi_diameter is None:

@@ -114,7 +114,7 @@ def _require_noted_glasses(header: Records, rows: list[Records], lens: Lens, uni
                 name = word(records, "GLAS")
                 raise ValueError(
                     f"surface {place}: the glass {name} is in no catalogue that spectra has, and with the figures "
-                    f"beside it, {surface.glass}, the lens misses its own image; {media.remedy(name)}"
+                    f"beside it, {surface.glass}, the lens misses its own image; " + media.remedy(name)
                 )
             return
 

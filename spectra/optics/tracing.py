@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from .._base import _checks
+from .._base.messages import option
 from .._base.progress import progress_bar
 from .._dispatch.threads import in_spans
 from ..camera.psfs import FIELD
@@ -105,7 +106,8 @@ def _kernels(
     def of_waves(band: int) -> np.ndarray:
         if energy is not None and energy > 0.999:
             raise ValueError(
-                f"energy is {energy}, but diffraction has no end; pass at most 0.999, or diffraction=False"
+                f"energy is {energy}, but diffraction has no end; pass at most 0.999, or "
+                + option("diffraction", False)
             )
         widest = 1.05 * np.abs(beam.rays.direction[band] - beam.mean(beam.rays.direction)[band]).max()
         reach = np.abs(beam.rays.position[band] - centre).max() / pixel

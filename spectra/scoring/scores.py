@@ -11,6 +11,7 @@ import xarray as xr
 from array_api_compat import array_namespace
 
 from .._base import _checks
+from .._base.messages import advice
 from .._dispatch.arrays import Array, cast
 from .._dispatch.blocks import in_one_library, map_pixels, sum_images, unstacked
 from .._dispatch.halos import without_halo
@@ -57,7 +58,8 @@ def _require_one_quantity(truth: xr.DataArray, estimate: xr.DataArray) -> None:
     if set(said) == {"radiance", "reflectance"}:
         raise ValueError(
             f"truth is {said[0]} but estimate is {said[1]}, so the scores would be those of the light; light the "
-            "reflectances with spectra.illuminate, or compare them as they are with estimate.drop_attrs()"
+            "reflectances with spectra.illuminate, or compare them as they are with "
+            + advice("estimate.drop_attrs()", "--any-quantity")
         )
 
 
@@ -196,7 +198,8 @@ def score(
         if min(bare.data.shape[-3:-1]) <= 2 * rules.border:
             raise ValueError(
                 f"protocol {protocol!r} takes {rules.border} pixels off each side, which leaves nothing of "
-                f"{bare.data.shape[-3]}×{bare.data.shape[-2]} pixels; use larger images, or protocol=None"
+                f"{bare.data.shape[-3]}×{bare.data.shape[-2]} pixels; use larger images, or "
+                + advice("protocol=None", "leave out --protocol")
             )
         cubes = tuple(without_halo(cube, ((rules.border,) * 2,) * 2) for cube in cubes)
     colour = None

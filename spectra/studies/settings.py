@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from .._base import _checks
+from .._base.messages import advice
 from ..camera.camera import Camera, require_camera
 from ..camera.record import mismatch
 from ..camera.responses import checked_response
@@ -155,8 +156,9 @@ class Settings:
             own = (info := describe(model)).camera
             if own and (difference := mismatch(own, camera.record(_grid_of(own, info.wavelengths)))):
                 raise ValueError(
-                    f"the model {name} does not fit the study's camera: {difference}; "
-                    "pass its own camera and a preset that keeps its exposure, or a method to train"
+                    f"the model {name} does not fit the study's camera: "
+                    + difference
+                    + "; pass its own camera and a preset that keeps its exposure, or a method to train"
                 )
         return camera
 
@@ -164,7 +166,7 @@ class Settings:
         if camera.exposure is None and dataset not in _EXPOSURES:
             raise ValueError(
                 f"the paper has exposures for {_EXPOSURES}, and these scenes do not say that they are any of those; "
-                "give the camera an exposure"
+                + advice("give the camera an exposure", "pass --exposure")
             )
         return camera.replace(boundary="wrap", exposure=camera.exposure or _EXPOSURES[str(dataset)], **in_the_paper)
 

@@ -78,7 +78,7 @@ def test_reconstruct(run, image, name, tmp_path):  # noqa: F811
 def test_a_factory_is_trained_and_its_run_is_used(run, tmp_path):  # noqa: F811
     assert run("train", "train", "--model", "lab.mine:factory", "--steps", 2, "--patch", 8)[0] == 0
     arguments = "reconstruct", "image.tif", "--model", "run", "--out", "cube.nc"
-    assert "code is yours" in run(*arguments)[2]
+    assert "--module" in run(*arguments)[2]
     assert run(*arguments, "--module", "lab.mine:factory")[0] == 0
     assert spectra.open_cube(tmp_path / "cube.nc").shape == (36, 44, 31)
 

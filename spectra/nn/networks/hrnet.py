@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..._base._checks import MissingOptionError
+from ..._base.messages import option
 from ..state_dicts import USUAL
 from .architecture import Published, PublishedKeys, read_rgb
 from .blocks import crop_like, pad_to_multiple
@@ -124,6 +125,6 @@ def read_published(published: Published) -> nn.Module:
         raise MissingOptionError(
             f"{published.file} holds HRNet, but not as the MST++ scripts save it. HRNet's own authors use the same "
             "names for another network, with BGR input, reflected padding and channel gates, which spectra does not "
-            "have; if these weights are from the MST++ code, pass trained_with='mst++'"
+            "have; if these weights are from the MST++ code, pass " + option("trained_with", "mst++")
         )
     return read_rgb(published)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._base import _checks
+from ..._base.messages import option
 from ...io.files import reading
 from .architecture import Published, PublishedKeys
 from .blocks import MOST_FEATURES, conv, crop_like, reflect
@@ -108,7 +109,10 @@ def read_published(published: Published) -> nn.Module:
     if published.channel_order is None:
         raise _checks.MissingOptionError(
             f"{file} holds a Stiebel U-Net, whose authors train on BGR but run their released models on RGB, and the "
-            "file does not say which its weights expect; pass channel_order='bgr' or channel_order='rgb'"
+            "file does not say which its weights expect; pass "
+            + option("channel_order", "bgr")
+            + " or "
+            + option("channel_order", "rgb")
         )
     if published.channel_order == "bgr":
         first = next(layer.weight.data for layer in network.modules() if isinstance(layer, nn.Conv2d))

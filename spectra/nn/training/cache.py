@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._base.messages import option
 from ..._dispatch.arrays import WITHOUT_FLOAT64, upload
 from ..._kernels.padding import source_lines
 
@@ -98,7 +99,7 @@ class SceneCache(contextlib.AbstractContextManager["SceneCache"]):
         except OSError as error:
             raise OSError(
                 f"the scenes that do not fit in memory cannot be kept in {self._folder or tempfile.gettempdir()} "
-                f"({error.strerror}); name a folder with room for them as cache="
+                f"({error.strerror}); name a folder with room for them as " + option("cache")
             ) from None
 
     @functools.cached_property

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from ... import __version__
 from ..._base import _checks
+from ..._base.messages import advice
 from ..._base.progress import progress_bar
 from ..._dispatch.tasks import run_locally
 from ..._scenes.sets import scene_seed
@@ -146,7 +147,9 @@ class _Run:
             if self.config.out and self.checks
             else ""
         )
-        return FloatingPointError(f"{what}, so training stopped. {kept}Start a run with a lower learning_rate")
+        return FloatingPointError(
+            f"{what}, so training stopped. {kept}Start a run with a lower " + advice("learning_rate", "--learning-rate")
+        )
 
     def take_steps(self, last: int) -> list[Tensor]:
         """Go on up to a step, and return the losses, which may still be on their way."""

@@ -13,6 +13,7 @@ import xarray as xr
 from torch import nn
 
 from ..._base import _checks
+from ..._base.messages import option
 from ..._scenes.moments import gram_inverse
 from ..._scenes.sets import Scenes, scene_names
 from ...camera.camera import Camera, require_camera
@@ -226,7 +227,9 @@ def train(
             raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
         module = first_module(factory, training_set.images["channels"], training_set.grid.size, recipe.seed)
         if (expected := spec_of(module).scaling) != "none" and not settings.get("scaling") and not earlier:
-            raise ValueError(f"the factory's network expects the scaling {expected!r}; pass one as scaling=")
+            raise ValueError(
+                f"the factory's network expects the scaling {expected!r}; pass one as " + option("scaling")
+            )
         identity = identity_of(
             module,
             recipe,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from ..._base.messages import advice
 from .. import glass_names
 from ..glasses import Glass, figures, full_name, is_like
 from .records import Records, number, word
@@ -12,7 +13,7 @@ _PLACEHOLDER = 1.5, 40.0
 
 def remedy(name: str) -> str:
     """Return how to settle which glass a name stands for."""
-    return f"say what to use, as with glasses={{{name!r}: (nd, vd)}}"
+    return "say what to use, as with " + advice(f"glasses={{{name!r}: (nd, vd)}}", f"--glass {name}=ND,VD")
 
 
 def _model(records: Records) -> tuple[float, ...]:
@@ -68,7 +69,7 @@ def medium(
     try:
         glass = _named(name, _noted(records), catalogues)
     except ValueError as error:
-        raise ValueError(f"{error}; {remedy(name)}") from None
+        raise ValueError(f"{error}; " + remedy(name)) from None
     if solve != _OFFSET or not any(offsets := [number(records, "GLAS", place) for place in (9, 10)]):
         return glass
     nd, vd, *deviation = figures(glass) if isinstance(glass, str) else glass

@@ -1,109 +1,29 @@
-"""Our own checkpoints, and opening anyone's. The format is described in docs/formats.md."""
+"""Opening a checkpoint, ours or anyone's."""
 
-import json
-import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import numpy as np
-import safetensors.torch
+import safetensors
 import torch
-import xarray as xr
 from torch import Tensor, nn
 
 from .._base._checks import MissingOptionError
 from .._base.messages import option
 from ..cubes import _grids
-from ..io.files import PathLike, atomic, existing, reading, require_mappings, require_version
-from ..models.storage import pack_camera, plain, unpack_camera
+from ..io.files import PathLike, existing, reading, require_mappings
+from ..models.storage import unpack_camera
+from .factories import factory_of, first_module
 from .model import Network, own_copy
 from .networks.registry import architecture_of, create
 from .networks.spec import spec_of, update_spec
 from .projection import Decoder
 from .published import ChannelOrder, TrainedWith, load_into, load_published
 from .state_dicts import is_safetensors
-from .training.factories import factory_of, first_module
+from .storage import FACTS, KIND, LAST, RESULT, history_in, read_checkpoint, within
 
-LAST, BEST, RESULT = "last.safetensors", "best.safetensors", "model.safetensors"
-_FORMAT, _VERSION, _KIND = "spectra-network", 1, "a network saved by spectra"
-_FACTS = "scaling", "multiple", "training", "light"
 _METADATA = {"spectra", "checksum"}
 _PUBLISHED_BANDS = "400:10:700"
-
-
-def within(tensors: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    """Return the entries under a prefix, without it."""
-    return {key.removeprefix(f"{prefix}."): value for key, value in tensors.items() if key.startswith(f"{prefix}.")}
-
-
-def under(prefix: str, tensors: Mapping[Any, Any]) -> dict[str, Any]:
-    """Return entries with a prefix on their names."""
-    return {f"{prefix}.{key}": value for key, value in tensors.items()}
-
-
-def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
-    """Return the CRC-32 of the header, and of each tensor's name, type, shape and bytes."""
-    crc = zlib.crc32(header.encode())
-    for name, values in sorted(tensors.items()):
-        crc = zlib.crc32(f"{name} {values.dtype} {list(values.shape)}".encode(), crc)
-        crc = zlib.crc32(values.reshape(-1).view(torch.uint8).numpy().data, crc) if values.numel() else crc
-    return f"{crc:08x}"
-
-
-def _write_in_order(file: BinaryIO, content: bytes) -> None:
-    """Sort the metadata, which safetensors shuffles, so that one model always gives the same bytes."""
-    end = 8 + int.from_bytes(content[:8], "little")
-    index = json.dumps(json.loads(content[8:end]), sort_keys=True, separators=(",", ":")).encode()
-    index += b" " * (-len(index) % 8)
-    file.writelines([len(index).to_bytes(8, "little"), index, memoryview(content)[end:]])
-
-
-def write_checkpoint(model: Network, path: PathLike, others: Mapping[str, Tensor] | None = None) -> None:
-    """Write a model, and any other tensors that a run needs to go on."""
-    arrays, history = {"wavelengths": model.wavelengths}, model.history
-    arrays |= {} if history is None else under("history", {name: v.values for name, v in history.variables.items()})
-    header = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        "network": spec_of(model.module).arguments or None,
-        "camera": model.camera and pack_camera(model.camera, "camera", arrays),
-        "history": history
-        and {"dims": {name: v.dims for name, v in history.variables.items()}, "attrs": history.attrs},
-        **{name: getattr(model, name) for name in ("name", *_FACTS)},
-    }
-    tensors = {name: torch.from_numpy(np.array(values)) for name, values in arrays.items()}
-    tensors |= under("network", model.module.state_dict()) | dict(others or {})
-    # Copied, since the format takes neither tied weights nor another layout.
-    tensors = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
-    text = json.dumps(header, default=plain)
-    content = safetensors.torch.save(tensors, {"spectra": text, "checksum": _checksum(text, tensors)})
-    with atomic(path) as file:
-        _write_in_order(file, content)
-
-
-def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """Return the header and the tensors of one of our checkpoints."""
-    with reading(path, _KIND), safetensors.safe_open(path, "pt") as file:
-        metadata = file.metadata() or {}
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    text = metadata.get("spectra", "{}")
-    # The first release wrote the header alone. Any other entry calls for a checksum, whose own name may be damaged.
-    if metadata.keys() - {"spectra", "format"} and metadata.get("checksum") != _checksum(text, tensors):
-        raise ValueError(f"{path} is damaged: it does not match its checksum; copy it again, or use another checkpoint")
-    with reading(path, _KIND):
-        if (header := json.loads(text)).get("format") != _FORMAT:
-            raise ValueError("it has no header of ours")
-    require_version(path, header, _VERSION)
-    return header, tensors
-
-
-def history_in(header: dict[str, Any], tensors: Mapping[str, Tensor]) -> xr.Dataset | None:
-    """Return the history that a checkpoint holds, if any."""
-    if not (layout := header["history"]):
-        return None
-    variables = {name: (dims, tensors[f"history.{name}"].numpy()) for name, dims in layout["dims"].items()}
-    return xr.Dataset(variables, attrs=layout["attrs"])
 
 
 def _rebuilt(recipe: dict[str, Any], weights: Mapping[str, Tensor]) -> nn.Module:
@@ -119,18 +39,17 @@ def _rebuilt(recipe: dict[str, Any], weights: Mapping[str, Tensor]) -> nn.Module
         return build(**recipe)
 
 
-def _open_ours(path: Path, module: nn.Module | None) -> Network:
+def _open_ours(path: Path, module: nn.Module | Callable[..., nn.Module] | None) -> Network:
     header, tensors = read_checkpoint(path)
-    with reading(path, _KIND):
+    with reading(path, KIND):
         require_mappings(network=(recipe := header.get("network") or {}))
     if module is None and "name" not in recipe:
         raise MissingOptionError(
             f"{path} holds the weights of {header.get('name')}, whose code is yours and was not stored; "
             "pass such a network as " + option("module")
         )
-    with reading(
-        path, _KIND if module is None else f"the weights of a {getattr(module, '__name__', type(module).__name__)}"
-    ):
+    title = getattr(module, "__name__", type(module).__name__)
+    with reading(path, KIND if module is None else f"the weights of a {title}"):
         weights = within(tensors, "network")
         if module is not None and not isinstance(module, nn.Module):
             channels = recipe.get("channels") or header["training"].get("images", {}).get("channels", 3)
@@ -145,7 +64,7 @@ def _open_ours(path: Path, module: nn.Module | None) -> Network:
         require_mappings(images=header["training"].get("images", {}), light=header["light"])
         if recipe.get("bands", grid.size) != grid.size:
             raise ValueError(f"it has {grid.size} wavelengths for {recipe['bands']} bands")
-        facts = {name: header[name] for name in _FACTS}
+        facts = {name: header[name] for name in FACTS}
         update_spec(module, scaling=facts["scaling"])
         return Network(module.eval(), header["name"], camera, grid, history=history_in(header, tensors), **facts)
 
@@ -167,7 +86,7 @@ def _is_ours(path: Path) -> bool:
 def open_network(
     path: PathLike,
     *,
-    module: nn.Module | None = None,
+    module: nn.Module | Callable[..., nn.Module] | None = None,
     channel_order: ChannelOrder | None = None,
     wavelengths: Any = None,
     weights: str | None = None,
@@ -205,7 +124,7 @@ def load(
     path: PathLike,
     *,
     channel_order: ChannelOrder | None = None,
-    module: nn.Module | None = None,
+    module: nn.Module | Callable[..., nn.Module] | None = None,
     weights: str | None = None,
     trained_with: TrainedWith | None = None,
 ) -> nn.Module:
@@ -219,7 +138,7 @@ def load(
     path : path
     channel_order : {"rgb", "bgr"}, optional
         For the authors' Stiebel U-Net only, which needs it: the order that its weights expect. The module takes RGB.
-    module : torch.nn.Module, optional
+    module : torch.nn.Module or callable, optional
         For a checkpoint of your own network, saved by spectra or by your own script: one like it, of which a filled
         copy is returned. For one that spectra saved, the factory that `train` was given also serves.
     weights : str, optional

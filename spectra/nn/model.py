@@ -16,17 +16,20 @@ from torch import Tensor, nn
 
 from .._base import _checks
 from .._base.fingerprints import answer, declared_fingerprint, fingerprint, weights_digest
-from .._dispatch.arrays import Array, asarray_like, needs_gradient
+from .._dispatch.arrays import Array, ArrayT, asarray_like, needs_gradient
 from .._dispatch.halos import Halo, map_tiles, without_halo
 from ..camera.camera import Camera, require_camera
 from ..cubes import _grids
 from ..io.files import PathLike
 from ..models.inputs import model_input
+from ..models.storage import pack_camera
 from .devices import Precision, autocast, chosen_device, working_type
 from .networks.blocks import pad_to_multiple
 from .networks.registry import architecture_of
 from .networks.spec import spec_of
+from .outputs import checked_cubes, cubes_in
 from .scalings import SCALINGS, Scaling, prepared
+from .storage import FACTS, under, write_checkpoint
 
 _WHOLE_PIXELS = 1 << 21
 """A network that looks at the whole image is given the whole of one that is no larger."""
@@ -119,7 +122,7 @@ class Network:
         channels = self.camera.channels if self.camera else self.training.get("images", {}).get("channels", 3)
         image = np.random.default_rng(0).random((_PROBED_SIDE, _PROBED_SIDE, channels), np.float32) ** 2
         plain = self.replace(device="cpu", precision="float32", compile=False)
-        code = declared_fingerprint(self.module) or answer(lambda: plain(image))
+        code = declared_fingerprint(self.module) or answer(lambda: np.concatenate([*plain.predict(image).values()], -1))
         return fingerprint(self.__getstate__() | {"history": None, "module": [code, weights_digest(self.module)]})
 
     @functools.cached_property
@@ -134,64 +137,101 @@ class Network:
         modes = {True: "reduce-overhead", False: None}
         return {graphs: torch.compile(self._placed[0], mode=mode, dynamic=False) for graphs, mode in modes.items()}
 
-    def _through(self, images: Tensor) -> Tensor:
-        """Return (batch, y, x, bands) cubes for prepared images."""
+    def _through(self, images: Tensor, count: int) -> Tensor:
+        """Return the module's first `count` cubes for prepared images, end to end along the last axis."""
         module, device = self._placed
         # A CUDA graph belongs to one thread, and its next replay overwrites what a backward pass would need.
         graphs = threading.current_thread() is threading.main_thread() and not needs_gradient(images)
         run = self._compiled[graphs] if self.compile else module
-        dtype = next((weights.dtype for weights in self.module.parameters()), torch.float32)
         with (
             _ONE_AT_A_TIME,
             torch.set_grad_enabled(needs_gradient(images)),
             autocast(device, working_type(device, self.precision, training=False)),
         ):
-            inputs = pad_to_multiple(images[..., :-1].to(device, dtype).contiguous().movedim(-1, 1), self.multiple)
-            cubes = run(laid_out_for(self.module, inputs))
-            require_cubes(cubes, (len(images), self.wavelengths.size, *inputs.shape[2:]), self.name)
+            inputs = pad_to_multiple(
+                images[..., :-1].to(device, _type_of(module)).contiguous().movedim(-1, 1), self.multiple
+            )
+            shape = (len(images), self.wavelengths.size, *inputs.shape[2:])
+            mean, *std = checked_cubes(run(laid_out_for(self.module, inputs)), shape, self.name)[:count]
+            if std and (std[0] < 0).any():
+                raise ValueError(f"{self.name} returned a negative std; let it end in a function such as softplus")
+            cubes = torch.cat([mean, *std], 1) if std else mean
             cubes = cubes[..., : images.shape[1], : images.shape[2]].movedim(1, -1).to(images.device, images.dtype)
             known = images[..., -1:].detach()
             return cubes * torch.where(known > 0, known * SCALINGS[self.scaling][1], torch.nan)
 
-    def _on_tile(self, tile: Array, *, halo: Halo, origin: Any) -> Array:
+    def _on_tile(self, tile: Array, *, count: int, halo: Halo, origin: Any) -> Array:
         images = tile if is_torch_array(tile) else torch.from_dlpack(tile if is_cupy_array(tile) else np.array(tile))
         images = images.reshape(-1, *tile.shape[-3:])
         parts = images.split(max(1, _PIXELS_AT_ONCE // (tile.shape[-3] * tile.shape[-2])))
-        cubes = torch.cat([without_halo(self._through(part), halo) for part in parts])
+        cubes = torch.cat([without_halo(self._through(part, count), halo) for part in parts])
         cubes = cubes.reshape(*tile.shape[:-3], *cubes.shape[1:])
         return array_namespace(tile).from_dlpack(cubes) if is_cupy_array(tile) else asarray_like(cubes, tile)
 
-    def __call__(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
-        """Return the cube for a labelled or bare image, whose channels lie along `axis`.
+    def _count_cubes(self, channels: int) -> int:
+        """Return 2 if the module gives a standard deviation, and otherwise 1. A lazy result must know beforehand."""
+        module, device = self._placed
+        image = torch.full((1, channels, _PROBED_SIDE, _PROBED_SIDE), 0.5, dtype=_type_of(module), device=device)
+        with _ONE_AT_A_TIME, torch.no_grad():
+            return len(cubes_in(module(pad_to_multiple(image, self.multiple))))
 
-        An image that records another response, light, exposure mode or encoding is refused, unless
-        `allow_other_camera` is true. A lazy image gives a lazy cube, which does not depend on its chunks.
-        """
+    def _estimate(self, image: Any, axis: int, allow_other_camera: bool, *, with_std: bool) -> dict[str, Any]:
         record = self.training.get("images", {})
         bare = model_input(image, self.camera, record, axis=axis, allow_other_camera=allow_other_camera)
+        count, bands = self._count_cubes(bare.bands) if with_std else 1, self.wavelengths.size
         reach, (height, width) = getattr(self.module, "reach", None), bare.data.shape[-3:-1]
         whole = reach is None and height * width <= _WHOLE_PIXELS
         side = int(self.tile or (max(height, width) if whole else _USUAL_TILE))
         multiple = math.lcm(_MULTIPLE, self.multiple)
         halo = math.ceil((_USUAL_HALO if reach is None else reach) / multiple) * multiple
-        data = prepared(bare.data, self.scaling)
-        cube = map_tiles(self._on_tile, data, side, halo, bands=self.wavelengths.size, multiple=multiple)
-        return bare.restore(cube, dim="wavelength", labels=self.wavelengths, attrs=self.light)
+        kernel, data = functools.partial(self._on_tile, count=count), prepared(bare.data, self.scaling)
+        cubes = map_tiles(kernel, data, side, halo, bands=count * bands, multiple=multiple)
+        parts = [cubes] if count == 1 else [cubes[..., :bands], cubes[..., bands:]]
+        return {
+            name: bare.restore(part, dim="wavelength", labels=self.wavelengths, attrs=self.light)
+            for name, part in zip(("mean", "std"), parts, strict=False)
+        }
+
+    def __call__(self, image: ArrayT, *, axis: int = -1, allow_other_camera: bool = False) -> ArrayT:
+        """Return the cube for a labelled or bare image, whose channels lie along `axis`.
+
+        An image that records another response, light, exposure mode or encoding is refused, unless
+        `allow_other_camera` is true. A lazy image gives a lazy cube, which does not depend on its chunks.
+        """
+        return self._estimate(image, axis, allow_other_camera, with_std=False)["mean"]
+
+    def predict(self, image: Any, *, axis: int = -1, allow_other_camera: bool = False) -> Any:
+        """Return that cube as ``mean``, and its standard deviation as ``std`` if the module gives one.
+
+        They come in a Dataset for a labelled image, and in a dict for a bare one.
+        """
+        parts = self._estimate(image, axis, allow_other_camera, with_std=True)
+        return xr.Dataset(parts, attrs=self.light) if isinstance(image, xr.DataArray) else parts
 
     def save(self, path: PathLike) -> None:
         """Write the model as safetensors, with its camera, wavelengths and scaling, for `spectra.open_model`."""
-        from .checkpoints import write_checkpoint
-
         if str(path).casefold().endswith(".npz"):
             raise ValueError(f"{path} is named like a classical model; let a network's name end in .safetensors")
-        write_checkpoint(self, path)
+        write_checkpoint(path, *stored_form(self))
 
 
-def require_cubes(cubes: Any, shape: tuple[int, ...], name: str) -> None:
-    """Refuse what a module returned, unless it is a tensor of this shape."""
-    if not isinstance(cubes, Tensor) or cubes.shape != shape:
-        found = f"shape {tuple(cubes.shape)}" if isinstance(cubes, Tensor) else f"a {type(cubes).__name__}"
-        raise ValueError(f"{name} returned {found}; it must return a tensor of (batch, bands, y, x) = {shape}")
+def stored_form(model: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Return the header and the tensors of a model's checkpoint."""
+    arrays, history = {"wavelengths": model.wavelengths}, model.history
+    arrays |= {} if history is None else under("history", {name: v.values for name, v in history.variables.items()})
+    header = {
+        "network": spec_of(model.module).arguments or None,
+        "camera": model.camera and pack_camera(model.camera, "camera", arrays),
+        "history": history
+        and {"dims": {name: v.dims for name, v in history.variables.items()}, "attrs": history.attrs},
+        **{name: getattr(model, name) for name in ("name", *FACTS)},
+    }
+    tensors = {name: torch.from_numpy(np.array(values)) for name, values in arrays.items()}
+    return header, tensors | under("network", model.module.state_dict())
+
+
+def _type_of(module: nn.Module) -> torch.dtype:
+    return next((weights.dtype for weights in module.parameters()), torch.float32)
 
 
 def laid_out_for(module: nn.Module, images: Tensor) -> Tensor:
@@ -224,8 +264,9 @@ def wrap(
     Parameters
     ----------
     module : torch.nn.Module
-        From (batch, channels, y, x) to (batch, bands, y, x). It is copied. If no output depends on pixels further away
-        than its attribute ``reach``, large images are tiled exactly.
+        From (batch, channels, y, x) to (batch, bands, y, x), or to a pair of those: the mean and the standard
+        deviation. It is copied. If no output depends on pixels further away than its attribute ``reach``, large images
+        are tiled exactly.
     camera : Camera, optional
         The one that it was trained for.
     wavelengths : sequence of float or str

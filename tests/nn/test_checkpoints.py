@@ -14,7 +14,8 @@ import torch
 import spectra
 from spectra import nn
 from spectra._base._checks import MissingOptionError
-from spectra.nn.checkpoints import read_checkpoint, write_checkpoint
+from spectra.nn.model import stored_form
+from spectra.nn.storage import read_checkpoint, write_checkpoint
 
 from ..networks.golden_weights import golden_weights
 from ..networks.saving import save as save
@@ -43,11 +44,12 @@ def flipped(content, place, bit):
 def test_a_changed_bit_in_any_byte_is_refused(tmp_path):
     own, path = torch.nn.Conv2d(3, 2, 1), tmp_path / "own.safetensors"
     others = {"step": torch.tensor(3), "half": torch.ones(2, dtype=torch.bfloat16), "none": torch.ones(0, 2)}
-    write_checkpoint(nn.wrap(own, wavelengths=[500, 600]), path, others)
+    header, tensors = stored_form(nn.wrap(own, wavelengths=[500, 600]))
+    write_checkpoint(path, header, tensors | others)
     assert read_checkpoint(path)[1]["step"] == 3
     content = path.read_bytes()
     for _ in range(8):
-        write_checkpoint(nn.wrap(own, wavelengths=[500, 600]), path, others)
+        write_checkpoint(path, header, tensors | others)
         assert path.read_bytes() == content
     for place in range(len(content)):
         path.write_bytes(flipped(content, place, place % 8))

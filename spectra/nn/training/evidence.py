@@ -1,7 +1,8 @@
 """Telling whether the run in a folder is the one that is asked for.
 
 A checkpoint holds an `identity`, of digests of the settings and of samples of the scenes. All but those of the first
-release also hold `evidence`: digests of all of each scene, and what the user's own code answers to probes.
+release also hold `evidence`: digests of all of each scene, and what the user's own network, loss and optimiser answer
+to probes.
 """
 
 import functools
@@ -33,9 +34,15 @@ from ...evaluation.probes import condition_probes, on_first_scene
 from ..devices import own_random_numbers
 from ..model import own_copy
 from ..networks.spec import spec_of
+from ..outputs import cubes_in
 from .dataset import TrainingSet
-from .recipes import Recipe
+from .losses import Loss
+from .objective import Objective
+from .optimisers import learnable, made_by, packed, settings_of
+from .recipes import LossFunction, OptimiserFactory, Recipe
 
+_Answers = Mapping[str, np.ndarray | str]
+_PROBED_STEPS, _SAMPLED_WEIGHTS = 6, 64
 _SKETCH = 16  # numbers that stand for an answer
 _ROUND_OFF = {"cpu": 1e-4, "gpu": 1e-2}  # by which two machines may differ, as a share of the answer
 _HINTS = {
@@ -63,7 +70,7 @@ class Identity:
             if unknown := [name for name, part in evidence.items() if part is None]:
                 raise ValueError(
                     f"{path.parent} holds a run whose {unknown[0]} could not be told from other code, so it cannot be "
-                    "resumed; give that a fingerprint, as in module.fingerprint = 'v1', and choose another folder"
+                    "resumed; give that code an attribute such as fingerprint = 'v1', and choose another folder"
                 )
             other = [
                 name for name in evidence | self.evidence if not _agree(evidence.get(name), self.evidence.get(name))
@@ -82,7 +89,10 @@ def _agree(first: Any, second: Any) -> bool:
     if first.keys() != second.keys():
         return False
     return all(
-        np.linalg.norm(np.subtract(first[key], second[key])) <= _ROUND_OFF[key.split()[0]] * np.linalg.norm(first[key])
+        first[key] == second[key]
+        if isinstance(first[key], str)
+        else np.linalg.norm(np.subtract(first[key], second[key]))
+        <= _ROUND_OFF[key.split()[0]] * np.linalg.norm(first[key])
         for key in first
     )
 
@@ -94,39 +104,82 @@ def _sketch(values: Any) -> list[float]:
     return [float(values @ (generator.random(values.size) - 0.5)) for _ in range(_SKETCH)]
 
 
-def _probe(module: nn.Module, shape: tuple[int, ...], device: torch.device, training: bool) -> np.ndarray:
-    """Run a copy whose weights are all moved at random, since a layer that begins at zero hides those before it."""
-    module, generator = own_copy(module).train(training), np.random.default_rng(0)
-    with torch.no_grad(), own_random_numbers(device) as seed:
+def _disturbed(module: nn.Module, generator: np.random.Generator) -> nn.Module:
+    """Return a copy whose weights are all moved at random, since a layer that begins at zero hides those before it."""
+    module = own_copy(module)
+    for weights in filter(torch.is_floating_point, module.parameters()):
+        inputs = weights[0].numel() if weights.ndim > 1 else 0
+        change = (
+            generator.normal(0, inputs**-0.5, weights.shape) if inputs else generator.uniform(0.05, 0.2, weights.shape)
+        )
+        weights.data.add_(torch.as_tensor(change, dtype=weights.dtype))
+    return module
+
+
+def _probe_network(module: nn.Module, shape: tuple[int, ...], device: torch.device) -> _Answers:
+    answers = {}
+    for mode in ("training", "use"):
+        with torch.no_grad(), own_random_numbers(device) as seed:
+            seed(0)
+            copy = _disturbed(module, generator := np.random.default_rng(0)).train(mode == "training").to(device)
+            images = torch.from_numpy(generator.random(shape, np.float32)).to(device)
+            answers[mode] = to_host(torch.cat(cubes_in(copy(images))))
+    return answers
+
+
+def _probe_loss(loss: LossFunction, shape: tuple[int, ...], device: torch.device) -> _Answers:
+    """Return values and gradients, for errors of every size, and for estimates without negative samples and with."""
+    generator, answers = np.random.default_rng(0), dict[str, np.ndarray]()
+    truth = generator.random(shape) ** 2 + 1e-3
+    estimate = truth + generator.normal(size=shape) * 10 ** generator.uniform(-3, 0, shape)
+    std = generator.uniform(0.01, 1, shape)
+    with torch.enable_grad(), own_random_numbers(device) as seed:
         seed(0)
-        for weights in filter(torch.is_floating_point, module.parameters()):
-            inputs = weights[0].numel() if weights.ndim > 1 else 0
-            change = (
-                generator.normal(0, inputs**-0.5, weights.shape)
-                if inputs
-                else generator.uniform(0.05, 0.2, weights.shape)
-            )
-            weights.add_(torch.as_tensor(change, dtype=weights.dtype))
-        found = to_host(module.to(device)(torch.from_numpy(generator.random(shape, np.float32)).to(device)))
-    if not np.isfinite(found).any():
-        raise FloatingPointError("its answer is not finite")
-    return found
+        objective = Objective(_disturbed(loss, generator) if isinstance(loss, nn.Module) else loss).to(device)
+        for name, values in {"positive": abs(estimate), "signed": estimate}.items():
+            *output, cubes = (torch.tensor(part, dtype=torch.float32, device=device) for part in (values, std, truth))
+            output = [part.requires_grad_() for part in output[: 1 + objective.takes_std]]
+            value = objective(output if objective.takes_std else output[0], cubes)
+            gradients = torch.autograd.grad(value, output, materialize_grads=True)
+            answers |= {f"{name} value": to_host(value), f"{name} gradient": to_host(torch.cat(gradients))}
+    return answers
 
 
-def _module_evidence(module: nn.Module, shape: tuple[int, ...], device: torch.device) -> Any:
-    """Probe on the CPU, whose answers differ least between machines, unless the module only runs on the GPU."""
-    if (text := declared_fingerprint(module)) is not None:
+def _probe_optimiser(factory: OptimiserFactory, shapes: list[torch.Size], device: torch.device) -> _Answers:
+    """Return an optimiser's settings, and how far it moves seeded weights along seeded gradients that shrink."""
+    generator, dtype = np.random.default_rng(0), torch.float64 if device.type == "cpu" else torch.float32
+
+    def drawn(shape: torch.Size) -> torch.Tensor:
+        return torch.tensor(generator.random(shape) - 0.5, dtype=dtype, device=device)
+
+    def sample() -> np.ndarray:
+        return np.concatenate([to_host(weights.flatten()[:_SAMPLED_WEIGHTS]) for weights in parameters])
+
+    with own_random_numbers(device) as seed:
+        seed(0)
+        optimiser = made_by(factory, parameters := [nn.Parameter(drawn(shape)) for shape in shapes])
+        settings, before = fingerprint(settings_of(optimiser), stand_in=lambda _: "probed"), sample()
+        for step in range(_PROBED_STEPS):
+            for weights in parameters:
+                weights.grad = drawn(weights.shape) * 10.0 ** (1 - step)
+            optimiser.step()
+    packed(optimiser.state_dict(), "optimiser", {})  # so that a state which cannot be stored shows at once
+    return {"settings": settings, "steps": sample() - before}
+
+
+def _code_evidence(code: Any, probe: Callable[..., _Answers], shape: Any, device: torch.device) -> Any:
+    """Probe on the CPU, whose answers differ least between machines, unless the code only runs on the GPU."""
+    if (text := declared_fingerprint(code)) is not None:
         return text
-    for name, place in {"cpu": torch.device("cpu"), "gpu": device}.items():
-        asks = {
-            mode: functools.partial(_probe, module, shape, place, mode == "training") for mode in ("training", "use")
-        }
-        try:
-            return {f"{name} {mode}": _sketch(answer(ask)) for mode, ask in asks.items()}
-        except UnknownCodeError:
-            if place == device:
-                raise
-    return None
+    try:
+        name, answers = "cpu", answer(functools.partial(probe, code, shape, torch.device("cpu")))
+    except UnknownCodeError:
+        if device.type == "cpu":
+            raise
+        name, answers = "gpu", answer(functools.partial(probe, code, shape, device))
+    if not any(np.isfinite(part).any() for part in answers.values() if not isinstance(part, str)):
+        raise UnknownCodeError("its answer to a probe is not finite")
+    return {f"{name} {key}": part if isinstance(part, str) else _sketch(part) for key, part in answers.items()}
 
 
 def _condition_evidence(conditions: Mapping[str, Condition], _name: Any, cube: xr.DataArray, _extra: None) -> Any:
@@ -134,18 +187,22 @@ def _condition_evidence(conditions: Mapping[str, Condition], _name: Any, cube: x
     return {f"cpu {index}": _sketch(getattr(found := answer(ask), "data", found)) for index, (_, ask) in probes}
 
 
-def _or_unknown(what: str, find: Callable[[], Any]) -> Any:
+def _or_unknown(name: str, find: Callable[[], Any]) -> Any:
     try:
         return find()
     except UnknownCodeError as error:
-        message = f"this run cannot be resumed, since {what} cannot be known again: {error}; give it a fingerprint"
-        warnings.warn(f"{message}, as in module.fingerprint = 'v1'", RuntimeWarning, stacklevel=4)
+        message = f"this run cannot be resumed, since its {name} cannot be known again: {error}"
+        warnings.warn(f"{message}; give it an attribute such as fingerprint = 'v1'", RuntimeWarning, stacklevel=5)
         return None
 
 
 def _valid_digests(images: Mapping[Any, Any] | None, name: Any, cube: xr.DataArray, _extra: None) -> list[list[str]]:
     parts = [to_host(part.data) for part in ([cube] if images is None else [cube, paired_image(images, name, cube)])]
     return [[digest(part) for part in parts] for digest in (content_digest, whole_digest)]
+
+
+def _first_weights(code: Any) -> str | None:
+    return fingerprint(list(code.state_dict().values())) if isinstance(code, nn.Module) else None
 
 
 def identity_of(
@@ -163,10 +220,9 @@ def identity_of(
     with run_locally():
         work = functools.partial(_valid_digests, valid_images)
         found = {} if valid is None else from_each_scene(work, valid, "Reading", progress=False)[0]
-    # The weights that a name and a seed give may differ between machines, between which a run can move.
-    weights = None if is_named else fingerprint(list(module.state_dict().values()))
     parts: dict[str, Any] = identifying_fields(recipe) | {
-        "network": [spec_of(module).arguments or repr(module), weights],
+        # The weights that a name and a seed give may differ between machines, between which a run can move.
+        "network": [spec_of(module).arguments or repr(module), None if is_named else _first_weights(module)],
         "scenes": [training_set.grid, {name: scene.digest for name, scene in training_set.scenes.items()}],
         "valid": {str(name): sampled for name, (sampled, _) in found.items()},
         **settings,
@@ -175,13 +231,27 @@ def identity_of(
         "scenes": fingerprint([scene.whole_digest for scene in training_set.scenes.values()]),
         "valid": fingerprint([whole for _, whole in found.values()]),
     }
-    if probed_on and not is_named:
-        shape = 2, training_set.images["channels"], recipe.patch, recipe.patch
-        evidence["network"] = _or_unknown("the network", lambda: _module_evidence(module, shape, probed_on))
+    pixels, probes = (recipe.patch, recipe.patch), dict[str, Any]()
+    if not is_named:
+        probes["network"] = module, _probe_network, (2, training_set.images["channels"], *pixels)
+    if type(loss := recipe.loss) is Loss:
+        parts["loss"] = loss.weights
+    elif callable(loss):
+        parts["loss"] = ["probed", _first_weights(loss)]
+        probes["loss"] = loss, _probe_loss, (recipe.batch, training_set.grid.size, *pixels)
+    if recipe.optimiser:
+        parts["optimiser"] = "probed"
+        shapes = [
+            weights.shape for part in (module, loss) if isinstance(part, nn.Module) for weights in learnable(part)
+        ]
+        probes["optimiser"] = recipe.optimiser, _probe_optimiser, shapes
+    if probed_on:
+        for name, (code, probe, shape) in probes.items():
+            evidence[name] = _or_unknown(name, functools.partial(_code_evidence, code, probe, shape, probed_on))
     if not is_known(conditions := parts.get("valid_conditions") or {}):
         evidence["valid_conditions"] = fingerprint(parts.pop("valid_conditions"), stand_in=lambda _: "probed")
         if probed_on and valid is not None:
             with run_locally():
                 probe = functools.partial(on_first_scene, functools.partial(_condition_evidence, conditions), valid)
-                evidence["transforms"] = _or_unknown("a function in valid_conditions", probe)
+                evidence["transforms"] = _or_unknown("transform", probe)
     return Identity({name: fingerprint(part) for name, part in parts.items()}, evidence)

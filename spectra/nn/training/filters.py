@@ -1,7 +1,6 @@
 """Learning a camera's filters together with the network that decodes them."""
 
-import dataclasses
-from typing import Any
+from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
 import torch
@@ -16,22 +15,24 @@ from ...design.objective import wiener_decoder
 from ...design.statistics import SceneStatistics, scene_statistics
 from ...evaluation.run import evaluate
 from ...io.files import PathLike
-from ..checkpoints import RESULT, write_checkpoint
 from ..devices import Precision
-from ..model import Network
+from ..factories import NetworkSource
+from ..model import Network, stored_form
 from ..networks.registry import DEFAULT, architecture_of
 from ..projection import Decoder, Projection
-from .cache import SceneCache
-from .dataset import read_scenes
-from .evidence import identity_of
-from .factories import NetworkSource, factory_of, first_module
+from ..storage import RESULT, write_checkpoint
 from .joint import Joint
-from .loop import RunConfig, Task, learn
-from .losses import LOSSES
+from .loop import Task, learn
+from .losses import LOSSES, Loss
+from .objective import Objective
 from .patches import Patches
-from .recipes import Recipe, changed
-from .train import as_model, fitted_to, learning_rate_of, validator
+from .recipes import LossFunction, LossName, Recipe, Settings, changed
+from .setup import RunConfig, set_up
 
+FilterPreset = Literal["paper"]
+Start = Literal["design", "ones"]
+
+_POWERS_OF_BRIGHTNESS = {"l1": 1, "rmse": 1, "si_rmse": 1, "mse": 2}
 _PAPER = Recipe(steps=12_000, batch=10, patch=32, loss="mrae", learning_rate=1e-3, schedule="constant", augment=False)
 _PRESETS: dict[str | None, dict[str, Any]] = {
     None: {
@@ -46,7 +47,7 @@ _PRESETS: dict[str | None, dict[str, Any]] = {
 
 
 def joint_for(
-    network: nn.Module, statistics: SceneStatistics, channels: int, clear: Camera, start: str, standardise: bool
+    network: nn.Module, statistics: SceneStatistics, channels: int, clear: Camera, start: Start, standardise: bool
 ) -> Joint:
     """Return the untrained filters and their decoder, which has a linear map beside the network if that has none."""
     bands, decoder, response = statistics.grid.size, network, np.ones((statistics.grid.size, channels))
@@ -65,6 +66,17 @@ def joint_for(
     # Under noise, a response without a bound would only grow.
     projection = Projection(response, upper=1.0 if clear.npe or start == "design" else None)
     return Joint(projection, decoder, clear, statistics.grid, standardise)
+
+
+def _relative(loss: LossName | LossFunction, mean: float) -> LossFunction:
+    """Return a loss of ours with its errors as shares of the scenes' mean, and a user's as it is."""
+    if type(loss := LOSSES[loss] if isinstance(loss, str) else loss) is not Loss:
+        return loss
+    return Loss(**{name: weight / mean ** _POWERS_OF_BRIGHTNESS.get(name, 0) for name, weight in loss.weights.items()})
+
+
+def _cubes(patches: Patches, step: int) -> tuple[Tensor, Tensor]:
+    return (cubes := patches.plain(patches.draws(step)).movedim(-1, 1)), cubes
 
 
 def _not_worse(last: Network, first: Network, scenes: Scenes, seed: int, config: RunConfig) -> Network:
@@ -86,12 +98,12 @@ def train_filters(
     scenes: Scenes,
     channels: int,
     *,
-    preset: str | None = None,
+    preset: FilterPreset | None = None,
     network: NetworkSource | None = None,
     npe: float | None = None,
     read_noise: float = 0.0,
     illuminant: Any = None,
-    start: str | None = None,
+    start: Start | None = None,
     standardise: bool | None = None,
     smoothness: float = 5.0,
     energy: float = 0.1,
@@ -103,12 +115,12 @@ def train_filters(
     compile: bool | None = None,
     cache: PathLike | None = None,
     progress: bool | None = None,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Network:
     """Learn a camera's filters and a network together, as Stiebel and Merhof do, and under noise.
 
     The loss is ``error + smoothness · roughness + energy · mean(R)``, with the terms of `Projection`. The error is in
-    percent: MRAE as it is, and L1 or RMSE as a share of the scenes' mean.
+    percent: 100 times the MRAE, the SAM or your own loss, and L1 or RMSE as a share of the scenes' mean.
 
     Parameters
     ----------
@@ -119,7 +131,8 @@ def train_filters(
         noise, ``start="ones"``, standardised spectra, MRAE, and 10 patches of 32 pixels at a constant rate of 0.001;
         it states no length, so that is 12,000 steps. All other arguments change the preset. Its lighting, resampling
         and split are those of `studies.channel_count`.
-    network : str or torch.nn.Module, optional
+    network : str, callable or torch.nn.Module, optional
+        As for `train`.
     npe, read_noise, illuminant
         As for `Camera`; ``npe=0`` is no noise. With noise, the filters stay below 1.
     start : {"design", "ones"}, optional
@@ -144,61 +157,44 @@ def train_filters(
     >>> model.camera.response.shape
     (31, 4)
     """
-    _checks.one_of(preset, _PRESETS, "preset")
+    _checks.one_of(preset, (None, *get_args(FilterPreset)), "preset")
     given: dict[str, Any] = {"network": network, "npe": npe, "start": start, "standardise": standardise}
     chosen: dict[str, Any] = _PRESETS[preset] | {name: value for name, value in given.items() if value is not None}
     recipe = changed(chosen.pop("recipe"), settings)
     if recipe.metamers or recipe.scaling != "none":
         raise ValueError("metamers and scaling depend on a response, which is still to be learned; leave them out")
-    factory = factory_of(chosen["network"])
-    _checks.one_of(chosen["start"], ("design", "ones"), "start")
+    _checks.one_of(chosen["start"], get_args(Start), "start")
     _checks.number(channels, "channels", 1, whole=True)
     _checks.number(smoothness, "smoothness", 0)
     _checks.number(energy, "energy", 0)
     clear = Camera(np.ones((1, 1)), npe=chosen["npe"], read_noise=read_noise, illuminant=illuminant)
-    with (
-        RunConfig.held(recipe, out, cache, device, precision, compile, every, progress) as config,
-        SceneCache(config.device, config.cache) as scene_cache,
-    ):
-        validate = validator(valid, None)
+    with RunConfig.held(recipe, out, cache, device, precision, compile, every, progress) as config:
         with run_locally():
             statistics = scene_statistics(scenes, config.progress, channels=channels)
         statistics.require_enough_for(channels := int(channels))
         clear = clear.replace(response=np.ones((statistics.grid.size, 1)))
-        training_set = read_scenes(scenes, scene_cache, recipe, [clear], None, config.progress)
-        training_set = dataclasses.replace(training_set, images={"channels": channels})
-        recipe = fitted_to(recipe, training_set, asked=bool(preset or settings.get("patch")))
-        is_named = isinstance(chosen.pop("network"), str)
-        inner = first_module(factory, channels, training_set.grid.size, recipe.seed)
-        joint = joint_for(inner, statistics, channels, clear, chosen["start"], chosen["standardise"])
-        patches = Patches(training_set, recipe, rank=config.rank, processes=config.processes)
-        percent = 100 / (statistics.mean.mean() if recipe.loss in ("l1", "rmse") else 1)
-
-        def loss(estimate: Tensor, truth: Tensor) -> Tensor:
-            penalty = smoothness * joint.projection.roughness() + energy * joint.projection.energy()
-            return percent * LOSSES[recipe.loss](estimate, truth) + penalty
-
-        def batch(step: int) -> tuple[Tensor, Tensor]:
-            return (cubes := patches.plain(patches.draws(step)).movedim(-1, 1)), cubes
-
-        def export() -> Network:
-            return as_model(joint.decoder, training_set, joint.camera(), "none")
-
-        others = chosen | {"camera": clear, "weights": (smoothness, energy)}
-        identity = identity_of(
-            inner,
+        setup = set_up(
+            scenes,
+            [clear],
+            chosen.pop("network"),
             recipe,
-            training_set,
-            others,
+            config,
+            identified_by=chosen | {"camera": clear, "weights": (smoothness, energy)},
+            keeps_patch=bool(preset or settings.get("patch")),
             valid=valid,
-            is_named=is_named,
-            probed_on=config.device if config.out else None,
+            channels=channels,
         )
-        first = export()
-        model = learn(
-            Task(joint, batch, loss, export, validate, learning_rate_of(inner, recipe), identity), recipe, config
+        joint = joint_for(setup.network, statistics, channels, clear, chosen["start"], chosen["standardise"])
+        objective = Objective(
+            _relative(recipe.loss, float(statistics.mean.mean())),
+            is_masked=setup.is_masked,
+            factor=100,
+            penalty=lambda: smoothness * joint.projection.roughness() + energy * joint.projection.energy(),
         )
+        rates = dict.fromkeys([joint, objective], setup.learning_rate)
+        task = Task(joint, _cubes, objective, rates, lambda: setup.as_model(joint.decoder, joint.camera()))
+        first, model = task.export(), learn(task, setup)
         model = _not_worse(model, first, scenes, recipe.seed, config) if chosen["start"] == "design" else model
         if config.out and not config.rank:
-            write_checkpoint(model, config.out / RESULT)
+            write_checkpoint(config.out / RESULT, *stored_form(model))
     return model

@@ -3,9 +3,8 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import torch
@@ -13,70 +12,24 @@ import xarray as xr
 from torch import Tensor, nn
 
 from ... import __version__
-from ..._base import _checks
 from ..._base.messages import advice
 from ..._base.progress import progress_bar
 from ..._dispatch.tasks import run_locally
 from ..._scenes.sets import scene_seed
-from ...io.files import PathLike, made_folder, reading
-from ...io.locks import held_folder
+from ...io.files import reading
 from ...scoring.scores import USUAL_METRICS
-from ..checkpoints import BEST, LAST, RESULT, history_in, read_checkpoint, under, within, write_checkpoint
-from ..devices import Precision, chosen_device, join_processes, own_random_numbers, tuned_convolutions
-from ..model import Network
-from .evidence import Identity
-from .recipes import Recipe
+from ..devices import own_random_numbers, tuned_convolutions
+from ..model import Network, stored_form
+from ..storage import BEST, LAST, RESULT, history_in, read_checkpoint, under, within, write_checkpoint
+from .objective import name_of
+from .optimisers import learnable, optimiser_for, packed, restore
+from .patches import Patches
+from .setup import Setup
 from .steps import Stepper
 
 _STEPS_THAT_REPAY_COMPILING = 5000
+_VALID_BATCHES = 8
 _STEPS_BETWEEN_LOOKS = 25  # reading a loss makes the host wait for the GPU
-
-
-@dataclasses.dataclass(frozen=True)
-class RunConfig:
-    """Where and how a run goes. Unlike its recipe, these may change when it is resumed."""
-
-    device: torch.device
-    rank: int
-    processes: int
-    out: Path | None
-    cache: Path | None
-    """The folder for scenes that do not fit in memory."""
-    precision: Precision
-    compile: bool | None
-    every: int | None
-    progress: bool | None
-
-    @classmethod
-    @contextlib.contextmanager
-    def held(
-        cls,
-        recipe: Recipe,
-        out: PathLike | None,
-        cache: PathLike | None,
-        device: str | None,
-        precision: Precision,
-        compile: bool | None,
-        every: int | None,
-        progress: bool | None,
-    ) -> Iterator["RunConfig"]:
-        """Check the arguments, meet any other processes, and keep other runs out of the folder."""
-        _checks.one_of(precision, get_args(Precision), "precision")
-        if every is not None:
-            _checks.number(every, "every", 1, whole=True)
-        rank, processes = join_processes(place := chosen_device(device))
-        if recipe.batch % processes:
-            raise ValueError(
-                f"batch is {recipe.batch}, which {processes} processes cannot share evenly; pass a multiple"
-            )
-        folder = None if out is None else made_folder(out)
-        overflow = Path(cache).expanduser() if cache else folder
-        with held_folder(None if rank else folder):  # only the first process writes
-            yield cls(place, rank, processes, folder, overflow, precision, compile, every, False if rank else progress)
-
-    def placed(self, model: Network) -> Network:
-        """Return a model that runs here, in full precision if training does."""
-        return model.replace(device=str(self.device), precision="float32" if self.precision == "float32" else "auto")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,56 +37,75 @@ class Task:
     """What is to be learned."""
 
     module: nn.Module
-    batch: Callable[[int], tuple[Tensor, Tensor]]
-    """From a step to the module's input and the true cubes."""
-    loss: Callable[[Tensor, Tensor], Tensor]
+    batch: Callable[[Patches, int], tuple[Tensor, Tensor]]
+    """From the patches and a step to the module's input and the true cubes."""
+    objective: nn.Module
+    """From the module's output and the true cubes to the number that is to fall. It may have weights of its own."""
+    parameter_groups: Mapping[nn.Module, float]
+    """The parts that learn, each with its first learning rate under the default optimiser."""
     export: Callable[[], Network]
-    """Return the model as it stands."""
-    validate: Callable[[Network], xr.Dataset] | None
-    learning_rate: float
-    identity: Identity
+    """Returns the model as it stands."""
 
 
 class _Run:
     """A run's state, as it is in memory and in its folder."""
 
-    def __init__(self, task: Task, recipe: Recipe, config: RunConfig) -> None:
-        self.task, self.recipe, self.config = task, recipe, config
-        module = task.module.to(config.device).train()
-        self.stepper = Stepper(module, task.loss, config.device, config.precision, config.processes)
-        self.optimiser = self.stepper.optimiser
+    def __init__(self, task: Task, setup: Setup) -> None:
+        self.task, self.setup, self.recipe, self.config = (
+            task,
+            setup,
+            (recipe := setup.recipe),
+            (config := setup.config),
+        )
+        module, objective = task.module.to(config.device).train(), task.objective.to(config.device)
+        if not learnable(module):
+            raise ValueError(
+                f"{type(module).__name__} has no weights that need a gradient; pass a network that can learn"
+            )
+        with own_random_numbers(config.device) as seed:
+            seed(recipe.seed)
+            self.optimiser = optimiser_for(task.parameter_groups, recipe)
+        self.first_rates = [float(group["lr"]) for group in self.optimiser.param_groups]
+        self.stepper = Stepper(module, objective, self.optimiser, config.device, config.precision, config.processes)
         self.losses, self.checks = list[float](), dict[int, dict[str, float]]()
-        self.monitor = {"l1": "rmse"}.get(recipe.loss, recipe.loss) if task.validate else "mean_loss"
+        self.columns = ["mean_loss", *["valid_loss"] * bool(setup.valid_patches), *USUAL_METRICS * bool(setup.validate)]
+        score = "valid_loss" if callable(recipe.loss) else "rmse" if recipe.loss == "l1" else recipe.loss
+        self.monitor = score if setup.validate else "mean_loss"
 
     def history(self) -> xr.Dataset:
-        names = ["mean_loss", *(USUAL_METRICS if self.task.validate else ())]
-        rates = [self.recipe.rate_at(done, self.task.learning_rate) for done in range(len(self.losses))]
+        rates = [self.recipe.rate_at(done, max(self.first_rates)) for done in range(len(self.losses))]
         variables = {"loss": ("step", np.array(self.losses, float)), "learning_rate": ("step", np.array(rates, float))}
         variables |= {
-            name: ("checkpoint", np.array([row[name] for row in self.checks.values()], float)) for name in names
+            name: ("checkpoint", np.array([row[name] for row in self.checks.values()], float)) for name in self.columns
         }
         coords = {"step": np.arange(1, len(rates) + 1), "checkpoint": np.array(list(self.checks), int)}
-        attrs = {"loss": self.recipe.loss, "best_by": self.monitor, "seed": self.recipe.seed, "version": __version__}
-        return xr.Dataset(variables, coords, attrs)
+        attrs = {"loss": name_of(self.recipe.loss), "best_by": self.monitor, "seed": self.recipe.seed}
+        return xr.Dataset(variables, coords, attrs | {"version": __version__})
 
     def model(self) -> Network:
         model = self.task.export()
-        training = model.training | {"recipe": dataclasses.asdict(self.recipe)} | self.task.identity.record()
+        recipe = dataclasses.asdict(dataclasses.replace(self.recipe, loss="l1", optimiser=None))
+        recipe |= {"loss": name_of(self.recipe.loss), "optimiser": type(self.optimiser).__name__}
+        training = model.training | {"recipe": recipe} | self.setup.identity.record()
         return model.replace(training=training, history=self.history())
+
+    def save(self, folder: Path, is_best: bool) -> None:
+        header, tensors = stored_form(model := self.model())
+        if is_best:  # first, since a run that is killed between the two then writes it again
+            write_checkpoint(folder / BEST, header, tensors)
+        header["optimiser"] = packed(self.optimiser.state_dict(), "optimiser", tensors)
+        tensors |= under("scaler", {k: torch.tensor(v) for k, v in self.stepper.scaler.state_dict().items()})
+        tensors |= under("objective", self.task.objective.state_dict())
+        if type(self.task.module) is not type(model.module):
+            tensors |= under("state", self.task.module.state_dict())
+        write_checkpoint(folder / LAST, header, tensors)
 
     def resume(self, path: Path) -> None:
         header, tensors = read_checkpoint(path)
         with reading(path, "a run's last checkpoint"):
             self.task.module.load_state_dict(within(tensors, "state") or within(tensors, "network"))
-            state = self.optimiser.state_dict()
-            for index, weights in enumerate(self.optimiser.param_groups[0]["params"]):
-                # Fused Adam takes the moments to lie in memory as the weights do.
-                if own := within(tensors, f"adam.{index}"):
-                    state["state"][index] = {
-                        name: part if name == "step" else torch.empty_like(weights).copy_(part)
-                        for name, part in own.items()
-                    }
-            self.optimiser.load_state_dict(state)
+            self.task.objective.load_state_dict(within(tensors, "objective"))
+            restore(self.optimiser, header.get("optimiser"), tensors)
             if scaling := within(tensors, "scaler"):
                 self.stepper.scaler.load_state_dict({name: value.item() for name, value in scaling.items()})
             history = history_in(header, tensors)
@@ -157,8 +129,9 @@ class _Run:
         with own_random_numbers(self.config.device) as seed:
             for number in range(len(self.losses) + 1, last + 1):
                 seed(scene_seed(self.recipe.seed, (number, self.config.rank), "step"))
-                rate = self.recipe.rate_at(number - 1, self.task.learning_rate)
-                losses.append(self.stepper.step(*self.task.batch(number), rate))
+                for group, first in zip(self.optimiser.param_groups, self.first_rates, strict=True):
+                    group["lr"] = self.recipe.rate_at(number - 1, first)
+                losses.append(self.stepper.step(*self.task.batch(self.setup.patches, number)))
         return losses
 
     def note(self, losses: list[Tensor]) -> None:
@@ -170,44 +143,47 @@ class _Run:
                 raise self._diverged(f"the loss is {value} at step {len(self.losses) + 1}")
             self.losses.append(value)
 
+    def validated(self) -> dict[str, float]:
+        """Return the scores on any validation scenes, and the objective on the same patches of them each time."""
+        if not self.setup.validate:
+            return {}
+        with run_locally():
+            scores = self.setup.validate(self.config.placed(self.task.export()))
+        scores = scores.isel(scene=scores.error.values == "")
+        row: dict[str, float] = {name: float(scores[name].mean(skipna=False)) for name in USUAL_METRICS}
+        if patches := self.setup.valid_patches:
+            with own_random_numbers(self.config.device) as seed:
+                seed(self.recipe.seed)
+                batches = (self.task.batch(patches, index) for index in range(_VALID_BATCHES))
+                row["valid_loss"] = self.stepper.mean_loss(batches)
+        return row
+
     def check(self) -> None:
-        module = self.task.module  # whose buffers may be infinite on purpose, as an attention mask is
+        module = nn.ModuleList([self.task.module, self.task.objective])
+        # Buffers may be infinite on purpose, as an attention mask is.
         sound = [w.isfinite().all() for w in module.parameters()] + [~b.isnan().any() for b in module.buffers()]
         if not torch.stack(sound).all():
             raise self._diverged(f"some weights are not finite after step {len(self.losses)}")
         row = {"mean_loss": float(np.mean(self.losses[max(self.checks, default=0) :]))}
-        if self.task.validate:
-            with run_locally():
-                scores = self.task.validate(self.config.placed(self.task.export()))
-            scores = scores.isel(scene=scores.error.values == "")
-            row |= {name: float(scores[name].mean(skipna=False)) for name in USUAL_METRICS}
+        row |= self.validated()
         is_best = not any(
             other[self.monitor] <= np.nan_to_num(row[self.monitor], nan=np.inf) for other in self.checks.values()
         )
         self.checks[len(self.losses)] = row
         if self.config.out and not self.config.rank:
-            model, others = self.model(), dict[str, Tensor]()
-            if is_best:  # first, since a run that is killed between the two then writes it again
-                write_checkpoint(model, self.config.out / BEST)
-            for index, moments in self.optimiser.state_dict()["state"].items():
-                others |= under(f"adam.{index}", moments)
-            others |= under("scaler", {k: torch.tensor(v) for k, v in self.stepper.scaler.state_dict().items()})
-            if type(self.task.module) is not type(model.module):
-                others |= under("state", self.task.module.state_dict())
-            write_checkpoint(model, self.config.out / LAST, others)
+            self.save(self.config.out, is_best)
 
 
-def learn(task: Task, recipe: Recipe, config: RunConfig) -> Network:
+def learn(task: Task, setup: Setup) -> Network:
     """Take exactly the recipe's steps, less those that the folder has already, and return the last model."""
-    run = _Run(task, recipe, config)
+    run, recipe, config = _Run(task, setup), setup.recipe, setup.config
     for path in [config.out / name for name in (LAST, BEST, RESULT)] if config.out else ():
         if path.exists():  # it will be replaced, or be opened in place of this run's model
-            task.identity.require_same(path, read_checkpoint(path)[0])
+            setup.identity.require_same(path, read_checkpoint(path)[0])
     if config.out and (config.out / LAST).exists():
         run.resume(config.out / LAST)
-    elif task.validate:  # so that a fault in those scenes shows now, and costs no training
-        with run_locally():
-            task.validate(config.placed(task.export()))
+    else:  # so that a fault in the validation scenes shows now, and costs no training
+        run.validated()
     done, on_cuda = len(run.losses), config.device.type == "cuda"
     every = config.every or min(1000, max(recipe.steps // 10, 10))
     stretch = 1 if config.device.type == "cpu" else _STEPS_BETWEEN_LOOKS

@@ -2,17 +2,25 @@
 
 import dataclasses
 import math
-from typing import Any, Literal, get_args
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
 
 from ..._base import _checks
+from ..._base.fingerprints import added_field
 
 Range = float | tuple[float, float]
 Negatives = Literal["project", "clip"]
 LossName = Literal["l1", "mrae", "sam", "rmse"]
 Schedule = Literal["cosine", "constant"]
 TrainedScaling = Literal["none", "min-max"]
+MetamersName = Literal["none", "fixed", "range", "random"]
+Preset = Literal["quick", "paper"]
+LossFunction = Callable[..., Any]
+"""From (estimate, truth) tensors to a tensor of one number."""
+OptimiserFactory = Callable[[list[Any]], Any]
+"""From a list of parameters to a torch optimiser."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,12 +81,17 @@ class Recipe:
     Parameters
     ----------
     steps, batch, patch : int
-        So many steps of Adam, each on so many random squares of this side. Processes share the batch.
-    loss : {"l1", "mrae", "sam", "rmse"}
+        So many steps, each on so many random squares of this side. Processes share the batch.
+    loss : {"l1", "mrae", "sam", "rmse"} or callable
+        A `Loss`, or any function or module from ``(estimate, truth)``, as (batch, bands, y, x), to one number. It is
+        never given NaN. A module is copied, and its parameters are learned too.
+    optimiser : callable, optional
+        From a list of parameters to a torch optimiser, such as ``torch.optim.AdamW``. By default Adam.
     learning_rate : float, optional
-        By default the network's published one, and 4e-4 for your own.
+        By default your optimiser's, or else the network's published one, and 4e-4 for your own network. It is that of
+        the optimiser's fastest group, and any others keep their ratio to it.
     schedule : {"cosine", "constant"}
-        The cosine falls to 1e-6 at the end.
+        The cosine takes each group's rate down to 1e-6.
     augment : bool
         Turn and flip the scenes, before they are photographed.
     scaling : {"none", "min-max"}
@@ -96,7 +109,8 @@ class Recipe:
     steps: int = 2000
     batch: int = 16
     patch: int = 48
-    loss: LossName = "l1"
+    loss: LossName | LossFunction = "l1"
+    optimiser: OptimiserFactory | None = added_field(None)  # noqa: RUF009
     learning_rate: float | None = None
     schedule: Schedule = "cosine"
     augment: bool = True
@@ -110,17 +124,41 @@ class Recipe:
             object.__setattr__(self, name, int(getattr(self, name)))
         if self.learning_rate is not None:
             _checks.number(self.learning_rate, "learning_rate", 0)
-        _checks.one_of(self.loss, get_args(LossName), "loss")
+        if not callable(self.loss):
+            _checks.one_of(self.loss, get_args(LossName), "loss")
+        elif isinstance(self.loss, type):
+            raise TypeError(f"loss is the class {self.loss.__name__}; pass an instance, as in {self.loss.__name__}()")
+        if not (self.optimiser is None or callable(self.optimiser)):
+            raise TypeError(
+                f"optimiser is a {type(self.optimiser).__name__}; pass a function that makes one, "
+                "such as lambda parameters: torch.optim.AdamW(parameters, lr=1e-3)"
+            )
         _checks.one_of(self.schedule, get_args(Schedule), "schedule")
         _checks.one_of(self.scaling, get_args(TrainedScaling), "scaling")
         if not isinstance(self.metamers, Metamers | None):
-            _checks.one_of(self.metamers, METAMERS, "metamers")
+            _checks.one_of(self.metamers, get_args(MetamersName), "metamers")
             object.__setattr__(self, "metamers", METAMERS[self.metamers])
 
     def rate_at(self, done: int, first: float) -> float:
         """Return the learning rate after so many steps."""
         last = first if self.schedule == "constant" else min(first, 1e-6)
         return last + (first - last) * (1 + math.cos(math.pi * done / self.steps)) / 2
+
+
+class Settings(TypedDict, total=False):
+    """The fields of `Recipe`, as keywords of `train` and `train_filters`. None leaves one as the preset has it."""
+
+    steps: int | None
+    batch: int | None
+    patch: int | None
+    loss: LossName | LossFunction | None
+    optimiser: OptimiserFactory | None
+    learning_rate: float | None
+    schedule: Schedule | None
+    augment: bool | None
+    scaling: TrainedScaling | None
+    metamers: Metamers | MetamersName | None
+    seed: int | None
 
 
 PRESETS = {
@@ -130,9 +168,12 @@ PRESETS = {
 }
 
 
-def changed(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
+def changed(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
     """Return a recipe with some settings changed. None leaves one as it is."""
     known = [field.name for field in dataclasses.fields(Recipe)]
     for name in settings.keys() - known:
         raise TypeError(f"training has no setting {name!r}; the nearest are {_checks.similar(name, known)}")
-    return dataclasses.replace(recipe, **{name: value for name, value in settings.items() if value is not None})
+    given = {name: value for name, value in settings.items() if value is not None}
+    if "optimiser" in given:  # a preset's rate is meant for Adam
+        given.setdefault("learning_rate", None)
+    return dataclasses.replace(recipe, **given)

@@ -1,109 +1,33 @@
 """Training a network on simulated or measured images."""
 
 import dataclasses
-import functools
-import itertools
-import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack, get_args
 
 import numpy as np
 import torch
-import xarray as xr
 from torch import nn
 
 from ..._base import _checks
 from ..._base.messages import option
 from ..._scenes.moments import gram_inverse
-from ..._scenes.sets import Scenes, scene_names
-from ...camera.camera import Camera, require_camera
-from ...cubes import _grids
-from ...evaluation.conditions import BASELINE, Condition
-from ...evaluation.run import audit
+from ..._scenes.sets import Scenes
+from ...camera.camera import Camera
+from ...evaluation.conditions import Condition
 from ...io.files import PathLike
-from ...models.inputs import in_one_order
 from ..devices import Precision
-from ..model import Network, own_copy
+from ..factories import NetworkSource
+from ..model import Network
 from ..networks.registry import DEFAULT, architecture_of
-from ..networks.spec import spec_of, update_spec
-from ..scalings import Scaling
-from .cache import SceneCache
-from .dataset import TrainingSet, read_scenes
-from .evidence import identity_of
-from .factories import NetworkSource, factory_of, first_module
-from .loop import RunConfig, Task, learn
-from .losses import LOSSES
+from ..networks.spec import spec_of
+from .dataset import cameras_of
+from .loop import Task, learn
+from .objective import Objective
 from .patches import Patches
-from .recipes import PRESETS, Recipe, changed
+from .recipes import PRESETS, Preset, Settings, changed
+from .setup import RunConfig, set_up
 
 _PIXELS_FOR_WIENER, _MOST_BATCHES_FOR_WIENER = 1 << 20, 64
-
-
-def _alike(camera: Any, is_paired: bool) -> list[Camera]:
-    """Return the cameras, if one model can be meant for them all."""
-    if is_paired:
-        if camera is not None:
-            raise ValueError("both camera and images were given; a network learns from one or the other, so drop one")
-        return []
-    cameras = [require_camera(each) for each in (camera if isinstance(camera, list | tuple) and camera else [camera])]
-    for name in ("response", "illuminant", "exposure"):
-        if len({each.settings()[name] for each in cameras}) > 1:
-            raise ValueError(
-                f"the cameras differ in their {name}, which a network cannot tell from an image; "
-                "let them differ only in lens, noise, bits and JPEG"
-            )
-    return cameras
-
-
-def fitted_to(recipe: Recipe, training_set: TrainingSet, asked: bool) -> Recipe:
-    """Return the recipe with a patch that every scene can give, unless the user asked for that patch."""
-    name, scene = min(training_set.scenes.items(), key=lambda item: min(item[1].shape))
-    if recipe.patch > min(scene.shape) and asked:
-        raise ValueError(f"patch is {recipe.patch} but scene {name!r} has the shape {scene.shape}; pass a smaller one")
-    return dataclasses.replace(recipe, patch=min(recipe.patch, *scene.shape))
-
-
-def learning_rate_of(module: nn.Module, recipe: Recipe) -> float:
-    """Return the recipe's rate, or else the one that goes with the network."""
-    return architecture_of(module).learning_rate if recipe.learning_rate is None else recipe.learning_rate
-
-
-def validator(valid: Scenes | None, conditions: Any, **options: Any) -> Callable[[Network], xr.Dataset] | None:
-    """Return the function that scores a model at each checkpoint."""
-    if valid is None:
-        return None
-    scene_names(valid)
-    conditions = conditions or {BASELINE: Condition()}
-    return functools.partial(audit, scenes=valid, conditions=conditions, preview=False, progress=False, **options)
-
-
-def as_model(
-    module: nn.Module,
-    training_set: TrainingSet,
-    camera: Camera | None,
-    scaling: Scaling,
-    multiple: int = 1,
-    earlier: Network | None = None,
-) -> Network:
-    """Return a copy of a module as a model. It has seen these scenes, and those of the model that it began as."""
-    before = earlier.training if earlier else {}
-    seen = list(itertools.zip_longest(before.get("scenes", ()), before.get("digests", ()), fillvalue=""))
-    seen += [(name, scene.cube_digest) for name, scene in training_set.scenes.items()]
-    names, digests = map(list, zip(*dict.fromkeys(seen), strict=True))
-    training = {"scenes": names, "failed": training_set.failed, "images": training_set.images, "digests": digests}
-    module = own_copy(module).eval()
-    module.zero_grad()
-    update_spec(module, scaling=scaling)
-    return Network(
-        module,
-        architecture_of(module).title,
-        camera,
-        training_set.grid,
-        scaling,
-        training,
-        training_set.light,
-        multiple=multiple,
-    )
 
 
 def _wiener_matrix(patches: Patches) -> np.ndarray:
@@ -126,7 +50,7 @@ def train(
     valid: Scenes | None = None,
     valid_images: Mapping[Any, Any] | None = None,
     valid_conditions: Mapping[str, Condition] | None = None,
-    preset: str | None = None,
+    preset: Preset | None = None,
     out: PathLike | None = None,
     every: int | None = None,
     device: str | None = None,
@@ -134,7 +58,7 @@ def train(
     compile: bool | None = None,
     cache: PathLike | None = None,
     progress: bool | None = None,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Network:
     """Train a network on random patches, each of which is what that region of a whole capture would be.
 
@@ -147,10 +71,12 @@ def train(
     camera : Camera, or a list of them
         Patches are photographed on the training device, each by one of these. They may differ in lens, noise, bits
         and JPEG. The first is the model's own, and takes the validation images.
-    network : str, torch.nn.Module or Network
-        A name for `create`, or any module from (batch, channels, y, x) to (batch, bands, y, x), which is copied.
-        One that was trained before keeps its scaling, unless you name another. A `Network` also keeps its
-        `multiple`, and its record of the scenes that it has seen.
+    network : str, callable, torch.nn.Module or Network
+        A name for `create`; a module from (batch, channels, y, x) to (batch, bands, y, x), or to a pair of those, the
+        mean and the standard deviation; or a factory of modules, such as their class. A factory takes no arguments, or
+        ``channels`` and ``bands``, and is called under the run's `seed`. A module is copied. One that was trained
+        before keeps its scaling, unless you name another. A `Network` also keeps its `multiple`, and its record of the
+        scenes that it has seen.
     multiple : int
         As for `wrap`.
     images, valid_images : Mapping of str to DataArray, optional
@@ -180,7 +106,7 @@ def train(
     progress : bool, optional
         By default, a bar shows on a terminal.
     **settings
-        Those of `Recipe`, such as `steps`, `loss`, `metamers` and `seed`.
+        Those of `Recipe`, such as `steps`, `metamers` and `seed`, and your own `loss` and `optimiser`.
 
     Returns
     -------
@@ -201,57 +127,43 @@ def train(
     >>> model.name, model.history.step.values
     ('Wiener+', array([1, 2, 3]))
     """
-    _checks.one_of(preset, PRESETS, "preset")
-    factory = factory_of(network)
+    _checks.one_of(preset, (None, *get_args(Preset)), "preset")
     _checks.number(multiple, "multiple", 1, 1024, whole=True)
-    earlier = network if isinstance(network, Network) else None
-    multiple = math.lcm(int(multiple), earlier.multiple if earlier else 1)
-    scaling = earlier.scaling if earlier else spec_of(network).scaling if isinstance(network, nn.Module) else "none"
-    if not settings.get("scaling") and scaling != "none":
-        settings["scaling"] = scaling
-    recipe, cameras = changed(PRESETS[preset], settings), _alike(camera, images is not None)
-    if images is not None and recipe.metamers:
-        raise ValueError("metamers need a camera's response, which measured images do not have; pass camera= instead")
+    expected = spec_of(network).scaling if isinstance(network, nn.Module) else "none"
+    expected = network.scaling if isinstance(network, Network) else expected
+    scaling = settings.get("scaling") or (None if expected == "none" else expected)
+    recipe = changed(PRESETS[preset], {**settings, "scaling": scaling})
+    cameras = cameras_of(camera, images, recipe)
     if (valid_images is not None) != (images is not None and valid is not None):
         raise ValueError("valid_images goes with images and valid; pass all three, or leave it out")
-    validate = validator(valid, valid_conditions, images=valid_images, seed=recipe.seed)
-    with (
-        RunConfig.held(recipe, out, cache, device, precision, compile, every, progress) as config,
-        SceneCache(config.device, config.cache) as scene_cache,
-    ):
-        training_set = read_scenes(
-            scenes, scene_cache, recipe, cameras, in_one_order(images, scene_names(scenes)), config.progress
+    with RunConfig.held(recipe, out, cache, device, precision, compile, every, progress) as config:
+        setup = set_up(
+            scenes,
+            cameras,
+            network,
+            recipe,
+            config,
+            identified_by={"camera": cameras, "valid_conditions": valid_conditions},
+            keeps_patch=preset == "paper" or bool(settings.get("patch")),
+            valid=valid,
+            multiple=int(multiple),
+            images=images,
+            valid_images=valid_images,
+            valid_conditions=valid_conditions,
         )
-        recipe = fitted_to(recipe, training_set, asked=preset == "paper" or bool(settings.get("patch")))
-        if recipe.patch % multiple:
-            raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
-        module = first_module(factory, training_set.images["channels"], training_set.grid.size, recipe.seed)
-        if (expected := spec_of(module).scaling) != "none" and not settings.get("scaling") and not earlier:
+        module, objective = setup.network, Objective(recipe.loss, is_masked=setup.is_masked)
+        if not (scaling or setup.earlier) and (expected := spec_of(module).scaling) != "none":
             raise ValueError(
                 f"the factory's network expects the scaling {expected!r}; pass one as " + option("scaling")
             )
-        identity = identity_of(
-            module,
-            recipe,
-            training_set,
-            {"camera": cameras, "valid_conditions": valid_conditions},
-            valid=valid,
-            valid_images=valid_images,
-            is_named=isinstance(network, str),
-            probed_on=config.device if config.out else None,
-        )
-        if earlier:
-            _grids.require_same(earlier.wavelengths, "network", training_set.grid, "the scenes")
         if (matrix := architecture_of(module).wiener_matrix(module)) is not None and not matrix.any():
-            matrix.data.copy_(torch.from_numpy(_wiener_matrix(Patches(training_set, recipe, cameras))))
-        patches = Patches(training_set, recipe, cameras, config.rank, config.processes)
+            whole_batches = dataclasses.replace(setup.patches, rank=0, processes=1)
+            matrix.data.copy_(torch.from_numpy(_wiener_matrix(whole_batches)))
         task = Task(
             module,
-            lambda step: patches.pairs(patches.draws(step)),
-            LOSSES[recipe.loss],
-            lambda: as_model(module, training_set, cameras[0] if cameras else None, recipe.scaling, multiple, earlier),
-            validate,
-            learning_rate_of(module, recipe),
-            identity,
+            lambda patches, step: patches.pairs(patches.draws(step)),
+            objective,
+            dict.fromkeys([module, objective], setup.learning_rate),
+            lambda: setup.as_model(module, cameras[0] if cameras else None),
         )
-        return learn(task, recipe, config)
+        return learn(task, setup)

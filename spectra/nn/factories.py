@@ -8,11 +8,11 @@ from typing import get_args
 import torch
 from torch import nn
 
-from ..._base import _checks
-from ..devices import own_random_numbers
-from ..model import Network, own_copy
-from ..networks.registry import Name, create
-from ..networks.spec import spec_of
+from .._base import _checks
+from .devices import own_random_numbers
+from .model import Network, own_copy
+from .networks.registry import Name, create
+from .networks.spec import spec_of
 
 NetworkSource = Name | nn.Module | Network | Callable[..., nn.Module]
 Factory = Callable[[int, int], nn.Module]

@@ -12,7 +12,7 @@ from spectra.nn import Recipe
 from spectra.nn.networks.registry import NETWORKS
 from spectra.nn.training.cache import SceneCache
 from spectra.nn.training.dataset import read_scenes
-from spectra.nn.training.losses import LOSSES
+from spectra.nn.training.objective import Objective
 from spectra.nn.training.patches import Patches
 from spectra.nn.training.steps import Stepper
 
@@ -33,10 +33,11 @@ def batches(recipe, device):
 
 def our_step(module, device, precision="auto", compiled=False):
     """Return the function that takes a step on images and cubes."""
-    stepper = Stepper(module.to(device), LOSSES["l1"], device, precision)
+    optimiser = torch.optim.Adam(module.to(device).parameters(), 1e-4, fused=True)
+    stepper = Stepper(module, Objective("l1"), optimiser, device, precision)
     if compiled:
         stepper.compile(or_else_run_as_is=False)
-    return functools.partial(stepper.step, rate=1e-4)
+    return stepper.step
 
 
 def plain_step(module, images, cubes, compiled=False):

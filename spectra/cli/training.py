@@ -94,17 +94,16 @@ def train(
     }
     refuse_overwriting([out / "last.safetensors", out / "best.safetensors", cache])
     start: Any = checkpoints.open(network) if o.names_a_model(network) else network
+    choices: dict[str, Any] = {"preset": preset, "scaling": scaling}
     model = spectra.nn.train(
         camera=flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
         network=start,
-        preset=preset,
         out=out,
         every=every,
         cache=cache,
         metamers=_metamers(metamers),
-        scaling=scaling,
         seed=seed,
-        **sets | training.keywords(),
+        **sets | choices | training.keywords(),
     )
     if int(os.environ.get("RANK", 0)) == 0 and model.history is not None and model.history.sizes["step"]:
         picture = _draw_history(model.history, out.expanduser())

@@ -1,5 +1,7 @@
 """The layers of joint filter design, after Stiebel and Merhof: a learnable camera, and the decoder behind it."""
 
+from typing import Any
+
 import torch
 import xarray as xr
 from torch import Tensor, nn
@@ -8,6 +10,7 @@ from .._dispatch.arrays import host_constant
 from ..camera.responses import checked_response
 from .networks.spec import spec_of, update_spec
 from .networks.wiener_plus import LinearMap
+from .outputs import cubes_in
 
 
 class Projection(nn.Module):
@@ -77,8 +80,10 @@ class Decoder(nn.Module):
             self, arguments={**spec_of(network).arguments, "channels": channels, "bands": bands, "decoder": True}
         )
 
-    def forward(self, image: Tensor, factor: Tensor | None = None, offset: Tensor | None = None) -> Tensor:
-        """Return the cubes. While the response is being learned, ``a`` and ``c`` follow it, and are passed."""
+    def forward(self, image: Tensor, factor: Tensor | None = None, offset: Tensor | None = None) -> Any:
+        """Return the cubes and any std. While the response is learned, ``a`` and ``c`` follow it, and are passed."""
         factor, offset = (self.factor, self.offset) if factor is None or offset is None else (factor, offset)
-        standard = self.network(factor * image - offset[:, None, None]).to(image.dtype)
-        return self.linear(image) + self.gain * (self.deviation * standard + self.mean)
+        output = self.network(factor * image - offset[:, None, None])
+        standard, *std = (self.deviation * part.to(image.dtype) for part in cubes_in(output))
+        mean = self.linear(image) + self.gain * (standard + self.mean)
+        return (mean, *std) if std else mean

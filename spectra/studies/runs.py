@@ -92,7 +92,7 @@ def run_name(*settings: Any) -> str:
 
 def _first_module(factory: Any, scenes: Scenes, camera: Camera, seed: int) -> Any:
     """Return what a factory makes, by which its runs are named: two factories may share a name, such as lambda."""
-    from ..nn.training.factories import factory_of, first_module
+    from ..nn.factories import factory_of, first_module
 
     return first_module(factory_of(factory), camera.channels, grid_of_scenes(scenes).size, seed)
 

@@ -18,6 +18,7 @@ from spectra.nn.networks.registry import NETWORKS
 from spectra.nn.training import cache, loop
 from spectra.nn.training.dataset import read_scenes
 from spectra.nn.training.losses import LOSSES
+from spectra.nn.training.objective import Objective
 from spectra.nn.training.patches import Patches
 from spectra.nn.training.steps import Stepper
 
@@ -70,6 +71,11 @@ def scenes(train):
     return {name: cube[: 14 + index, : 19 - index] for index, (name, cube) in enumerate(train.items())}
 
 
+def stepper_for(module, loss, device, precision="auto", rate=1e-3, **options):
+    optimiser = torch.optim.Adam(module.to(device).parameters(), rate, fused=True)
+    return Stepper(module, Objective(loss, **options), optimiser, device, precision)
+
+
 def batches(scenes, camera, device, **settings):
     """Return the function from a step to its batch."""
     recipe, place = nn.Recipe(patch=5, **settings), cache.SceneCache(device, None)
@@ -118,10 +124,13 @@ def test_scenes_on_the_device_and_on_disk_share_a_batch(gpu, scenes, nikon, monk
         np.testing.assert_allclose(to_host(ours), theirs, atol=1e-6)
 
 
-@pytest.mark.parametrize(("network", "loss"), [("mst_plus_plus", "mrae"), ("wiener_plus", "sam")])
+@pytest.mark.parametrize(("network", "loss"), [("mst_plus_plus", "mrae"), ("wiener_plus", "sam"), ("wiener_plus", torch.nn.HuberLoss())])
 def test_a_warm_training_step_reads_nothing_back(gpu, scenes, nikon, monkeypatch, network, loss):
     camera, totals, step = spectra.Camera(nikon, psf=PSF, npe=1e6), [], Stepper.step
     settings = {"network": network, "loss": loss, "steps": 4, "batch": 2, "patch": 8, "metamers": "random"}
+    if callable(loss):
+        scenes = {name: cube.where(cube.x % 5 > 0) for name, cube in scenes.items()}
+        settings["optimiser"] = lambda parameters: torch.optim.SGD(parameters, 0.1, momentum=0.9)
     monkeypatch.setattr("spectra.nn.training.train._MOST_BATCHES_FOR_WIENER", 1)
     expected = nn.train(scenes, camera, device="cpu", **settings)
     monkeypatch.setattr(Stepper, "step", lambda *arguments: (step(*arguments), totals.append(gpu.copy()))[0])
@@ -137,11 +146,11 @@ def test_a_warm_training_step_reads_nothing_back(gpu, scenes, nikon, monkeypatch
 def test_a_real_gpu_makes_the_cpus_batch_and_torch_never_waits(scenes, nikon, psf):
     device, camera = torch.device("cuda", 0), spectra.Camera(nikon, psf=psf, npe=1e6)
     settings = {"batch": 7, "metamers": nn.Metamers(alpha=(-1, 2), strength=(0, 1))}
-    batch, stepper = batches(scenes, camera, device, **settings), Stepper(nn.create().to(device), LOSSES["l1"], device)
-    stepper.step(*batch(1), 1e-3)
+    batch, stepper = batches(scenes, camera, device, **settings), stepper_for(nn.create(), "l1", device)
+    stepper.step(*batch(1))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        stepper.step(*(pair := batch(1)), 1e-3)
+        stepper.step(*(pair := batch(1)))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     for ours, theirs in zip(pair, batches(scenes, camera, CPU, **settings)(1), strict=True):
@@ -221,8 +230,8 @@ def test_each_card_gets_a_type_that_it_has(monkeypatch, capability, training, in
 
 def test_float16_scales_a_loss_whose_gradients_would_vanish():
     module = torch.nn.Conv2d(1, 1, 1, bias=False)
-    stepper = Stepper(module, lambda estimate, truth: 1e-8 * estimate.mean(), CPU, "float16")
-    stepper.step(torch.ones(1, 1, 4, 4), torch.ones(1, 1, 4, 4), 0.1)
+    stepper = stepper_for(module, lambda estimate, truth: 1e-8 * estimate.mean(), CPU, "float16")
+    stepper.step(torch.ones(1, 1, 4, 4), torch.ones(1, 1, 4, 4))
     assert module.weight.grad.item() == pytest.approx(1e-8, rel=0.01)
 
 
@@ -259,14 +268,15 @@ def compiling_with(monkeypatch, backend, **options):
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("loss", [*LOSSES, torch.nn.HuberLoss()], ids=str)
 def test_the_network_and_the_loss_are_one_graph(monkeypatch, loss):
     graphs = []
     compiling_with(monkeypatch, lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
-    stepper = Stepper(nn.create("mst_plus_plus" if loss == "mrae" else "wiener_plus"), LOSSES[loss], CPU)
+    stepper = stepper_for(nn.create("mst_plus_plus" if loss == "mrae" else "wiener_plus"), loss, CPU, is_masked=True)
     stepper.compile(or_else_run_as_is=False)
     for rate in (1e-3, 1e-4):
-        stepper.step(torch.rand(1, 3, 8, 8), torch.rand(1, 31, 8, 8), rate)
+        stepper.optimiser.param_groups[0]["lr"] = rate
+        stepper.step(torch.rand(1, 3, 8, 8), torch.rand(1, 31, 8, 8))
     assert len(graphs) == 1
 
 
@@ -275,16 +285,16 @@ def test_training_goes_on_where_torch_cannot_compile(monkeypatch):
         raise RuntimeError("Cannot find a working triton installation")
 
     compiling_with(monkeypatch, without_triton)
-    stepper, ones = Stepper(module := torch.nn.Conv2d(1, 1, 1), LOSSES["l1"], CPU), torch.ones(1, 1, 2, 2)
+    stepper, ones = stepper_for(module := torch.nn.Conv2d(1, 1, 1), "l1", CPU, rate=0.5), torch.ones(1, 1, 2, 2)
     stepper.compile(or_else_run_as_is=True)
     before = module.bias.item()
     with pytest.warns(RuntimeWarning, match="goes on more slowly, since torch.compile failed"):
-        stepper.step(ones, 9 * ones, 0.5)
-    stepper.step(ones, 9 * ones, 0.5)
+        stepper.step(ones, 9 * ones)
+    stepper.step(ones, 9 * ones)
     assert module.bias.item() == pytest.approx(before + 1, abs=1e-5)
     stepper.compile(or_else_run_as_is=False)
     with pytest.raises(RuntimeError, match="triton"):
-        stepper.step(ones, ones, 0.5)
+        stepper.step(ones, ones)
 
 
 def test_only_the_main_thread_uses_cuda_graphs(monkeypatch):

@@ -14,6 +14,7 @@ USUAL = [
     "large_jobs",
     "out_of_core",
     "cluster",
+    "gradients",  # last, since it changes how the process allocates
 ]
 SUITES = [*USUAL, "gpu"]
 

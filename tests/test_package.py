@@ -154,3 +154,15 @@ def test_examples_in_the_docs_run(path, tmp_path, monkeypatch):
     names = {}
     exec("\n".join(examples(path)), names)
     assert "spectra" in names
+
+
+def test_without_the_compiler_the_array_forms_serve():
+    code = """
+import spectra
+scenes = spectra.datasets.generated_scenes(1, shape=(16, 16))
+camera = spectra.Camera(spectra.open_response("Nikon 5100"), psf=[[1, 2, 1]], npe=1000, bits=8)
+(cube,) = scenes.values()
+estimate = spectra.fit("polynomial", scenes, camera)(camera.capture(spectra.metamer(cube, camera, -1), seed=0))
+print(float(spectra.metrics.sam(cube, estimate)))
+"""
+    assert float(python(code, NUMBA_DISABLE_JIT="1")) == pytest.approx(float(python(code)), rel=1e-3)

@@ -1,5 +1,6 @@
 """What differs between array libraries: float types, devices, gradients and the way to the host."""
 
+import sys
 from typing import Any, TypeAlias, TypeVar
 
 import array_api_compat as compat
@@ -20,6 +21,20 @@ Namespace: TypeAlias = Any
 
 WITHOUT_FLOAT64 = {"mps"}
 """The kinds of torch device that have no float64."""
+
+
+def is_traced(values: Any) -> bool:
+    """Tell whether `values` is a tensor that torch.compile is tracing."""
+    return hasattr(values, "requires_grad") and sys.modules["torch"].compiler.is_compiling()
+
+
+def namespace_of(array: Array) -> Namespace:
+    """Do what `array_namespace` does, without the caches of which torch.compile warns."""
+    if not is_traced(array):
+        return array_namespace(array)
+    from array_api_compat import torch as xp
+
+    return xp
 
 
 def _float_type(xp: Namespace, dtype: Any, name: str) -> Any:
@@ -71,6 +86,13 @@ def cast(array: Array, dtype: Any) -> Array:
     return array if array.dtype == dtype else array_namespace(array).astype(array, dtype)
 
 
+def meta_of(array: Array) -> Array:
+    """Return an empty array of the kind that a Dask array's blocks are."""
+    from dask.array.utils import meta_from_array
+
+    return meta_from_array(array)
+
+
 def asarray_like(values: Any, array: Array, dtype: Any = None) -> Array:
     """Return `values` in the library and on the device of `array`, and by default in its type."""
     xp = array_namespace(array)
@@ -85,7 +107,7 @@ def asarray_like(values: Any, array: Array, dtype: Any = None) -> Array:
         import dask.array as da
 
         return cast(
-            values if is_dask_array(values) else da.from_array(asarray_like(values, array._meta), name=False), dtype
+            values if is_dask_array(values) else da.from_array(asarray_like(values, meta_of(array)), name=False), dtype
         )
     if is_dask_array(values):
         values = values.compute()
@@ -131,7 +153,9 @@ def on_host(values: Array) -> Array:
     if not is_dask_array(values):
         return to_host(values)
     return (
-        values if isinstance(values._meta, np.ndarray) else values.map_blocks(to_host, meta=np.empty(0, values.dtype))
+        values
+        if isinstance(meta_of(values), np.ndarray)
+        else values.map_blocks(to_host, meta=np.empty(0, values.dtype))
     )
 
 
@@ -160,9 +184,9 @@ def with_gradient_of(smooth: Array, values: Array) -> Array:
     return detached(values) + (smooth - smooth.detach()) if needs_gradient(smooth) else values
 
 
-def safe_sqrt(values: Array, xp: Namespace = None) -> Array:
-    """Return the square root, with a gradient of zero and not NaN at zero. Under torch.compile, pass `xp`."""
-    xp = array_namespace(values) if xp is None else xp
+def safe_sqrt(values: Array) -> Array:
+    """Return the square root, with a gradient of zero and not NaN at zero."""
+    xp = namespace_of(values)
     if not needs_gradient(values):
         return xp.sqrt(values)
     return xp.where(values == 0, 0.0, xp.sqrt(xp.where(values == 0, 1.0, values)))

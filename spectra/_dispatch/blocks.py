@@ -15,17 +15,18 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_cupy_array, is_dask_array, is_torch_array
 
-from .arrays import Array, asarray_like
+from .arrays import Array, asarray_like, meta_of
 from .drivers import Kernel, explaining_exhaustion
 from .resident import resident
 from .threads import single_threaded
+from .upstream import as_dask_tasks
 
 _LARGE_BYTES = 1 << 27
 
 
 def constant_for(values: Array, data: Array) -> Array:
     """Return eager `values` in the library, device and type in which kernels will meet `data`."""
-    return resident(values, data._meta if is_dask_array(data) else data)
+    return resident(values, meta_of(data) if is_dask_array(data) else data)
 
 
 def in_one_library(first: Array, second: Array) -> tuple[Array, Array]:
@@ -52,50 +53,52 @@ def run_kernel(kernel: Kernel, data: Array, *others: Array, **options: Any) -> A
         return kernel(data, *others, **options)
 
 
-def lazy_array(
-    label: str, layer_named: Callable[[str], Any], inputs: Sequence[Array], chunks: Any, meta: Array
-) -> Array:
-    """Return the Dask array whose blocks are the tasks of a layer, given the name that their keys must have.
+def _random_name(label: str) -> str:
+    """Return a name for tasks. Dask would hash the kernel's tables, which takes longer than a small block does."""
+    return f"{label}-{uuid.uuid4().hex}"
 
-    The name is random. Dask's own functions would hash the kernel's tables, which takes longer than a small block.
-    """
+
+def lazy_array(label: str, tasks_named: Callable[[str], Any], source: Array, chunks: Any) -> Array:
+    """Return a Dask array like `source`, from a function that gives its tasks under the name that it is told."""
     import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
 
-    name = f"{label}-{uuid.uuid4().hex}"
-    return da.Array(HighLevelGraph.from_collections(name, layer_named(name), inputs), name, chunks, meta=meta)
+    name = _random_name(label)
+    return da.Array(
+        HighLevelGraph.from_collections(name, tasks_named(name), [source]), name, chunks, meta=meta_of(source)
+    )
 
 
-def _run_block(kernel: Kernel, starts: list[list[int]] | None, *blocks: Any) -> Array:
-    """Run a kernel in a task. With `starts`, the last of `blocks` is the index of the others."""
+def _run_block(kernel: Kernel, *blocks: Any, **options: Any) -> Array:
     with single_threaded():
-        if starts is None:
-            return run_kernel(kernel, *blocks)
-        origin = tuple(axis[index] for axis, index in zip(starts, blocks[-1], strict=True))
-        return run_kernel(kernel, *blocks[:-1], origin=origin)
+        return run_kernel(kernel, *blocks, **options)
+
+
+def _run_placed(*blocks: Any, run: Kernel, origin_of: Callable[..., Any], block_id: tuple[int, ...] = ()) -> Array:
+    return run(*blocks, origin=origin_of(block_id))
+
+
+def _origin(starts: list[list[int]], block_id: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(axis[index] for axis, index in zip(starts, block_id, strict=True))
 
 
 def _map_blocks(kernel: Kernel, arrays: Sequence[Array], chunks: Any, dtype: Any = None, placed: bool = False) -> Array:
-    from dask.blockwise import blockwise
-    from dask.layers import ArrayBlockIdDep
+    import dask.array as da
 
-    first, axes = arrays[0], tuple(range(arrays[0].ndim))
-    starts = [[0, *itertools.accumulate(sizes)] for sizes in first.chunks] if placed else None
-    lazy = list(filter(is_dask_array, arrays))
-    sources = [(array.name, axes) if is_dask_array(array) else (array, None) for array in arrays]
+    first, run, axes = arrays[0], functools.partial(_run_block, kernel), tuple(range(len(chunks)))
+    name = _random_name(getattr(kernel, "func", kernel).__name__.strip("_"))
+    meta = meta_of(first).astype(dtype or first.dtype)
     if placed:
-        sources.append((ArrayBlockIdDep(first.chunks), axes))
-
-    def layer(name: str) -> Any:
-        run, counts = functools.partial(_run_block, kernel, starts), {array.name: array.numblocks for array in lazy}
-        return blockwise(run, name, axes, *itertools.chain(*sources), numblocks=counts)
-
-    label = getattr(kernel, "func", kernel).__name__.strip("_")
-    return lazy_array(label, layer, lazy, chunks, first._meta if dtype is None else first._meta.astype(dtype))
+        origin_of = functools.partial(_origin, [[0, *itertools.accumulate(sizes)] for sizes in first.chunks])
+        return da.map_blocks(_run_placed, *arrays, run=run, origin_of=origin_of, name=name, chunks=chunks, meta=meta)
+    # This takes half as long as `map_blocks`.
+    sources = itertools.chain(*((array, axes if is_dask_array(array) else None) for array in arrays))
+    sizes = dict(enumerate(chunks))
+    return da.blockwise(run, axes, *sources, name=name, adjust_chunks=sizes, align_arrays=False, meta=meta)
 
 
 def rechunked(data: Array, chunks: tuple[tuple[int, ...], ...]) -> Array:
-    """Be `rechunk`, which is slow to find that it has nothing to do."""
+    """Rechunk, skipping Dask's slow check when the chunks already match."""
     return data if data.chunks == chunks else data.rechunk(chunks)
 
 
@@ -115,13 +118,12 @@ def clone_graph(data: Array) -> Array:
         return data
     import dask
     import dask.array as da
-    from dask._task_spec import convert_legacy_graph
     from dask.task_spec import DataNode
 
     # Dask's own `clone` misses the references inside tasks of its newer kind.
     (fused,) = dask.optimize(data)
     graph = dict(fused.dask)
-    tasks = convert_legacy_graph(graph)
+    tasks = as_dask_tasks(graph)
     # What is in memory already, here or on a cluster, keeps its name.
     names = {
         key: f"again-{key}" if isinstance(key, str) else (f"again-{key[0]}", *key[1:])
@@ -130,7 +132,7 @@ def clone_graph(data: Array) -> Array:
     }
     again = {key: task for key, task in graph.items() if key not in names}
     again |= {new: tasks[key].substitute(names, key=new) for key, new in names.items()}
-    return da.Array(again, f"again-{fused.name}", fused.chunks, meta=fused._meta)
+    return da.Array(again, f"again-{fused.name}", fused.chunks, meta=meta_of(fused))
 
 
 def _chunked_alike(data: Array, others: Sequence[Array]) -> list[Array]:
@@ -163,33 +165,19 @@ def map_pixels(
     return _map_blocks(kernel, arrays, (*arrays[0].chunks[:-1], (bands or data.shape[-1],)), dtype, placed)
 
 
-def _part(parts: Any, *, index: Any) -> Array:
-    return parts[index]
-
-
-def split_pixels(kernel: Kernel, data: Array) -> tuple[Array, Array]:
-    """Do what `map_pixels` does, for a kernel that returns two arrays like `data`."""
-    both = map_pixels(kernel, data)  # if lazy, each of its blocks is a pair
-    if not is_dask_array(data):
-        return both
-    first, second = (_map_blocks(functools.partial(_part, index=index), [both], both.chunks) for index in range(2))
-    return first, second
+def _part(blocks: list[Array], index: int) -> Array:
+    return blocks[0][..., index]
 
 
 def unstacked(data: Array) -> list[Array]:
     """Return the parts along the last axis, which has one chunk."""
     if not is_dask_array(data):
         return [data[..., index] for index in range(data.shape[-1])]
-    from dask.task_spec import Task, TaskRef
+    import dask.array as da
 
-    def layer(name: str, index: int) -> dict[Any, Any]:
-        return {
-            (name, *block): Task((name, *block), _part, TaskRef((data.name, *block, 0)), index=(..., index))
-            for block in np.ndindex(data.numblocks[:-1])
-        }
-
-    layers = (functools.partial(layer, index=index) for index in range(data.shape[-1]))
-    return [lazy_array("part", each, [data], data.chunks[:-1], data._meta) for each in layers]
+    axes = tuple(range(data.ndim))  # slicing would take twice as long
+    part = functools.partial(da.blockwise, _part, axes[:-1], data, axes, align_arrays=False, meta=meta_of(data))
+    return [part(index, None, name=_random_name("part")) for index in range(data.shape[-1])]
 
 
 def _total(*parts: Array) -> Array:
@@ -220,4 +208,4 @@ def sum_images(kernel: Kernel, data: Array, *others: Array, totals: int) -> Arra
                 so_far = [TaskRef(key)]
         return tasks
 
-    return lazy_array("sum", layer, [parts], (*parts.chunks[:-3], (totals,)), parts._meta)
+    return lazy_array("sum", layer, parts, (*parts.chunks[:-3], (totals,)))

@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import importlib.util
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj, is_cupy_array, is_torch_array
 
-from .arrays import Array, to_host
+from .arrays import Array, is_traced, needs_gradient, to_host
+from .simd.compiled import IS_COMPILER_OFF
 
 Kernel = Callable[..., Any]
 
@@ -28,7 +30,7 @@ def _place(value: Any) -> str | None:
     if is_torch_array(value):
         from . import autograd
 
-        return value.device.type if autograd.is_plain(value) and not value.requires_grad else None
+        return value.device.type if autograd.is_plain(value) else None
     return "cuda" if is_cupy_array(value) else None
 
 
@@ -47,16 +49,47 @@ def _with_tensors_as(view: Callable[[Array], Array], loop: Kernel, arguments: An
     return tuple(wrap(part) if hasattr(part, "__dlpack__") else part for part in result)
 
 
-def accelerated(on_cpu: Kernel | None, on_cuda: Kernel | None = None) -> Callable[[Kernel], Kernel]:
-    """Send calls to a compiled loop, without a copy, when the arrays are on its device and need no gradient.
+def _with_backward_loops(on_cpu: Kernel, backward: Mapping[str, Kernel], array_form: Kernel, named: Any) -> Any:
+    """Call a loop with named arguments, as one step of autograd."""
+    from . import autograd
 
+    names = [name for name, value in named.items() if is_torch_array(value)]
+    constants = {name: value for name, value in named.items() if name not in names}
+
+    def on(tensors: Any) -> dict[str, Any]:
+        return constants | dict(zip(names, tensors, strict=True))
+
+    passes = autograd.Passes(
+        lambda *tensors: _with_tensors_as(to_host, lambda _, **all: on_cpu(**all), tensors[:1], on(tensors)),
+        lambda index, gradient, *tensors: _with_tensors_as(to_host, backward[names[index]], [gradient], on(tensors)),
+        lambda *tensors: array_form(**on(tensors)),
+    )
+    return autograd.Looped.apply(passes, *(named[name] for name in names))
+
+
+def accelerated(on_cpu: Kernel | None, on_cuda: Kernel | None = None, **backward: Kernel) -> Callable[[Kernel], Kernel]:
+    """Send calls to a compiled loop, without a copy, when the arrays are on its device.
+
+    Tensors that need a gradient go there only on the CPU, and only if `backward` has a loop under each one's name.
+    That takes the result's gradient and then the kernel's arguments, and returns the tensor's gradient.
     The decorated array form serves all other calls, and stays at hand as ``__wrapped__``.
     """
+    on_cpu = None if IS_COMPILER_OFF else on_cpu
 
     def decorate(array_form: Kernel) -> Kernel:
+        parameters = list(inspect.signature(array_form).parameters)
+
         @functools.wraps(array_form)
         def dispatch(*arguments: Any, **options: Any) -> Any:
-            places = set(map(_place, (*arguments, *options.values())))
+            if is_traced(arguments[0]):
+                return array_form(*arguments, **options)
+            named = dict(zip(parameters, arguments, strict=False)) | options
+            places = {_place(value) for value in named.values()}
+            if followed := [name for name, value in named.items() if needs_gradient(value)]:
+                served = places == {"cpu"} and is_torch_array(arguments[0]) and set(followed) <= set(backward)
+                if on_cpu and served:
+                    return _with_backward_loops(on_cpu, backward, array_form, named)
+                return array_form(*arguments, **options)
             if on_cpu and places == {"cpu"}:
                 return _with_tensors_as(to_host, on_cpu, arguments, options)
             if on_cuda and _place(arguments[0]) == "cuda" and places <= set(DEVICES) and _has_cupy():

@@ -114,7 +114,7 @@ def map_neighbourhoods(
             graph[key] = Task(key, run, sides, (starts[0][row], starts[1][column]), *sources)
         return graph
 
-    return lazy_array("neighbourhood", layer, [data], (*data.chunks[:-1], (bands,)), data._meta)
+    return lazy_array("neighbourhood", layer, data, (*data.chunks[:-1], (bands,)))
 
 
 def map_tiles(kernel: Kernel, data: Array, side: int, halo: int, *, bands: int, multiple: int) -> Array:

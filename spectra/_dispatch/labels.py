@@ -11,6 +11,7 @@ from array_api_compat import array_namespace
 
 from .arrays import Array, as_float, asarray_like, cast, lacks_float64, widened
 from .blocks import constant_for
+from .upstream import unchecked_data_array
 
 SPATIAL = ("y", "x")
 
@@ -73,10 +74,7 @@ class Bare:
                 )
             dims = tuple(dim if name == self.axes[-1] else name for name in self.source.dims)
             coords, indexes = self._coords_along(self.axes[:-1], {} if labels is None else {dim: labels})
-            # The fast path skips copies and checks of coordinates that are known to fit.
-            result = xr.DataArray(
-                xr.Variable(dims, data), coords, name=self.source.name, indexes=indexes, fastpath=True
-            )
+            result = unchecked_data_array(xr.Variable(dims, data), coords, indexes, self.source.name)
         result.attrs, result.encoding = dict(self.attrs if attrs is None else attrs), {}
         return result
 
@@ -86,7 +84,7 @@ class Bare:
         if self.source is None:
             return {name: value[()] if isinstance(value, np.ndarray) else value for name, value in values.items()}
         dims = self.axes[:-3]
-        variables = {name: xr.Variable(dims, value, fastpath=True) for name, value in values.items()}
+        variables = {name: xr.Variable(dims, value) for name, value in values.items()}
         has_coords = len(self.source.coords.variables) > 1  # beside the wavelengths
         result = xr.Dataset(variables, xr.Coordinates(*self._coords_along(dims, {})) if has_coords else None, attrs)
         return result.transpose(*(dim for dim in self.source.dims if dim in dims)) if len(dims) > 1 else result

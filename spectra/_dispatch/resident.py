@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace, device, is_cupy_array, is_torch_array
 
-from .arrays import Array, asarray_like, is_on_gpu
+from .arrays import Array, asarray_like, is_on_gpu, is_traced, namespace_of
 
 _MOST_ARRAYS = 256
 _LARGEST_TABLE = 1 << 18  # bytes
@@ -63,6 +63,8 @@ TABLES = Residents(1 << 22)
 
 def resident(table: Any, array: Array, dtype: Any = None) -> Array:
     """Do what `asarray_like` does, but upload a small NumPy table to a GPU only once. The result is read-only."""
+    if is_traced(array):
+        return namespace_of(array).as_tensor(table, dtype=dtype or array.dtype, device=array.device)
     if not isinstance(table, np.ndarray) or table.nbytes > _LARGEST_TABLE or not is_on_gpu(array):
         return asarray_like(table, array, dtype)
     key = table.shape, table.dtype, table.tobytes(), array.dtype if dtype is None else dtype

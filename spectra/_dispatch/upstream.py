@@ -1,8 +1,40 @@
 """The private parts of other libraries for which no public one serves. Each is tested in test_upstream.py."""
 
+from collections.abc import Callable, Hashable
 from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.core import indexing
 
 
 def is_in_torch_func(torch: Any, tensor: Any) -> bool:
     """Tell whether a transform of `torch.func` is running, or a tensor is one of a batch of gradients."""
     return torch._C._are_functorch_transforms_active() or torch._C._functorch.is_legacy_batchedtensor(tensor)
+
+
+def as_dask_tasks(graph: dict[Any, Any]) -> dict[Any, Any]:
+    """Return a graph with a `Task` for each tuple. Dask's own arrays still make both kinds."""
+    from dask._task_spec import convert_legacy_graph
+
+    return convert_legacy_graph(graph)
+
+
+def unchecked_data_array(variable: xr.Variable, coords: Any, indexes: Any, name: Hashable) -> xr.DataArray:
+    """Return a DataArray whose coordinates are known to fit. Checking them would double the time of a small call."""
+    return xr.DataArray(variable, coords, name=name, indexes=indexes, fastpath=True)
+
+
+class ReadOnDemand(xr.backends.BackendArray):
+    """The base of arrays of which xarray reads only the parts that are asked for."""
+
+    shape: tuple[int, ...]
+    read: Callable[..., np.ndarray]
+    """Returns a part, given by a tuple of slices and whole numbers."""
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self.read)
+
+    def as_data(self) -> Any:
+        """Return the data for a Variable, which keeps the values once it has read them all."""
+        return indexing.MemoryCachedArray(indexing.LazilyIndexedArray(self))

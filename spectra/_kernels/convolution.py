@@ -14,14 +14,14 @@ from .._dispatch.resident import Residents
 from . import fields
 from .linear import mix, without_negatives
 from .padding import source_lines
-from .row_transforms import convolve_on_cpu
+from .row_transforms import convolve_on_cpu, gradient_on_cpu
 from .small_kernels import convolve_directly
 from .transforms import convolve_by_transforms
 
 _LEAST_SUPPORT = 1e-3  # a pixel that draws less of its light from known pixels keeps its own value
 
 
-@accelerated(convolve_on_cpu)
+@accelerated(convolve_on_cpu, cube=gradient_on_cpu)
 def convolve(
     cube: Array,
     psf: Array,

@@ -8,7 +8,6 @@ from .._dispatch.simd.compiled import loop
 from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
 from .._dispatch.simd.tiling import tiled
 from .linear import mix, mix_tile
-from .subspace import Subspace
 
 
 @loop
@@ -17,21 +16,18 @@ def _correct_runs(
     last: int,
     spectra: np.ndarray,
     targets: np.ndarray,
-    excess: np.ndarray,
-    rest: np.ndarray,
+    out: np.ndarray,
     analysis: np.ndarray,
     synthesis: np.ndarray,
-    keeps_excess: bool,
 ) -> None:
     (channels, bands), real = analysis.shape, spectra.dtype
-    sources, excesses = new_run(bands, real), new_run(bands, real)
+    sources, change = new_run(bands, real), new_tile(bands, real)
     wanted, misses = new_run(channels, real), new_tile(channels, real)
     for index in range(first, last):
         place = locate(spectra, index)
         load(targets, place, wanted)
         for tile in range(load(spectra, place, sources)):
-            spectrum, change = nth(sources, tile), nth(excesses, tile)
-            ahead = look_ahead(spectra, place), look_ahead(excess, place), look_ahead(rest, place)
+            spectrum, ahead = nth(sources, tile), (look_ahead(spectra, place), look_ahead(out, place))
             mix_tile(analysis, spectrum, misses)
             for channel in range(channels):
                 misses[channel] -= nth(wanted, tile)[channel]
@@ -39,37 +35,19 @@ def _correct_runs(
             for band in range(bands):
                 prefetch(ahead[0], tile * bands + band)
                 prefetch(ahead[1], tile * bands + band)
-                prefetch(ahead[2], tile * bands + band)
                 spectrum[band] -= change[band]
-        store(sources, rest, place)
-        if keeps_excess:
-            store(excesses, excess, place)
+        store(sources, out, place)
 
 
-def _on_cpu(
-    spectra: np.ndarray, targets: np.ndarray, weights: np.ndarray, inverse: np.ndarray, *, keeps_excess: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    tiling = tiled([spectra, targets])
-    rest = tiling.empty(len(weights))
-    excess = tiling.empty(len(weights)) if keeps_excess else rest
+def _on_cpu(spectra: np.ndarray, image: np.ndarray, *, weights: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    tiling = tiled([spectra, image])
+    out = tiling.empty(len(weights))
     matrices = (np.array(matrix.T, spectra.dtype, order="C") for matrix in (weights, inverse))
-    tiling.run(_correct_runs, excess, rest, *matrices, keeps_excess, effort=2)
-    return tiling.unfold(excess), tiling.unfold(rest)
+    tiling.run(_correct_runs, out, *matrices, effort=2)
+    return tiling.unfold(out)
 
 
-def _split_on_cpu(spectra: np.ndarray, *, space: Subspace) -> tuple[np.ndarray, np.ndarray]:
-    zeros = np.zeros(len(space.analysis), spectra.dtype)
-    return _on_cpu(spectra, zeros, space.analysis.T, space.basis.T, keeps_excess=True)
-
-
-@accelerated(_split_on_cpu)
-def split(spectra: Array, *, space: Subspace) -> tuple[Array, Array]:
-    """Return the part of each spectrum that lies in a subspace, and the rest."""
-    inside = mix(mix(spectra, space.analysis.T), space.basis.T)
-    return inside, spectra - inside
-
-
-@accelerated(lambda spectra, image, **matrices: _on_cpu(spectra, image, **matrices, keeps_excess=False)[1])
+@accelerated(_on_cpu)
 def corrected(spectra: Array, image: Array, *, weights: np.ndarray, inverse: np.ndarray) -> Array:
     """Return the nearest spectra that give `image`, by (bands, channels) weights and their pseudo-inverse."""
     return spectra - mix(mix(spectra, weights) - image, inverse)

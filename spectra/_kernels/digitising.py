@@ -1,23 +1,16 @@
 """From exposed light to stored numbers: exposure, clipping, quantisation, JPEG and sRGB's curve."""
 
 import io
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 from PIL import Image
 
-from .._dispatch.arrays import Array, Namespace, asarray_like, detached, to_host, with_gradient_of
+from .._dispatch.arrays import Array, asarray_like, detached, namespace_of, to_host, with_gradient_of
 from .._dispatch.drivers import accelerated
+from .._dispatch.elementwise import in_slabs
 from .._dispatch.halos import Halo, without_halo
-from .._dispatch.simd import lanes
-from .._dispatch.simd.compiled import helper, loop
-from .._dispatch.simd.memory import read_some, write_some
-from .._dispatch.threads import in_spans
 from .linear import mix
-
-_SAMPLES_PER_SPAN = 1 << 16
 
 JPEG_BLOCK = 16
 """The side of the squares that JPEG codes together, when chroma is at half resolution."""
@@ -33,7 +26,7 @@ def brightness_sums(image: Array) -> Array:
 
 def _levels(image: Array, bits: int) -> Array:
     # A few units of round-off must not cost a whole level: white is 255, not 254.
-    xp = array_namespace(image)
+    xp = namespace_of(image)
     return xp.floor(image * ((2**bits - 1) * (1 + 4 * float(xp.finfo(image.dtype).eps))))
 
 
@@ -42,6 +35,23 @@ def _within(image: Array, low: float, high: float) -> Array:
     return image.clip(low, high) if hasattr(image, "clip") else array_namespace(image).clip(image, low, high)
 
 
+def _digitised_on_cpu(image: np.ndarray, *, bits: int | None) -> np.ndarray:
+    def fill(part: np.ndarray, out: np.ndarray) -> None:
+        part.clip(0.0, 1.0, out=out)
+        if bits is not None:
+            np.divide(_levels(out, bits), 2**bits - 1, out=out)
+
+    return in_slabs(fill, image.dtype, image)
+
+
+def _digitised_gradient(gradient: np.ndarray, image: np.ndarray, bits: int | None) -> np.ndarray:
+    out = np.empty_like(image)
+    out[...] = gradient
+    np.copyto(out, 0, where=~((image >= 0) & (image <= 1)))  # far quicker than `where`
+    return out
+
+
+@accelerated(_digitised_on_cpu, image=_digitised_gradient)
 def digitised(image: Array, *, bits: int | None) -> Array:
     """Clip to [0, 1] and round down to `bits` bits. Gradients pass the rounding unchanged."""
     image = _within(image, 0.0, 1.0)
@@ -85,48 +95,15 @@ def jpeg_block(image: Array, *, quality: int, halo: Halo, origin: tuple[int, int
 def srgb_decoded(encoded: Array) -> Array:
     """Undo the transfer curve of IEC 61966-2-1."""
     curved = ((_within(encoded, 0.0, np.inf) + 0.055) / 1.055) ** 2.4
-    return array_namespace(encoded).where(encoded <= 0.04045, encoded / 12.92, curved)
+    return namespace_of(encoded).where(encoded <= 0.04045, encoded / 12.92, curved)
 
 
 def srgb_encoded(linear: Array) -> Array:
     """Clip to [0, 1] and apply the transfer curve of IEC 61966-2-1."""
-    return srgb_formula(array_namespace(linear), _within, lambda x: x ** (1 / 2.4))(linear)
+    curved = 1.055 * _within(linear, 0.0031308, 1.0) ** (1 / 2.4) - 0.055
+    return namespace_of(linear).where(linear <= 0.0031308, 12.92 * _within(linear, 0.0, 1.0), curved)
 
 
-def srgb_formula(xp: Namespace, clip: Any, power: Any) -> Callable[[Any], Any]:
-    """Return the formula that clips to [0, 1] and applies the transfer curve of IEC 61966-2-1."""
-
-    def encoded(linear: Any) -> Any:
-        curved = 1.055 * power(clip(linear, 0.0031308, 1.0)) - 0.055
-        return xp.where(linear <= 0.0031308, 12.92 * clip(linear, 0.0, 1.0), curved)
-
-    return encoded
-
-
-@helper
-def _five_twelfths_power(x: Any) -> Any:
-    root = lanes.cbrt(lanes.astype(x, lanes.float64))
-    return root * lanes.sqrt(lanes.sqrt(root))
-
-
-_encoded = helper(srgb_formula(lanes, lanes.clip, _five_twelfths_power))
-
-
-@loop
-def _encode_span(first: int, last: int, values: np.ndarray) -> None:
-    for index in range(first, last, lanes.WIDTH):
-        address, count = np.intp(values.ctypes.data) + index * values.itemsize, last - index
-        write_some(values, address, _encoded(read_some(values, address, count)), count)
-
-
-def _srgb_on_cpu(spectra: np.ndarray, *, matrix: np.ndarray) -> np.ndarray:
-    image = mix(spectra, matrix)
-    values = image.ravel("K")  # a view, since a new array has no gaps
-    in_spans(lambda first, last: _encode_span(first, last, values), values.size, _SAMPLES_PER_SPAN)
-    return image
-
-
-@accelerated(_srgb_on_cpu)
 def srgb(spectra: Array, *, matrix: np.ndarray) -> Array:
     """Return spectra as encoded sRGB, given the matrix that leads to linear sRGB."""
     return srgb_encoded(mix(spectra, matrix))

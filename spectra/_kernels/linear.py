@@ -6,13 +6,28 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch.arrays import Array, Namespace, asarray_like, needs_gradient
+from .._dispatch.arrays import Array, Namespace, asarray_like, namespace_of, needs_gradient
 from .._dispatch.drivers import accelerated
 from .._dispatch.elementwise import in_slabs
 from .._dispatch.resident import resident
 from .._dispatch.simd import lanes
 from .._dispatch.simd.compiled import helper, loop
-from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, nth, prefetch, store
+from .._dispatch.simd.tiles import (
+    flush,
+    load,
+    locate,
+    look_ahead,
+    new_run,
+    new_tile,
+    nth,
+    prefetch,
+    prefetch_band,
+    read_ahead,
+    source_in,
+    store,
+    target_in,
+    tiles_in,
+)
 from .._dispatch.simd.tiling import tiled
 from .._dispatch.threads import in_spans
 
@@ -55,16 +70,22 @@ mix_tile, tile_dot = tile_formulas(lanes, helper)
 @loop
 def mix_runs(first: int, last: int, spectra: np.ndarray, out: np.ndarray, matrix: np.ndarray, lowest: float) -> None:
     """Set ``out = maximum(spectra, lowest) @ matrix.T``. An empty matrix stands for the identity."""
-    sources, targets = new_run(spectra.shape[3], out.dtype), new_run(out.shape[3], out.dtype)
+    bands, real = spectra.shape[3], out.dtype
+    source_run, target_run, spectrum = new_run(bands, real), new_run(out.shape[3], real), new_tile(bands, real)
     for index in range(first, last):
         place = locate(spectra, index)
-        for tile in range(load(spectra, place, sources)):
-            source, ahead = nth(sources, tile), look_ahead(spectra, place)
-            for band in range(source.size):
-                prefetch(ahead, tile * source.size + band)
-                source[band] = lanes.where(source[band] < lowest, lowest, source[band])
-            mix_tile(matrix, source, nth(targets, tile))
-        store(targets if matrix.size else sources, out, place)
+        sources, targets = source_in(spectra, place, source_run), target_in(out, place, target_run)
+        for tile in range(tiles_in(spectra, place)):
+            source, target, ahead = nth(sources, tile), nth(targets, tile), read_ahead(spectra, place, tile)
+            for band in range(bands):
+                prefetch_band(ahead, band)
+                sample = lanes.where(source[band] < lowest, lowest, source[band])
+                if matrix.size:
+                    spectrum[band] = sample
+                else:
+                    target[band] = sample
+            mix_tile(matrix, spectrum, target)
+        flush(target_run, out, place)
 
 
 def product_by_blas(
@@ -106,18 +127,89 @@ def _mix_on_cpu(spectra: np.ndarray, matrix: np.ndarray, *, non_negative: bool =
     return tiling.unfold(out)
 
 
+@loop
+def _unmix_runs(
+    first: int, last: int, spectra: np.ndarray, gradient: np.ndarray, out: np.ndarray, matrix: np.ndarray, clips: bool
+) -> None:
+    """Set ``out = gradient @ matrix.T``, and zero where the spectra are negative if it `clips`."""
+    (bands, channels), real = (spectra.shape[3], gradient.shape[3]), spectra.dtype
+    sample_run, slope_run = new_run(bands, real), new_run(channels, real)
+    for index in range(first, last):
+        place = locate(spectra, index)
+        slopes, targets = source_in(gradient, place, slope_run), target_in(out, place, sample_run)
+        samples = source_in(spectra, place, sample_run) if clips else targets
+        for tile in range(tiles_in(spectra, place)):
+            sample, slope, target = nth(samples, tile), nth(slopes, tile), nth(targets, tile)
+            reading, writing = read_ahead(spectra if clips else out, place, tile), read_ahead(out, place, tile)
+            red, green, blue = slope[0], slope[min(1, channels - 1)], slope[min(2, channels - 1)]
+            for band in range(bands):
+                prefetch_band(reading, band)
+                prefetch_band(writing, band)
+                if matrix.shape[1] == 3:  # as for most cameras, whose channels then stay in registers
+                    total = matrix[band, 0] * red + matrix[band, 1] * green + matrix[band, 2] * blue
+                else:
+                    total = lanes.zeros_like(red) if matrix.size else slope[band]
+                    for channel in range(matrix.shape[1]):
+                        total += matrix[band, channel] * slope[channel]
+                target[band] = lanes.where(sample[band] < 0, 0, total) if clips else total
+        flush(sample_run, out, place)
+
+
+def spectra_gradient(
+    gradient: np.ndarray, spectra: np.ndarray, matrix: np.ndarray | None, non_negative: bool = False
+) -> np.ndarray:
+    """Return the gradient of the spectra in `mix`, laid out as they are. No matrix stands for the identity."""
+    matrix = np.array(np.empty((0, 0)) if matrix is None else matrix, spectra.dtype, order="C")
+    tiling = tiled([spectra, gradient])
+    out = tiling.empty(spectra.shape[-1])
+    tiling.run(_unmix_runs, out, matrix, non_negative)
+    return tiling.unfold(out)
+
+
+@loop
+def _outer_runs(first: int, last: int, spectra: np.ndarray, gradient: np.ndarray, lowest: float) -> np.ndarray:
+    """Return ``maximum(spectra, lowest).T @ gradient`` over the pixels that are not masked."""
+    bands, channels = spectra.shape[3], gradient.shape[3]
+    samples, slopes = new_run(bands, spectra.dtype), new_run(channels, spectra.dtype)
+    sums = np.zeros((bands, channels))
+    for index in range(first, last):
+        place = locate(spectra, index)
+        load(spectra, place, samples)
+        tiles = load(gradient, place, slopes)
+        for tile in range(tiles):
+            sample, slope, ahead = nth(samples, tile), nth(slopes, tile), look_ahead(spectra, place)
+            known = sample[0] == sample[0]
+            for band in range(bands):
+                prefetch(ahead, tile * bands + band)
+                known &= sample[band] == sample[band]
+                sample[band] = lanes.where(sample[band] >= lowest, sample[band], 0)
+            for channel in range(channels):
+                slope[channel] = lanes.where(known, slope[channel], 0)
+        for band in range(bands):
+            for channel in range(channels):
+                total = lanes.zeros_like(samples[0])
+                for tile in range(tiles):
+                    total += nth(samples, tile)[band] * nth(slopes, tile)[channel]
+                sums[band, channel] += lanes.sum(total)
+    return sums
+
+
+def _matrix_gradient(gradient: np.ndarray, spectra: np.ndarray, matrix: Any, non_negative: bool = False) -> Any:
+    return sum(tiled([spectra, gradient]).run(_outer_runs, 0.0 if non_negative else -np.inf))
+
+
 def without_negatives(values: Array) -> Array:
     """Return `values` with negative numbers raised to zero. NaN stays."""
-    return array_namespace(values).where(values < 0, 0.0, values)
+    return namespace_of(values).where(values < 0, 0.0, values)
 
 
-@accelerated(_mix_on_cpu)
+@accelerated(_mix_on_cpu, spectra=spectra_gradient, matrix=_matrix_gradient)
 def mix(spectra: Array, matrix: Array, *, non_negative: bool = False) -> Array:
     """Return ``spectra @ matrix``; with `non_negative`, negative samples count as zero."""
     spectra, matrix = without_negatives(spectra) if non_negative else spectra, resident(matrix, spectra)
     if not needs_gradient(matrix):
         return spectra @ matrix
-    xp = array_namespace(spectra)
+    xp = namespace_of(spectra)
     masked = xp.any(xp.isnan(spectra), axis=-1, keepdims=True)  # which must not reach the matrix's gradient
     return xp.where(masked, xp.nan, xp.where(masked, 0.0, spectra) @ matrix)
 
@@ -180,6 +272,12 @@ def scale(data: Array, factors: Array) -> Array:
     return data * resident(factors, data)
 
 
+@accelerated(lambda data, other: in_slabs(np.subtract, data.dtype, data, other))
+def difference(data: Array, other: Array) -> Array:
+    """Return ``data − other``."""
+    return data - other
+
+
 def _relative_on_cpu(data: np.ndarray, zero: np.ndarray, unit: np.ndarray) -> np.ndarray:
     def fill(data: np.ndarray, zero: np.ndarray, unit: np.ndarray, out: np.ndarray) -> None:
         np.divide(np.subtract(data, zero, out=out), unit, out=out)
@@ -187,7 +285,11 @@ def _relative_on_cpu(data: np.ndarray, zero: np.ndarray, unit: np.ndarray) -> np
     return in_slabs(fill, data.dtype, data, zero, np.where(unit > 0, unit, np.nan))
 
 
-@accelerated(_relative_on_cpu)
+def _relative_gradient(gradient: np.ndarray, data: np.ndarray, zero: np.ndarray, unit: np.ndarray) -> Any:
+    return _scale_on_cpu(gradient, 1 / unit) if (unit > 0).all() else NotImplemented
+
+
+@accelerated(_relative_on_cpu, data=_relative_gradient)
 def relative(data: Array, zero: Array, unit: Array) -> Array:
     """Return ``(data − zero) / unit``, and NaN where the unit is not positive."""
     xp = array_namespace(data)

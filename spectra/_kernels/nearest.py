@@ -114,9 +114,8 @@ def new_workspace(bands: int, rank: int, channels: int) -> Any:
     return *by_band, *by_rank, new_tile(sizes[7], real), new_tile(sizes[8], real), new_tile(sizes[9], real)
 
 
-def solver_formula(xp: Namespace, vectorize: Callable[..., Any]) -> Any:
-    """Return the solver of compiled loops, which `vectorize` compiles."""
-    (mix_tile, tile_dot), allowed = tile_formulas(xp, vectorize), vectorize(_allowed(xp))
+def cholesky_formula(xp: Namespace, vectorize: Callable[..., Any]) -> Any:
+    """Return the linear solver of compiled loops, which `vectorize` compiles."""
 
     @vectorize
     def solve_in_place(matrix: Any, vector: Any) -> None:
@@ -140,6 +139,14 @@ def solver_formula(xp: Namespace, vectorize: Callable[..., Any]) -> Any:
             vector[row] *= matrix[here + row]
             for column in range(row):
                 vector[column] -= matrix[here + column] * vector[row]
+
+    return solve_in_place
+
+
+def solver_formula(xp: Namespace, vectorize: Callable[..., Any]) -> Any:
+    """Return the solver of compiled loops, which `vectorize` compiles."""
+    (mix_tile, tile_dot), allowed = tile_formulas(xp, vectorize), vectorize(_allowed(xp))
+    solve_in_place = cholesky_formula(xp, vectorize)
 
     @vectorize
     def nearest_tile(
@@ -188,4 +195,4 @@ def solver_formula(xp: Namespace, vectorize: Callable[..., Any]) -> Any:
     return nearest_tile
 
 
-nearest_tile = solver_formula(lanes, helper)
+nearest_tile, solve_tile = solver_formula(lanes, helper), cholesky_formula(lanes, helper)

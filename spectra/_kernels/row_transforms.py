@@ -4,6 +4,9 @@ Beside a two-dimensional transform this halves the FFTs, needs no transfer funct
 and lets a band pay only for those rows of its own kernel that are not zero.
 """
 
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,8 +17,9 @@ from .._dispatch.simd import lanes
 from .._dispatch.simd.compiled import helper, loop
 from .._dispatch.simd.lanes import WIDTH
 from .._dispatch.simd.memory import prefetch_line, read, write
+from .._dispatch.simd.tiling import tiled
 from .._dispatch.threads import in_spans
-from .linear import copy_spectra
+from .linear import copy_spectra, mix_runs, spectra_gradient
 
 _ROWS_AT_ONCE = 4
 _SAMPLES_PER_STRIP = 1 << 18
@@ -32,22 +36,26 @@ def _convolve_columns(
     rows: np.ndarray,
     taps: np.ndarray,
     extents: np.ndarray,
+    spans: np.ndarray,
     weights: np.ndarray,
     shares: np.ndarray,
+    targets: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Convolve transformed rows along y and add each band, weighted, to the channels in `out`.
 
     `spectra` is (band, row, frequency), `taps` (tap, frequency) and `out` (channel, row, frequency), with complex
     numbers as pairs of reals. `rows` holds the byte offset of each padded row in a band, and `extents` each band's
-    first padded row and number of taps. An empty `weights` keeps the bands apart. `shares` weights each row.
+    first padded row and number of taps. An empty `weights` keeps the bands apart. `shares` weights each row,
+    and `targets` holds the byte offset in a channel at which it is added. Each band makes the rows of its
+    span, and up to three more.
     """
     line, step, band_taps = WIDTH * spectra.itemsize, taps.strides[0], np.intp(taps.ctypes.data)
     for band in range(len(spectra)):
         top, count = extents[band, 0], extents[band, 1]
         for offset in range(0, step, line):
             column = np.intp(spectra.ctypes.data) + band * spectra.strides[0] + offset
-            for y in range(0, out.shape[1], _ROWS_AT_ONCE):
+            for y in range(spans[band, 0], spans[band, 1], _ROWS_AT_ONCE):
                 if not (shares[y] or shares[y + 1] or shares[y + 2] or shares[y + 3]):
                     continue
                 # Four rows of output slide over the input together, so each tap needs one new row.
@@ -75,9 +83,9 @@ def _convolve_columns(
                 )
                 for channel in range(len(out)) if weights.size else range(band, band + 1):
                     weight = weights[band, channel] if weights.size else out.dtype.type(1)
-                    corner = np.intp(out.ctypes.data) + channel * out.strides[0] + y * step + offset
+                    corner = np.intp(out.ctypes.data) + channel * out.strides[0] + offset
                     for row in range(_ROWS_AT_ONCE):
-                        _add_to(out, corner + row * step, weight * shares[y + row], sums[row])
+                        _add_to(out, corner + targets[y + row], weight * shares[y + row], sums[row])
         band_taps += count * step
 
 
@@ -106,6 +114,12 @@ def _taps(psf: np.ndarray, length: int, dtype: np.dtype) -> tuple[np.ndarray, np
     return taps, np.stack([inside.argmax(axis=1), inside.sum(axis=1)], axis=1)
 
 
+def _border(columns: np.ndarray, margin: int, width: int) -> np.ndarray:
+    """Return the columns of the padding that repeat one of the image's."""
+    border = np.r_[:margin, margin + width : len(columns)]
+    return border[columns[border] >= 0]
+
+
 def _transform_rows(
     image: np.ndarray,
     columns: np.ndarray,
@@ -117,8 +131,7 @@ def _transform_rows(
 ) -> None:
     """Pad each row of a (y, x, band) image and transform it into `spectra`, where (band, row) is `needed`."""
     height, width, bands = image.shape
-    border = np.r_[:margin, margin + width : len(columns)]
-    border = border[columns[border] >= 0]
+    border = _border(columns, margin, width)
 
     def transform(first: int, last: int) -> None:
         padded = np.empty((bands, last - first, length), image.dtype)
@@ -132,6 +145,32 @@ def _transform_rows(
             _transform_into(spectra[begin:end, first:last], padded[begin:end], length)
 
     in_spans(transform, height, -(-_SAMPLES_PER_STRIP // (bands * length)))
+
+
+def _transform_length(columns: np.ndarray) -> int:
+    return 16 * scipy.fft.next_fast_len(-(-len(columns) // 16), real=True)  # even factors are the fastest
+
+
+def _taps_by_node(psf: np.ndarray, shares: np.ndarray, length: int, real: np.dtype) -> dict[int, Any]:
+    nodes = np.flatnonzero(shares.any(axis=1)).tolist()
+    return dict(zip(nodes, in_spans(lambda i, _: _taps(psf[nodes[i]], length, real), len(nodes), 1), strict=True))
+
+
+def _for_each_image(work: Callable[[Any, np.ndarray], None], cube: np.ndarray, stored: int) -> None:
+    """Call ``work(index, room)``, with room for an image's transformed rows and a row of zeros after them.
+
+    Threads share out small images. A large one keeps them all busy by itself.
+    """
+    images, (height, _, bands) = list(np.ndindex(cube.shape[:-3])), cube.shape[-3:]
+
+    def some(first: int, last: int) -> None:
+        room = temporary((bands, height + 1, stored), cube.dtype, "row transforms")
+        room[:, height] = 0
+        for index in images[first:last]:
+            work(index, room)
+
+    size = math.prod(cube.shape[-3:])
+    in_spans(some, len(images), -(-2 * _SAMPLES_PER_STRIP // size) if size < 4 * _SAMPLES_PER_STRIP else len(images))
 
 
 def convolve_on_cpu(
@@ -148,7 +187,7 @@ def convolve_on_cpu(
 ) -> np.ndarray:
     """Do what `convolution.convolve` does, for NumPy arrays. It needs no transfer functions."""
     (height, _, bands), (kernel_height, kernel_width), real = cube.shape[-3:], psf.shape[-2:], cube.dtype
-    length = 16 * scipy.fft.next_fast_len(-(-len(columns) // 16), real=True)  # even factors are the fastest
+    length = _transform_length(columns)
     weights = np.empty((0, 0), real) if matrix is None else np.array(matrix, real, order="C")
     channels, stored = bands if matrix is None else matrix.shape[1], _stored_width(length)
     size = len(rows) - kernel_height + 1, len(columns) - kernel_width + 1
@@ -156,12 +195,8 @@ def convolve_on_cpu(
     psf, shares = (psf[None], np.ones((1, size[0]))) if shares is None else (psf, shares)
     row_shares = np.zeros((len(psf), size[0] + _ROWS_AT_ONCE), real)
     row_shares[:, : size[0]] = shares
-    nodes = np.flatnonzero(shares.any(axis=1)).tolist()
-    taps = dict(zip(nodes, in_spans(lambda i, _: _taps(psf[nodes[i]], length, real), len(nodes), 1), strict=True))
-
-    spectra = temporary((bands, height + 1, stored), real, "row transforms")
-    spectra[:, height] = 0
-    row_offsets = np.pad(rows % (height + 1), (0, _ROWS_AT_ONCE), mode="edge") * spectra.strides[1]
+    taps, step = _taps_by_node(psf, shares, length, real), stored * real.itemsize
+    row_offsets = np.pad(rows % (height + 1), (0, _ROWS_AT_ONCE), mode="edge") * step
 
     # A block's halo is as deep as the tallest kernel reaches, and most bands need little of it.
     needed = np.full((bands, height + 1), height == size[0])
@@ -169,18 +204,83 @@ def convolve_on_cpu(
         for band, (top, count) in enumerate(extents):
             needed[band, rows[top : top + count + size[0] - 1]] = True
 
-    def finish(first: int, last: int) -> None:
+    def finish(image: np.ndarray, spectra: np.ndarray, first: int, last: int) -> None:
         sums = temporary((channels, -(-(last - first) // _ROWS_AT_ONCE) * _ROWS_AT_ONCE, stored), real)
         sums.fill(0)
+        targets, spans = np.arange(sums.shape[1]) * step, np.full((bands, 2), (0, last - first))
         for node, node_taps in taps.items():
             if shares[node, first:last].any():
-                _convolve_columns(spectra, row_offsets[first:], *node_taps, weights, row_shares[node, first:], sums)
+                own = row_shares[node, first:]
+                _convolve_columns(spectra, row_offsets[first:], *node_taps, spans, weights, own, targets, sums)
         transformed = sums[:, : last - first].view(np.result_type(real, np.complex64))
         strip = scipy.fft.irfft(transformed, length)[..., kernel_width - 1 : len(columns)]
-        copy_spectra(strip.transpose(1, 2, 0), out[index][first:last])
+        copy_spectra(strip.transpose(1, 2, 0), image[first:last])
 
     strip_height = _ROWS_AT_ONCE * max(4, _SAMPLES_PER_STRIP // (3 * _ROWS_AT_ONCE * channels * length))
-    for index in np.ndindex(cube.shape[:-3]):
+
+    def convolve(index: Any, spectra: np.ndarray) -> None:
         _transform_rows(cube[index], columns, margins[1], length, non_negative, needed, spectra)
-        in_spans(finish, size[0], strip_height)
+        in_spans(functools.partial(finish, out[index], spectra), size[0], strip_height)
+
+    _for_each_image(convolve, cube, stored)
+    return out
+
+
+@loop
+def _fold_columns(padded: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> None:
+    """Add some columns of (band, row, column) planes to others."""
+    for plane in padded:
+        for row in plane:
+            for index in range(len(sources)):
+                row[np.uintp(targets[index])] += row[np.uintp(sources[index])]
+
+
+def gradient_on_cpu(
+    gradient: np.ndarray,
+    cube: np.ndarray,
+    psf: np.ndarray,
+    matrix: np.ndarray | None,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    margins: tuple[int, int],
+    non_negative: bool,
+    transfers: Any = None,
+    shares: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return the cube's gradient: the result's, convolved with the turned PSF, with the padding folded back."""
+    (height, width, bands), (lines, _, channels), real = cube.shape[-3:], gradient.shape[-3:], cube.dtype
+    length, reach, margin = _transform_length(columns), psf.shape[-2] - 1, margins[1]
+    psf, shares = (psf[None], np.ones((1, lines))) if shares is None else (psf, shares)
+    taps, stored = _taps_by_node(psf[..., ::-1, ::-1], shares, length, real), _stored_width(length)
+    step, apart, out = stored * real.itemsize, np.empty((0, 0), real), np.empty_like(cube)
+    weights = apart if matrix is None else np.array(matrix, real, order="C")
+    # Rows beyond the gradient's come from a row of zeros, and those of dark padding go to a spare row.
+    sources = np.pad(np.arange(lines), (reach, reach + 2 * _ROWS_AT_ONCE), constant_values=lines) * step
+    targets = np.pad(rows % (height + 1), (0, _ROWS_AT_ONCE), constant_values=height) * step
+    border, ones = _border(columns, margin, width), np.ones(len(targets), real)
+    own_columns, everything = np.arange(gradient.shape[-2]), np.ones((channels, lines), bool)
+
+    def differentiate(index: Any, sums: np.ndarray) -> None:
+        spectra, mixed = np.zeros((channels, lines + 1, stored), real), temporary((bands, lines + 1, stored), real)
+        _transform_rows(gradient[index], own_columns, 0, length, False, everything, spectra)
+        sums.fill(0)
+        for node, (node_taps, extents) in taps.items():
+            part = spectra * np.append(shares[node], 0).astype(real)[:, None]
+            if matrix is not None:
+                tiled([part.transpose(1, 2, 0), mixed.transpose(1, 2, 0)], copy=False).run(mix_runs, weights, -np.inf)
+            top, bottom = np.flatnonzero(shares[node])[[0, -1]]
+            # Each band goes only to the rows that its own taps reach.
+            spans = np.stack([top - extents.sum(axis=1), bottom - extents[:, 0]], axis=1) + reach + 1
+            planes = part if matrix is None else mixed
+            _convolve_columns(planes, sources, node_taps, extents, spans, apart, ones, targets, sums)
+
+        def finish(first: int, last: int) -> None:
+            padded = scipy.fft.irfft(sums[:, first:last].view(np.result_type(real, np.complex64)), length)
+            _fold_columns(padded, border, margin + columns[border])
+            inside = padded[..., margin : margin + width].transpose(1, 2, 0)
+            out[index][first:last] = spectra_gradient(inside, cube[index][first:last], None, non_negative)
+
+        in_spans(finish, height, -(-_SAMPLES_PER_STRIP // (bands * length)))
+
+    _for_each_image(differentiate, cube, stored)
     return out

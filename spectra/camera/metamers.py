@@ -2,19 +2,18 @@
 
 import functools
 import warnings
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import xarray as xr
 from array_api_compat import array_namespace
 
 from .._base import _checks
-from .._dispatch.arrays import Array, host_constant
-from .._dispatch.blocks import map_pixels, split_pixels, sum_images, unstacked
+from .._dispatch.arrays import Array, ArrayT, host_constant
+from .._dispatch.blocks import map_pixels, sum_images, unstacked
 from .._dispatch.labels import Bare, unlabel
 from .._kernels.clipping_error import COUNT, EXACT, MISS, PARTS, SQUARED, misses
-from .._kernels.corrections import split
-from .._kernels.linear import mix
+from .._kernels.linear import difference, mix
 from .._kernels.metamers import metamers
 from .._kernels.subspace import Subspace, subspace
 from ..cubes import _grids
@@ -22,6 +21,8 @@ from ..cubes.light import is_radiance
 from .camera import Camera
 from .responses import band_weights, shared_grid
 from .stages.noise import random_generator
+
+Negatives = Literal["project", "clip", "keep"]
 
 _WAVES = 12
 
@@ -78,7 +79,11 @@ def natural_bound(cube: xr.DataArray, camera: Camera) -> Any:
     return None
 
 
-def decompose(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = -1) -> tuple[Any, Any]:
+def _fundamental(spectra: Array, *, space: Subspace) -> Array:
+    return mix(mix(spectra, space.analysis.T), space.basis.T)
+
+
+def decompose(cube: ArrayT, response: Any, *, wavelengths: Any = None, axis: int = -1) -> tuple[ArrayT, ArrayT]:
     """Split spectra into what a camera sees and what it cannot: ``PS`` and ``S − PS``.
 
     ``P`` is the orthogonal projector onto the response's columns. On an uneven grid each band counts by its width, so
@@ -107,20 +112,20 @@ def decompose(cube: Any, response: Any, *, wavelengths: Any = None, axis: int = 
     """
     bare = unlabel(cube, axis)
     space = seen_by(*_weights(bare, response, wavelengths))
-    fundamental, black = split_pixels(functools.partial(split, space=space), bare.data)
-    return bare.restore(fundamental), bare.restore(black)
+    fundamental = map_pixels(functools.partial(_fundamental, space=space), bare.data)
+    return bare.restore(fundamental), bare.restore(map_pixels(difference, bare.data, fundamental))
 
 
 def metamer(
-    cube: Any,
+    cube: ArrayT,
     response: Any,
     alpha: Any = 0.0,
     *,
-    negatives: str = "project",
+    negatives: Negatives = "project",
     upper: Any = None,
     wavelengths: Any = None,
     axis: int = -1,
-) -> Any:
+) -> ArrayT:
     """Return a scene with other spectra and the same image, starting from ``PS + α (S − PS)``.
 
     Parameters
@@ -157,7 +162,7 @@ def metamer(
     >>> spectra.metamer(spectrum, response, -1).round(6)
     array([3.5, 2.5, 0. ])
     """
-    _checks.one_of(negatives, ("project", "clip", "keep"), "negatives")
+    _checks.one_of(negatives, get_args(Negatives), "negatives")
     bare = unlabel(cube, axis)
     space = seen_by(*_weights(bare, response, wavelengths))
     return _labelled(bare, *_metamers(bare, space, alpha, None if negatives == "keep" else upper, negatives=negatives))
@@ -182,7 +187,7 @@ def smooth_black(space: Subspace, grid: np.ndarray | None, seed: Any) -> np.ndar
 
 
 def random_metamer(
-    cube: Any,
+    cube: ArrayT,
     response: Any,
     *,
     strength: float = 0.5,
@@ -190,7 +195,7 @@ def random_metamer(
     seed: Any = None,
     wavelengths: Any = None,
     axis: int = -1,
-) -> Any:
+) -> ArrayT:
     """Return a metamer in a random direction, starting from ``S + strength · ‖S‖ · b``.
 
     ``b`` is one smooth random spectrum of norm 1 that the camera cannot see, the same for all pixels. The result is

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -14,6 +14,8 @@ from .._dispatch.memo import by_content
 
 TOLERANCE = 1e-3
 """Wavelengths this close are the same."""
+
+Method = Literal["linear", "spline", "average"]
 
 STANDARD_SPACING = 10.0
 """The band spacing at which `npe` is defined, and that is assumed where no spacing is known."""
@@ -187,7 +189,7 @@ def interpolated(values: np.ndarray, source: np.ndarray, target: np.ndarray, out
 
 
 @by_content
-def resampling_matrix(source: np.ndarray, target: np.ndarray, method: str) -> np.ndarray:
+def resampling_matrix(source: np.ndarray, target: np.ndarray, method: Method) -> np.ndarray:
     """Return the (source, target) matrix that resamples spectra."""
     if method == "spline":
         from scipy.interpolate import make_interp_spline

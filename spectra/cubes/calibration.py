@@ -5,7 +5,7 @@ from typing import Any
 import xarray as xr
 from array_api_compat import array_namespace, is_dask_array
 
-from .._dispatch.arrays import Array, asarray_like, to_host
+from .._dispatch.arrays import Array, ArrayT, asarray_like, to_host
 from .._dispatch.blocks import constant_for, map_pixels
 from .._dispatch.labels import Bare, require_same_labels, unlabel
 from .._kernels.linear import relative
@@ -68,7 +68,7 @@ def _ratio(counts: Array, white: Array, dark: Array) -> Array:
     return relative(counts, dark, white - dark)
 
 
-def calibrate(cube: Any, white: Any, dark: Any = 0.0, *, axis: int = -1) -> Any:
+def calibrate(cube: ArrayT, white: Any, dark: Any = 0.0, *, axis: int = -1) -> ArrayT:
     """Turn raw counts into reflectance: ``(cube − dark) / (white − dark)``.
 
     Parameters

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._dispatch.arrays import ArrayT
 from .._dispatch.blocks import map_pixels
 from .._dispatch.labels import unlabel
 from .._dispatch.memo import by_content
@@ -44,7 +45,7 @@ def srgb_weights(weights: np.ndarray, white: np.ndarray) -> np.ndarray:
     return weights @ (to_rgb @ np.linalg.solve(to_cones, gains[:, None] * to_cones)).T
 
 
-def to_srgb(cube: Any, *, wavelengths: Any = None, axis: int = -1) -> Any:
+def to_srgb(cube: ArrayT, *, wavelengths: Any = None, axis: int = -1) -> ArrayT:
     """Render a cube for a display.
 
     Spectra are summed to CIE 1931 XYZ, adapted from the cube's white to sRGB's by Bradford's method, clipped to

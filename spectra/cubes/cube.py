@@ -1,13 +1,13 @@
 """Making cubes, and moving them to other wavelengths."""
 
 import functools
-from typing import Any
+from typing import Any, get_args
 
 import xarray as xr
 from array_api_compat import is_torch_array
 
 from .._base import _checks
-from .._dispatch.arrays import as_float, needs_gradient, to_host
+from .._dispatch.arrays import ArrayT, as_float, needs_gradient, to_host
 from .._dispatch.blocks import map_pixels
 from .._dispatch.labels import SPATIAL, unlabel
 from .._kernels.linear import mix_known
@@ -65,7 +65,9 @@ def as_cube(array: Any, wavelengths: Any, *, axis: int = -1) -> xr.DataArray:
     return xr.DataArray(data, dims=dims, coords={"wavelength": coordinate})
 
 
-def resample(cube: Any, wavelengths: Any, *, method: str = "linear", source: Any = None, axis: int = -1) -> Any:
+def resample(
+    cube: ArrayT, wavelengths: Any, *, method: _grids.Method = "linear", source: Any = None, axis: int = -1
+) -> ArrayT:
     """Return a cube, response or PSF on other wavelengths. Nothing is extrapolated.
 
     Parameters
@@ -93,7 +95,7 @@ def resample(cube: Any, wavelengths: Any, *, method: str = "linear", source: Any
     >>> spectra.resample(spectra.as_cube([0.0, 1.0, 4.0], "400:100:600"), [450, 575]).values
     array([0.5 , 3.25])
     """
-    _checks.one_of(method, ("linear", "spline", "average"), "method")
+    _checks.one_of(method, get_args(_grids.Method), "method")
     bare, target = unlabel(cube, axis), _grids.as_grid(wavelengths)
     grid = _grids.require_grid(_grids.grid_of(bare, source), "resample", "source")
     _grids.require_cover(grid, "cube", target)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from .._dispatch.arrays import host_constant
+from .._dispatch.arrays import ArrayT, host_constant
 from .._dispatch.blocks import map_pixels
 from .._dispatch.labels import Bare, unlabel
 from .._kernels.linear import scale
@@ -68,7 +68,7 @@ def refuse_radiance(cube: Bare, remedy: str) -> None:
         raise ValueError(f"{cube.name} is already radiance{lit}, and would be lit twice; {remedy}")
 
 
-def illuminate(cube: Any, illuminant: Any, *, wavelengths: Any = None, axis: int = -1) -> Any:
+def illuminate(cube: ArrayT, illuminant: Any, *, wavelengths: Any = None, axis: int = -1) -> ArrayT:
     """Turn reflectance into radiance: ``L(λ) = R(λ) E(λ)``.
 
     Parameters

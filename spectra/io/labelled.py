@@ -15,7 +15,6 @@ import h5netcdf
 import h5py
 import numpy as np
 import xarray as xr
-from xarray.backends.common import ArrayWriter
 
 from .._dispatch.tasks import sharing_one_file
 from ..cubes import _grids
@@ -205,7 +204,7 @@ def write_netcdf(cube: xr.DataArray, path: Path) -> None:
     def write_all_but_chunks(file: BinaryIO) -> None:
         with h5netcdf.File(file, "w") as root:
             store = xr.backends.H5NetCDFStore(root, mode="w")
-            dataset.dump_to_store(store, encoding=encoding, writer=ArrayWriter())  # which leaves Dask arrays for later
+            dataset.dump_to_store(store, encoding=encoding)  # which leaves Dask arrays for later
 
     write_hdf5(path, write_all_but_chunks)
     if cube.chunks:

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
 from .._dispatch.elementwise import converted, in_slabs, packed
+from .._dispatch.upstream import ReadOnDemand
 from .._scenes.unused_bits import GuessedDivisor
 from ..cubes.light import LIGHT_ATTRS, recorded_power
 from .files import reading
@@ -115,7 +114,7 @@ class Mapped:
         return converted(np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[key]))
 
 
-class _Scaled(BackendArray):
+class _Scaled(ReadOnDemand):
     """Reads a part of a stored cube, as upright floats."""
 
     def __init__(self, stored: Stored, bands: np.ndarray, divisor: float, path: Path) -> None:
@@ -123,9 +122,6 @@ class _Scaled(BackendArray):
         self.stored, self.bands, self.divisor, self.path = stored, bands, divisor, path
         self.shape = (*(stored.values.shape[axis] for axis in stored.axes[:2]), bands.size)
         self.dtype = np.dtype(np.float64 if kind.kind == "f" and kind.itemsize == 8 else np.float32)
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self.read)
 
     def read(self, key: tuple[Any, ...] = (slice(None),) * 3) -> np.ndarray:
         """Return a part, given by slices and whole numbers."""
@@ -204,7 +200,7 @@ def as_labelled(stored: Stored, path: Path, divisor: float | None) -> xr.DataArr
     if stored.finish is not None or isinstance(stored.values, np.ndarray):
         data = source.read() if stored.finish is None else stored.finish(source.read())
     else:
-        data = indexing.MemoryCachedArray(indexing.LazilyIndexedArray(source))
+        data = source.as_data()
     variable = xr.Variable(("y", "x", "wavelength"), data, stored.attrs | {"divisor": divisor})
     coords = {"wavelength": ("wavelength", stored.grid[order], {"units": "nm"})}
     if stored.widths is not None and stored.widths.size == stored.values.shape[stored.axes[2]]:

@@ -72,7 +72,7 @@ def _psnr(squared: Array, samples: Array) -> Array:
 
 @np.errstate(invalid="ignore")  # infinite estimates
 def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
-    """Return one result from the sums of `with_bands_as_asked`, or for ΔE00 those of `difference_sums`."""
+    """Return one result from the sums of `error_sums`, or for ΔE00 those of `difference_sums`."""
     xp = array_namespace(sums)
 
     middle = (TOTALS + sums.shape[-1]) // 2

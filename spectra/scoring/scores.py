@@ -17,7 +17,8 @@ from .._dispatch.blocks import in_one_library, map_pixels, sum_images, unstacked
 from .._dispatch.halos import without_halo
 from .._dispatch.labels import SPATIAL, Bare, require_same_labels, unlabel
 from .._kernels.colour_difference import difference_sums
-from .._kernels.errors import Rules, error_sums, sum_count, with_bands_as_asked
+from .._kernels.error_terms import Rules, sum_count
+from .._kernels.errors import error_sums
 from ..cubes import _grids
 from ..cubes.colorimetry import xyz_weights
 from ..cubes.light import is_radiance
@@ -112,9 +113,7 @@ def _pair(truth: Any, estimate: Any, axis: int | None) -> tuple[Bare, Array]:
 
 def _sums(truth: Array, estimate: Array, *, passes: Sequence[Rules | None], colour: Any) -> Array:
     parts = [
-        with_bands_as_asked(error_sums(truth, estimate, rules=rules), rules)
-        if rules
-        else difference_sums(truth, estimate, to_relative_xyz=colour)
+        error_sums(truth, estimate, rules=rules) if rules else difference_sums(truth, estimate, to_relative_xyz=colour)
         for rules in passes
     ]
     return parts[0] if len(parts) == 1 else array_namespace(truth).concat(parts, axis=-1)

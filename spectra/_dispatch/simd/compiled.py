@@ -9,6 +9,9 @@ from typing import Any
 import numba
 import numpy as np
 
+IS_COMPILER_OFF = bool(numba.config.DISABLE_JIT)
+"""Whether ``NUMBA_DISABLE_JIT`` is set. Loops cannot run as Python, so the array forms then serve."""
+
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 

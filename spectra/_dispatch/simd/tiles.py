@@ -30,6 +30,8 @@ Place = tuple[Any, Any, Any]
 
 _ALIGNMENT = WIDTH * 8
 _FEWEST_TO_TRANSPOSE = 4
+_CROWDING_STEP = 1 << 14  # bands that lie a multiple of so many bytes apart share few sets of the cache
+_TILES_AHEAD = 4
 
 
 class Tile(types.Type):
@@ -37,18 +39,25 @@ class Tile(types.Type):
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
-        super().__init__(f"Tile({dtype})")
+        super().__init__(f"{type(self).__name__}({dtype})")
 
 
+class View(Tile):
+    """A tile, or the first of a run, that may lie in a stack itself."""
+
+
+@register_model(View)
 @register_model(Tile)
 class _TileModel(models.StructModel):
     def __init__(self, manager: Any, kind: Tile) -> None:
         members = {"owner": types.MemInfoPointer(types.byte), "numbers": types.CPointer(kind.dtype)}
-        super().__init__(manager, kind, [*members.items(), ("length", types.intp)])
+        sizes = ["length", "band_step", "tile_step"] if isinstance(kind, View) else ["length"]  # steps are in numbers
+        super().__init__(manager, kind, [*members.items(), *((name, types.intp) for name in sizes)])
 
 
 make_attribute_wrapper(Tile, "numbers", "numbers")
 make_attribute_wrapper(Tile, "length", "size")
+make_attribute_wrapper(View, "length", "size")
 
 
 @intrinsic
@@ -85,9 +94,8 @@ def nth(_typing: Any, run: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         tile = cgutils.create_struct_proxy(run)(context, builder, value=values[0])
         tile.owner = tile.owner.type(None)
-        tile.numbers = builder.gep(
-            tile.numbers, [builder.mul(builder.mul(values[1], tile.length), values[1].type(WIDTH))]
-        )
+        step = tile.tile_step if isinstance(run, View) else builder.mul(tile.length, values[1].type(WIDTH))
+        tile.numbers = builder.gep(tile.numbers, [builder.mul(values[1], step)])
         return tile._getvalue()
 
     return run(run, types.intp), emit
@@ -105,19 +113,20 @@ def _type_setitem(_context: Any) -> Any:
 
 def _slot(context: Any, builder: Any, kind: Tile, tile: Any, index: Any) -> Any:
     vector = context.get_value_type(Lanes(kind.dtype))
-    return builder.gep(builder.bitcast(builder.extract_value(tile, 1), vector.as_pointer()), [index])
+    step = builder.extract_value(tile, 3) if isinstance(kind, View) else index.type(WIDTH)
+    return builder.bitcast(builder.gep(builder.extract_value(tile, 1), [builder.mul(index, step)]), vector.as_pointer())
 
 
 @lower_builtin(operator.getitem, Tile, types.Integer)
 def _getitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.load(_slot(context, builder, signature.args[0], *values))
+    return builder.load(_slot(context, builder, signature.args[0], *values), align=1)
 
 
 @lower_builtin(operator.setitem, Tile, types.Integer, types.Any)
 def _setitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     kind, _, value_kind = signature.args
     lanes = converted(context, builder, values[2], value_kind, kind.dtype)
-    builder.store(lanes, _slot(context, builder, kind, *values[:2]))
+    builder.store(lanes, _slot(context, builder, kind, *values[:2]), align=1)
     return context.get_dummy_value()
 
 
@@ -224,6 +233,54 @@ def store(run: Any, stack: np.ndarray, place: Place) -> None:
     _move(stack, place, run, np.bool_(False))
 
 
+@intrinsic
+def _view(_typing: Any, run: Any, address: Any, band_step: Any, tile_step: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = cgutils.create_struct_proxy(signature.return_type)(context, builder)
+        view.numbers, view.length = builder.inttoptr(values[1], view.numbers.type), builder.extract_value(values[0], 2)
+        view.band_step, view.tile_step = values[2:]
+        return view._getvalue()
+
+    return View(run.dtype)(run, types.intp, types.intp, types.intp), emit
+
+
+@helper
+def tiles_in(stack: np.ndarray, place: Place) -> int:
+    """Return how many tiles a run has."""
+    return min(RUN, (stack.shape[2] - place[2] + WIDTH - 1) // WIDTH)
+
+
+@helper
+def _is_in_place(stack: np.ndarray, place: Place) -> bool:
+    """Tell whether the lanes of a run lie ready in a stack, as they do when the bands are planes."""
+    is_whole = min(RUN * WIDTH, stack.shape[2] - place[2]) % WIDTH == 0
+    is_crowded = stack.strides[3] % _CROWDING_STEP == 0 and stack.shape[3] > _FEWEST_TO_TRANSPOSE
+    return stack.strides[2] == stack.itemsize and stack.strides[3] % stack.itemsize == 0 and is_whole and not is_crowded
+
+
+@helper
+def target_in(stack: np.ndarray, place: Place, run: Any) -> Any:
+    """Return where to write a run: the stack itself if that saves a copy, and else `run`. Call `flush` afterwards."""
+    if _is_in_place(stack, place):
+        return _view(run, _start(stack, place), stack.strides[3] // stack.itemsize, WIDTH)
+    return _view(run, _address(run), WIDTH, WIDTH * run.size)
+
+
+@helper
+def source_in(stack: np.ndarray, place: Place, run: Any) -> Any:
+    """Return a run that may only be read. It is loaded into `run` only if it cannot be read where it lies."""
+    if not _is_in_place(stack, place):
+        load(stack, place, run)
+    return target_in(stack, place, run)
+
+
+@helper
+def flush(run: Any, stack: np.ndarray, place: Place) -> None:
+    """Finish writing to `target_in` a stack."""
+    if not _is_in_place(stack, place):
+        store(run, stack, place)
+
+
 @helper
 def store_planes(run: Any, stack: np.ndarray, place: Place) -> None:
     """Do what `store` does for a stack from `empty_planes`. This is far quicker to compile."""
@@ -257,3 +314,18 @@ def prefetch(ahead: tuple[int, int, int], turn: int) -> None:
     """
     next_run, step, line = ahead
     prefetch_line(next_run + turn // RUN * step + turn % RUN * line)
+
+
+@helper
+def read_ahead(stack: np.ndarray, place: Place, tile: int) -> tuple[int, int]:
+    """Return the address and the step from band to band at which to prefetch while working on a tile of a view."""
+    start, line = _start(stack, place), _bytes_in_lanes(stack)
+    if stack.strides[2] != stack.itemsize:
+        return start + (RUN + tile) * WIDTH * stack.strides[2], line
+    return start + (tile + (_TILES_AHEAD if _is_in_place(stack, place) else RUN)) * line, stack.strides[3]
+
+
+@helper
+def prefetch_band(ahead: tuple[int, int], band: int) -> None:
+    """Start reading one cache line that `read_ahead` found."""
+    prefetch_line(ahead[0] + band * ahead[1])

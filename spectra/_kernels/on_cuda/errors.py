@@ -10,8 +10,8 @@ from ..._dispatch import cuda
 from ..._dispatch.arrays import Array
 from ..._dispatch.cuda import block, shared_memory, synchronise, thread
 from ..._dispatch.simd.tiling import tiled
-from .. import errors
-from ..errors import TOTALS, Rules
+from .. import error_terms as errors
+from ..error_terms import TOTALS, Rules
 
 _ENOUGH_BLOCKS = 2048
 
@@ -86,4 +86,4 @@ def error_sums(truth: Array, estimate: Array, *, rules: Rules) -> Array:
     kernel = _error_loop(real, bands, size, (cuda.has_bands_adjacent(first), cuda.has_bands_adjacent(second)))
     settings = rules.clip, rules.raw, real(rules.offset), real(rules.floor), np.float64(rules.guard)
     cuda.launch(kernel, len(sums), size, first, second, np.int32(shares), *settings, sums)
-    return xp.sum(sums.reshape(*truth.shape[:-3], shares, width), axis=-2)
+    return errors.with_bands_as_asked(xp, xp.sum(sums.reshape(*truth.shape[:-3], shares, width), axis=-2), rules)

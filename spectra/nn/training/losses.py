@@ -13,17 +13,17 @@ from ..._kernels.errors import TOTALS, Rules, error_sums, error_sums_in
 def _term(name: str, sums: Tensor) -> Tensor:
     """Return one term from the (batch, totals) sums. With nothing to average it is zero."""
     totals = sums.sum(0)
-    squares, counts = totals[TOTALS:].chunk(2)
+    squares, samples = totals[TOTALS:]
     if name == "mrae":
         total, count = totals[errors.RELATIVE], totals[errors.RELATIVE_COUNT]
     elif name == "sam":
         total, count = totals[errors.ANGLE], totals[errors.ANGLE_COUNT]
     elif name == "si_rmse":
-        total, count = errors.squares_after_gain(xp, sums).sum(), counts.sum()
+        total, count = errors.squares_after_gain(xp, sums).sum(), samples
     else:
-        total, count = totals[errors.ABSOLUTE] if name == "l1" else squares.sum(), counts.sum()
+        total, count = totals[errors.ABSOLUTE] if name == "l1" else squares, samples
     mean = total / count.clamp_min(1)
-    return safe_sqrt(mean, xp) if name.endswith("rmse") else mean
+    return safe_sqrt(mean) if name.endswith("rmse") else mean
 
 
 class Loss(torch.nn.Module):

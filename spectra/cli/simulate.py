@@ -1,7 +1,7 @@
 """The commands that photograph scenes and make their metamers."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -46,7 +46,8 @@ def metamer(
     kind: o.CubeFormat = "nc",
     alpha: Annotated[float, Option(help="0 gives the fundamental metamer, and 1 the scene.")] = 0.0,
     negatives: Annotated[
-        str, Option(help="project keeps the colour exactly; clip and keep are the others.")
+        Literal["project", "clip", "keep"],
+        Option(help="project keeps the colour exactly; clip and keep are the others."),
     ] = "project",
     random: Annotated[
         float | None, Option(help="Make a random metamer of this strength instead.", show_default=False)

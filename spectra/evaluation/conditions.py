@@ -10,7 +10,7 @@ import xarray as xr
 from .. import optics
 from .._base import _checks
 from ..camera.camera import Camera, require_camera
-from ..camera.metamers import metamer, natural_bound, random_metamer
+from ..camera.metamers import Negatives, metamer, natural_bound, random_metamer
 from ..cubes import _grids
 from ..optics import built_in
 
@@ -53,7 +53,7 @@ class Condition:
     camera: Mapping[str, Any] = field(default_factory=dict)
     light: float = 1.0
     alpha: float | None = None
-    negatives: str = "project"
+    negatives: Negatives = "project"
     strength: float | None = None
     transform: Callable[[xr.DataArray], xr.DataArray] | None = None
 

@@ -11,6 +11,7 @@ import xarray as xr
 from .._base import _checks
 from .._base.fingerprints import fingerprint
 from .._scenes.sets import sampled_names
+from ..cubes._grids import Method
 from ..cubes.cube import resample
 from ..cubes.light import illuminate
 from . import layouts, splits
@@ -71,7 +72,7 @@ class SceneFiles(Mapping[str, xr.DataArray]):
         """Return the set with a function applied to each cube as it is read."""
         return dataclasses.replace(self, steps=(*self.steps, function))
 
-    def resample(self, wavelengths: Any, *, method: str = "linear") -> Self:
+    def resample(self, wavelengths: Any, *, method: Method = "linear") -> Self:
         """Return the set on other wavelengths, as `spectra.resample` gives them."""
         return self.map(functools.partial(resample, wavelengths=wavelengths, method=method))
 

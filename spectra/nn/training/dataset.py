@@ -17,7 +17,7 @@ from ..._scenes.sets import Scenes, UnusableSceneError, content_digest, naming, 
 from ..._scenes.tasks import announce, from_each_scene, require_usable
 from ...camera.camera import Camera, require_camera
 from ...camera.masks import known_pixels, mean_pixel
-from ...camera.metamers import metamer, natural_bound
+from ...camera.metamers import Negatives, metamer, natural_bound
 from ...camera.record import image_record
 from ...cubes import _grids
 from .cache import Kept, SceneCache
@@ -94,7 +94,8 @@ def _levels(image: np.ndarray, gain: float = 1.0) -> list[float]:
 
 
 def _captured_levels(cube: xr.DataArray, camera: Camera, alphas: np.ndarray, recipe: Recipe, seed: int) -> list[Any]:
-    rows, negatives = [], recipe.metamers.negatives if recipe.metamers else "project"
+    rows = []
+    negatives: Negatives = recipe.metamers.negatives if recipe.metamers else "project"
     upper = natural_bound(cube, camera) if negatives == "project" and len(alphas) > 1 else None
     for alpha in alphas:
         with _keeping_unsolved_pixels():

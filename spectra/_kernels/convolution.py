@@ -1,13 +1,14 @@
 """Convolving each band with its own kernel, and optionally mixing the bands into channels."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._dispatch.arrays import Array, cast, is_on_gpu, upload
+from .._dispatch.arrays import Array, cast, is_on_gpu, needs_gradient, upload
 from .._dispatch.drivers import accelerated
 from .._dispatch.halos import Halo, without_halo
 from .._dispatch.resident import Residents
@@ -16,6 +17,7 @@ from .linear import mix, without_negatives
 from .padding import source_lines
 from .row_transforms import convolve_on_cpu, gradient_on_cpu
 from .small_kernels import convolve_directly
+from .small_planes import convolve_planes, gradient_of_planes, is_small
 from .transforms import convolve_by_transforms
 
 _LEAST_SUPPORT = 1e-3  # a pixel that draws less of its light from known pixels keeps its own value
@@ -50,6 +52,14 @@ def convolve(
         return alike(part, psf[node], matrix, rows=sources)
 
     return fields.blended(rows_of, shares, -3)
+
+
+def _small_on_cpu(cube: np.ndarray, psf: np.ndarray, matrix: np.ndarray | None, **padding: Any) -> np.ndarray:
+    blurred = convolve_planes(cube, psf, matrix, **padding)
+    return convolve_on_cpu(cube, psf, matrix, **padding) if blurred is None else blurred
+
+
+_convolve_small = accelerated(_small_on_cpu, cube=gradient_of_planes)(inspect.unwrap(convolve))
 
 
 def _convolve_over_field(
@@ -111,7 +121,9 @@ def blur_block(
     )
     margins = radii[0] - halo[0][0], radii[1] - halo[1][0]
     settings = {"psf": psf, "transfers": transfers, "rows": rows, "columns": columns, "margins": margins}
-    spread = functools.partial(convolve, **settings)
+    spread = functools.partial(
+        _convolve_small if needs_gradient(cube) and is_small(cube, psf) else convolve, **settings
+    )
     shares = []
     if nodes:
         own = zip(nodes, origin, sizes, halo, strict=True)

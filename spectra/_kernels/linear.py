@@ -170,26 +170,25 @@ def spectra_gradient(
 def _outer_runs(first: int, last: int, spectra: np.ndarray, gradient: np.ndarray, lowest: float) -> np.ndarray:
     """Return ``maximum(spectra, lowest).T @ gradient`` over the pixels that are not masked."""
     bands, channels = spectra.shape[3], gradient.shape[3]
-    samples, slopes = new_run(bands, spectra.dtype), new_run(channels, spectra.dtype)
-    sums = np.zeros((bands, channels))
+    sample_run, slopes = new_run(bands, spectra.dtype), new_run(channels, spectra.dtype)
+    clipped, sums = new_run(bands, spectra.dtype), np.zeros((bands, channels))
     for index in range(first, last):
         place = locate(spectra, index)
-        load(spectra, place, samples)
-        tiles = load(gradient, place, slopes)
+        samples, tiles = source_in(spectra, place, sample_run), load(gradient, place, slopes)
         for tile in range(tiles):
-            sample, slope, ahead = nth(samples, tile), nth(slopes, tile), look_ahead(spectra, place)
-            known = sample[0] == sample[0]
+            sample, slope, ahead = nth(samples, tile), nth(slopes, tile), read_ahead(spectra, place, tile)
+            unknown = lanes.zeros_like(sample[0])
             for band in range(bands):
-                prefetch(ahead, tile * bands + band)
-                known &= sample[band] == sample[band]
-                sample[band] = lanes.where(sample[band] >= lowest, sample[band], 0)
+                prefetch_band(ahead, band)
+                unknown += sample[band]
+                nth(clipped, tile)[band] = lanes.where(sample[band] >= lowest, sample[band], 0)
             for channel in range(channels):
-                slope[channel] = lanes.where(known, slope[channel], 0)
+                slope[channel] = lanes.where(unknown == unknown, slope[channel], 0)
         for band in range(bands):
             for channel in range(channels):
-                total = lanes.zeros_like(samples[0])
+                total = lanes.zeros_like(clipped[0])
                 for tile in range(tiles):
-                    total += nth(samples, tile)[band] * nth(slopes, tile)[channel]
+                    total += nth(clipped, tile)[band] * nth(slopes, tile)[channel]
                 sums[band, channel] += lanes.sum(total)
     return sums
 
@@ -250,7 +249,13 @@ def _mix_known_on_cpu(spectra: np.ndarray, *, matrix: np.ndarray) -> np.ndarray:
     return tiling.unfold(out)
 
 
-@accelerated(_mix_known_on_cpu)
+def _mix_known_gradient(gradient: np.ndarray, spectra: np.ndarray, matrix: np.ndarray) -> Any:
+    if np.isnan(spectra.min()):
+        return NotImplemented
+    return _mix_known_on_cpu(gradient, matrix=matrix.T)
+
+
+@accelerated(_mix_known_on_cpu, spectra=_mix_known_gradient)
 def mix_known(spectra: Array, *, matrix: np.ndarray) -> Array:
     """Return ``spectra @ matrix``, where a NaN sample reaches only the outputs that draw on it."""
     xp = array_namespace(spectra)

@@ -25,6 +25,12 @@ def source_lines(places: Array, size: Any, boundary: str) -> Array:
     return xp.where(folded < size, folded, period - repeated - folded)
 
 
+def border_columns(columns: np.ndarray, margin: int, width: int) -> np.ndarray:
+    """Return the columns of the padding that repeat one of the image's."""
+    border = np.r_[:margin, margin + width : len(columns)]
+    return border[columns[border] >= 0]
+
+
 def _wraps_around(sources: np.ndarray, size: int, radius: int) -> bool:
     return 2 * radius < size and np.array_equal(sources, np.arange(-radius, size + radius) % size)
 

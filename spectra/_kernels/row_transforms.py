@@ -20,6 +20,7 @@ from .._dispatch.simd.memory import prefetch_line, read, write
 from .._dispatch.simd.tiling import tiled
 from .._dispatch.threads import in_spans
 from .linear import copy_spectra, mix_runs, spectra_gradient
+from .padding import border_columns
 
 _ROWS_AT_ONCE = 4
 _SAMPLES_PER_STRIP = 1 << 18
@@ -114,12 +115,6 @@ def _taps(psf: np.ndarray, length: int, dtype: np.dtype) -> tuple[np.ndarray, np
     return taps, np.stack([inside.argmax(axis=1), inside.sum(axis=1)], axis=1)
 
 
-def _border(columns: np.ndarray, margin: int, width: int) -> np.ndarray:
-    """Return the columns of the padding that repeat one of the image's."""
-    border = np.r_[:margin, margin + width : len(columns)]
-    return border[columns[border] >= 0]
-
-
 def _transform_rows(
     image: np.ndarray,
     columns: np.ndarray,
@@ -131,7 +126,7 @@ def _transform_rows(
 ) -> None:
     """Pad each row of a (y, x, band) image and transform it into `spectra`, where (band, row) is `needed`."""
     height, width, bands = image.shape
-    border = _border(columns, margin, width)
+    border = border_columns(columns, margin, width)
 
     def transform(first: int, last: int) -> None:
         padded = np.empty((bands, last - first, length), image.dtype)
@@ -257,7 +252,7 @@ def gradient_on_cpu(
     # Rows beyond the gradient's come from a row of zeros, and those of dark padding go to a spare row.
     sources = np.pad(np.arange(lines), (reach, reach + 2 * _ROWS_AT_ONCE), constant_values=lines) * step
     targets = np.pad(rows % (height + 1), (0, _ROWS_AT_ONCE), constant_values=height) * step
-    border, ones = _border(columns, margin, width), np.ones(len(targets), real)
+    border, ones = border_columns(columns, margin, width), np.ones(len(targets), real)
     own_columns, everything = np.arange(gradient.shape[-2]), np.ones((channels, lines), bool)
 
     def differentiate(index: Any, sums: np.ndarray) -> None:

@@ -8,6 +8,11 @@ import xarray as xr
 from xarray.core import indexing
 
 
+def reference_counting(is_wanted: bool) -> dict[str, bool]:
+    """Return Numba's option for counting references. Where small functions count them, loops take a third longer."""
+    return {"_nrt": is_wanted}
+
+
 def is_in_torch_func(torch: Any, tensor: Any) -> bool:
     """Tell whether a transform of `torch.func` is running, or a tensor is one of a batch of gradients."""
     return torch._C._are_functorch_transforms_active() or torch._C._functorch.is_legacy_batchedtensor(tensor)

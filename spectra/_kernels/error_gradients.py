@@ -20,7 +20,7 @@ from .._dispatch.simd.tiles import (
     tiles_in,
 )
 from .._dispatch.simd.tiling import tiled
-from .error_loops import PRODUCTS, as_lines, for_pieces, locate_piece, tile_terms, wants_only_products
+from .error_loops import PRODUCTS, as_lines, for_pieces, locate_piece, tile_terms
 from .error_terms import (
     ABSOLUTE,
     ANGLE,
@@ -35,6 +35,12 @@ from .error_terms import (
 )
 
 _relative = helper(relative_terms(lanes))
+
+
+@helper
+def _wants_only_products(rules: Rules) -> bool:
+    """Tell whether `PRODUCTS` serves. With those constant rules, the compiler leaves out all other terms."""
+    return rules.products and not (rules.clip or rules.guard > 0 or rules.squares or rules.absolute or rules.relative)
 
 
 @helper
@@ -151,7 +157,7 @@ def _gradient_runs(
         for tile in range(tiles_in(truth, place)):
             t, e, target = nth(truths, tile), nth(estimates, tile), nth(targets, tile)
             ahead = read_ahead(truth, place, tile), read_ahead(estimate, place, tile), read_ahead(out, place, tile)
-            if wants_only_products(rules):
+            if _wants_only_products(rules):
                 _differentiate(t, e, PRODUCTS, slopes, by_square, of_truth, ahead, target)
             else:
                 _differentiate(t, e, rules, slopes, by_square, of_truth, ahead, target)
@@ -168,6 +174,6 @@ def gradient_on_cpu(
         for_pieces(_gradient_pieces, [*lines, out], slopes, rules, of_truth)
         return out.reshape(truth.transpose(order).shape).transpose(np.argsort(np.mod(order, truth.ndim)))
     tiling = tiled([truth, estimate], per_image=True)
-    out = np.empty_like(tiling.stacks[not of_truth])
+    out = tiling.empty(truth.shape[-1])
     tiling.run(_gradient_runs, out, slopes, rules, of_truth)
     return tiling.unfold(out)

@@ -1,5 +1,6 @@
 """The CPU's loops for the sums behind the scores and the losses."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -42,7 +43,7 @@ from .error_terms import (
     with_bands_as_asked,
 )
 
-PRODUCTS = Rules(squares=False, absolute=False, relative=False)
+_USUAL, PRODUCTS = Rules(absolute=False), Rules(squares=False, absolute=False, relative=False)
 PIECE, _PIECES_PER_SPAN = 2048, 256  # a piece of a line is summed in the cubes' own type
 _RUNS_PER_SUM = 4  # so few numbers add up in float32 without loss
 _MANY_SPECTRA = 1024  # fewer are not worth compiling a loop for
@@ -50,12 +51,6 @@ _MANY_SPECTRA = 1024  # fewer are not worth compiling a loop for
 
 tile_terms = sample_terms(lanes, helper)
 _pixel_terms = helper(pixel_terms(lanes))
-
-
-@helper
-def wants_only_products(rules: Rules) -> bool:
-    """Tell whether `PRODUCTS` serves. With those constant rules, the compiler leaves out all other terms."""
-    return rules.products and not (rules.clip or rules.guard > 0 or rules.squares or rules.absolute or rules.relative)
 
 
 @helper
@@ -97,46 +92,52 @@ def _add_angles(pixel: Any, rules: Rules) -> None:
         )
 
 
-@loop
-def _sum_runs(first: int, last: int, truth: np.ndarray, estimate: np.ndarray, rules: Rules, sums: np.ndarray) -> None:
-    bands, real, first_image, whole_tiles = truth.shape[3], truth.dtype, locate(truth, first)[0], 0
-    truth_run, estimate_run = new_run(bands, real), new_run(bands, real)
-    squares, counts = new_tile(bands, real), new_tile(bands, real)
-    pixels, totals = new_run(TOTALS, np.float64), new_tile(TOTALS, np.float64)
-    for index in range(first, last):
-        place = locate(truth, index)
-        truths, estimates = source_in(truth, place, truth_run), source_in(estimate, place, estimate_run)
-        tiles = tiles_in(truth, place)
-        for tile in range(tiles):
-            ahead = read_ahead(truth, place, tile), read_ahead(estimate, place, tile)
-            pair = nth(truths, tile), nth(estimates, tile)
-            if wants_only_products(rules):
-                whole_tiles += _add_samples(pair[0], pair[1], PRODUCTS, ahead, squares, counts, nth(pixels, tile))
-            else:
-                whole_tiles += _add_samples(pair[0], pair[1], rules, ahead, squares, counts, nth(pixels, tile))
-        # A loop of its own, so that the roots and divisions of several tiles overlap.
-        for tile in range(tiles if rules.absolute or rules.relative or rules.products else 0):
-            pixel = nth(pixels, tile)
-            _add_angles(pixel, rules)
-            for slot in range(TOTALS):
-                totals[slot] += pixel[slot]
-        if (index + 1) % _RUNS_PER_SUM == 0 or index + 1 == last or locate(truth, index + 1)[0] != place[0]:
-            row = place[0] - first_image
-            for slot in range(TOTALS):
-                sums[row, slot] += lanes.sum(totals[slot])
-                totals[slot] = 0
-            for band in range(bands):
-                sums[row, TOTALS + band] += lanes.sum(squares[band])
-                sums[row, TOTALS + bands + band] += lanes.sum(counts[band] + whole_tiles)
-                squares[band] = counts[band] = 0
-            whole_tiles = 0
+@functools.cache
+def _summing_loop(constant: Rules, is_constant: bool) -> Callable[..., None]:
+    """Return the loop over tiles. With rules that are constant, the compiler leaves out all other terms."""
+
+    @loop
+    def sum_runs(
+        first: int, last: int, truth: np.ndarray, estimate: np.ndarray, rules: Rules, sums: np.ndarray
+    ) -> None:
+        bands, real, first_image, whole_tiles = truth.shape[3], truth.dtype, locate(truth, first)[0], 0
+        truth_run, estimate_run = new_run(bands, real), new_run(bands, real)
+        squares, counts = new_tile(bands, real), new_tile(bands, real)
+        pixels, totals = new_run(TOTALS, np.float64), new_tile(TOTALS, np.float64)
+        terms = constant if is_constant else rules
+        for index in range(first, last):
+            place = locate(truth, index)
+            truths, estimates = source_in(truth, place, truth_run), source_in(estimate, place, estimate_run)
+            tiles = tiles_in(truth, place)
+            for tile in range(tiles):
+                ahead = read_ahead(truth, place, tile), read_ahead(estimate, place, tile)
+                pair = nth(truths, tile), nth(estimates, tile)
+                whole_tiles += _add_samples(pair[0], pair[1], terms, ahead, squares, counts, nth(pixels, tile))
+            # A loop of its own, so that the roots and divisions of several tiles overlap.
+            for tile in range(tiles if rules.absolute or rules.relative or rules.products else 0):
+                pixel = nth(pixels, tile)
+                _add_angles(pixel, rules)
+                for slot in range(TOTALS):
+                    totals[slot] += pixel[slot]
+            if (index + 1) % _RUNS_PER_SUM == 0 or index + 1 == last or locate(truth, index + 1)[0] != place[0]:
+                row = place[0] - first_image
+                for slot in range(TOTALS):
+                    sums[row, slot] += lanes.sum(totals[slot])
+                    totals[slot] = 0
+                for band in range(bands):
+                    sums[row, TOTALS + band] += lanes.sum(squares[band])
+                    sums[row, TOTALS + bands + band] += lanes.sum(counts[band] + whole_tiles)
+                    squares[band] = counts[band] = 0
+                whole_tiles = 0
+
+    return sum_runs
 
 
 @loop
 def _spectrum_runs(
     first: int, last: int, truth: np.ndarray, estimate: np.ndarray, out: np.ndarray, rules: Rules
 ) -> None:
-    """Do what `_sum_runs` does for images of one pixel, 16 of them at a time. `out` may have room for one band only."""
+    """Do what `_summing_loop` does for images of one pixel, 16 of them at a time. `out` may have room for one band only."""
     bands, real, kept = truth.shape[3], truth.dtype, (out.shape[3] - TOTALS) // 2
     truths, estimates, results = new_run(bands, real), new_run(bands, real), new_run(out.shape[3], np.float64)
     squares, counts = new_tile(bands, real), new_tile(bands, real)
@@ -229,5 +230,7 @@ def sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules) -> np.
         out = tiling.empty_planes(sum_count(truth.shape[-1], rules), np.float64)
         tiling.run(_spectrum_runs, out, rules, effort=2)
         return tiling.unfold(out)
-    sums = tiled([truth, estimate], per_image=True).sum_per_image(_sum_runs, TOTALS + 2 * truth.shape[-1], rules)
+    terms = rules._replace(angles=True, by_band=True)
+    sum_runs = _summing_loop(terms, True) if terms in (_USUAL, PRODUCTS) else _summing_loop(_USUAL, False)
+    sums = tiled([truth, estimate], per_image=True).sum_per_image(sum_runs, TOTALS + 2 * truth.shape[-1], rules)
     return with_bands_as_asked(np, sums, rules)

@@ -18,6 +18,7 @@ from .._dispatch.simd.tiles import (
     source_in,
     target_in,
     tiles_in,
+    view_of,
 )
 from .._dispatch.simd.tiling import tiled
 from .linear import mix_tile
@@ -25,13 +26,6 @@ from .nearest import CANDIDATES, TARGETS, nearest_tile, new_workspace, outer_pro
 from .subspace import Subspace
 
 _IN_REGISTERS = 3  # all that an RGB camera needs
-
-
-@helper
-def _take(given: Any, without_negatives: bool, ahead: Any, spectrum: Any) -> None:
-    for band in range(spectrum.size):
-        prefetch_band(ahead, band)
-        spectrum[band] = lanes.where(given[band] < 0, 0, given[band]) if without_negatives else given[band]
 
 
 @helper
@@ -82,7 +76,7 @@ def _metamer_runs(
     """Fill `out` and return how many pixels did not converge. Only the solver works in float64 throughout."""
     (channels, rank), (bands, terms), real = space.to_channels.shape, shapes.shape, spectra.dtype
     source_run, result_run = new_run(bands, real), new_run(bands, real)
-    spectrum, amounts = new_tile(bands, real), new_tile(terms, real)
+    amounts = new_tile(terms, real)
     alpha_run, upper_run = new_run(1, real), new_run(1, real)
     wide, wide_amounts = new_tile(bands, np.float64), new_tile(terms, np.float64)
     work, unconverged = new_workspace(bands, rank, channels), 0.0
@@ -93,15 +87,21 @@ def _metamer_runs(
         sources, results = source_in(spectra, place, source_run), target_in(out, place, result_run)
         for tile in range(tiles_in(spectra, place)):
             alpha, upper = nth(alpha_run, tile)[0], nth(upper_run, tile)[0]
-            result, writing = nth(results, tile), read_ahead(out, place, tile)
-            _take(nth(sources, tile), exact, read_ahead(spectra, place, tile), spectrum)
+            spectrum, result = nth(sources, tile), nth(results, tile)
+            reading, writing = read_ahead(spectra, place, tile), read_ahead(out, place, tile)
+            if exact:
+                given, spectrum = spectrum, nth(view_of(source_run), tile)
+                for band in range(bands):
+                    spectrum[band] = lanes.where(given[band] < 0, 0, given[band])
             _find_amounts(spectrum, alpha, analysis, space.widths, has_black, amounts)
             leading, clipped_off = (amounts[0], amounts[1], amounts[2]), lanes.zeros_like(alpha)
             for band in range(bands):
+                prefetch_band(reading, band)
                 prefetch_band(writing, band)
                 value = _candidate(spectrum[band], alpha, shapes, band, leading, amounts)
                 result[band] = inside = lanes.clip(value, lowest, upper)
-                clipped_off += lanes.abs(value - inside)  # a sum is quicker to carry along than a mask
+                if exact:
+                    clipped_off += lanes.abs(value - inside)  # a sum is quicker to carry along than a mask
             outside = clipped_off > 0
             if exact and lanes.any(outside):
                 for band in range(bands):
@@ -248,18 +248,19 @@ def _gradient_runs(
         for tile in range(tiles_in(spectra, place)):
             given, target, result = nth(sources, tile), nth(targets, tile), nth(results, tile)
             alpha, upper = nth(alpha_run, tile)[0], nth(upper_run, tile)[0]
-            reading, writing = read_ahead(gradient, place, tile), read_ahead(out, place, tile)
+            ahead = read_ahead(spectra, place, tile), read_ahead(gradient, place, tile), read_ahead(out, place, tile)
             if not (exact or has_black or rank > _IN_REGISTERS):
-                ahead = read_ahead(spectra, place, tile), reading, writing
                 tiles = given, nth(slopes, tile), spectrum, slope, target
                 _back_through_clipping(alpha, lowest, upper, shapes, by_term, ahead, *tiles)
                 continue
-            _take(given, exact, read_ahead(spectra, place, tile), spectrum)
+            for band in range(bands):
+                prefetch_band(ahead[0], band)
+                spectrum[band] = lanes.where(given[band] < 0, 0, given[band]) if exact else given[band]
             _find_amounts(spectrum, alpha, analysis, space.widths, has_black, amounts)
             leading, outside = (amounts[0], amounts[1], amounts[2]), lanes.zeros_like(alpha < 0)
             norm = amounts[rank if has_black else 0]
             for band in range(bands):
-                prefetch_band(reading, band)
+                prefetch_band(ahead[1], band)
                 value = _candidate(spectrum[band], alpha, shapes, band, leading, amounts)
                 beyond = (value < lowest) | (value > upper)
                 outside |= beyond
@@ -272,7 +273,7 @@ def _gradient_runs(
                 amounts[k] *= 1 - alpha
             leading = amounts[0], amounts[1], amounts[2]
             for band in range(bands):
-                prefetch_band(writing, band)
+                prefetch_band(ahead[2], band)
                 value = _candidate(slope[band], alpha, by_term, band, leading, amounts)
                 if has_black:
                     value += lanes.where(norm > 0, along_black * space.widths[band] * spectrum[band], 0)

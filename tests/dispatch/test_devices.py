@@ -124,7 +124,9 @@ def test_scenes_on_the_device_and_on_disk_share_a_batch(gpu, scenes, nikon, monk
         np.testing.assert_allclose(to_host(ours), theirs, atol=1e-6)
 
 
-@pytest.mark.parametrize(("network", "loss"), [("mst_plus_plus", "mrae"), ("wiener_plus", "sam"), ("wiener_plus", torch.nn.HuberLoss())])
+@pytest.mark.parametrize(
+    ("network", "loss"), [("mst_plus_plus", "mrae"), ("wiener_plus", "sam"), ("wiener_plus", torch.nn.HuberLoss())]
+)
 def test_a_warm_training_step_reads_nothing_back(gpu, scenes, nikon, monkeypatch, network, loss):
     camera, totals, step = spectra.Camera(nikon, psf=PSF, npe=1e6), [], Stepper.step
     settings = {"network": network, "loss": loss, "steps": 4, "batch": 2, "patch": 8, "metamers": "random"}

@@ -2,11 +2,22 @@
 
 import operator
 
+import numba
 import numpy as np
+import pytest
 import torch
 import xarray as xr
 
 from spectra._dispatch import upstream
+
+
+def test_numba_can_do_without_counting_references():
+    def compiled(counts):
+        return numba.njit(lambda: np.zeros(3).size, **upstream.reference_counting(counts))
+
+    assert compiled(True)() == 3
+    with pytest.raises(Exception, match="NRT"):  # which allocating needs
+        compiled(False)()
 
 
 def test_torchs_transforms_are_noticed():

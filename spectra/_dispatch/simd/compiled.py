@@ -9,6 +9,8 @@ from typing import Any
 import numba
 import numpy as np
 
+from ..upstream import reference_counting
+
 IS_COMPILER_OFF = bool(numba.config.DISABLE_JIT)
 """Whether ``NUMBA_DISABLE_JIT`` is set. Loops cannot run as Python, so the array forms then serve."""
 
@@ -20,15 +22,15 @@ def helper(function: Callable[..., Any], *, inline: bool = True, allocates: bool
     return numba.njit(
         function,
         forceinline=inline,
-        _nrt=allocates,
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
         **_OPTIONS,
+        **reference_counting(allocates),
     )
 
 
 def macro(function: Callable[..., Any]) -> Any:
-    """Paste a one-line function into compiled code. As a `helper`, all that it calls would be optimised once more."""
+    """Paste a short function into compiled code. As a `helper`, all that it calls would be optimised once more."""
     return numba.njit(function, inline="always")
 
 

@@ -244,6 +244,12 @@ def _view(_typing: Any, run: Any, address: Any, band_step: Any, tile_step: Any) 
     return View(run.dtype)(run, types.intp, types.intp, types.intp), emit
 
 
+@macro
+def view_of(run: Any) -> Any:
+    """Return a run as a `View`."""
+    return _view(run, _address(run), WIDTH, WIDTH * run.size)
+
+
 @helper
 def tiles_in(stack: np.ndarray, place: Place) -> int:
     """Return how many tiles a run has."""
@@ -263,10 +269,10 @@ def target_in(stack: np.ndarray, place: Place, run: Any) -> Any:
     """Return where to write a run: the stack itself if that saves a copy, and else `run`. Call `flush` afterwards."""
     if _is_in_place(stack, place):
         return _view(run, _start(stack, place), stack.strides[3] // stack.itemsize, WIDTH)
-    return _view(run, _address(run), WIDTH, WIDTH * run.size)
+    return view_of(run)
 
 
-@helper
+@macro
 def source_in(stack: np.ndarray, place: Place, run: Any) -> Any:
     """Return a run that may only be read. It is loaded into `run` only if it cannot be read where it lies."""
     if not _is_in_place(stack, place):
@@ -274,7 +280,7 @@ def source_in(stack: np.ndarray, place: Place, run: Any) -> Any:
     return target_in(stack, place, run)
 
 
-@helper
+@macro
 def flush(run: Any, stack: np.ndarray, place: Place) -> None:
     """Finish writing to `target_in` a stack."""
     if not _is_in_place(stack, place):

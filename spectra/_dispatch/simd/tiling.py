@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..scratch import temporary
 from ..threads import in_spans
 from .lanes import WIDTH
 from .tiles import RUN
@@ -35,7 +36,13 @@ class Tiling:
     def empty(self, bands: int, dtype: Any = None) -> np.ndarray:
         """Return a new stack, laid out in memory as the first one is."""
         first = self.stacks[0]
-        return np.empty_like(first, dtype=dtype, shape=(*first.shape[:3], bands))
+        stack = np.empty_like(first, dtype=dtype, shape=(*first.shape[:3], bands))
+        if stack.strides[2] != stack.itemsize or stack.size < _SAMPLES_PER_SPAN:
+            return stack
+        # Planes are written in place, which is slow where lanes straddle cache lines.
+        shape, real, strides = stack.shape, stack.dtype, stack.strides
+        del stack
+        return np.ndarray(shape, real, temporary((math.prod(shape),), real), strides=strides)
 
     def empty_planes(self, bands: int, dtype: Any) -> np.ndarray:
         """Return a new stack whose bands lie apart, and so are quick to take one at a time."""

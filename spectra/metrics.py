@@ -4,12 +4,13 @@ Every function takes ``(truth, estimate)`` and the keywords of `spectra.score`, 
 image. In the equations ``t`` is the truth and ``e`` the estimate.
 """
 
-from typing import Any
+from typing import Any, Unpack
 
-from .scoring.scores import score
+from ._dispatch.arrays import ArrayT
+from .scoring.scores import ScoreOptions, score
 
 
-def mrae(truth: Any, estimate: Any, **options: Any) -> Any:
+def mrae(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the mean relative absolute error, ``mean(|e − t| / |t|)``, as a fraction.
 
     Samples whose truth is zero are left out. Truths near zero can still dominate it.
@@ -23,7 +24,7 @@ def mrae(truth: Any, estimate: Any, **options: Any) -> Any:
     return score(truth, estimate, metrics="mrae", **options)["mrae"]
 
 
-def rmse(truth: Any, estimate: Any, **options: Any) -> Any:
+def rmse(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the root mean square error, ``sqrt(mean((e − t)²))``, in the cubes' units.
 
     Examples
@@ -35,7 +36,7 @@ def rmse(truth: Any, estimate: Any, **options: Any) -> Any:
     return score(truth, estimate, metrics="rmse", **options)["rmse"]
 
 
-def psnr(truth: Any, estimate: Any, **options: Any) -> Any:
+def psnr(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the peak signal-to-noise ratio in dB: ``−10 log10(mean((e − t)²))`` for each band, averaged.
 
     The peak is 1. A band without error gives infinity.
@@ -49,7 +50,7 @@ def psnr(truth: Any, estimate: Any, **options: Any) -> Any:
     return score(truth, estimate, metrics="psnr", **options)["psnr"]
 
 
-def sam(truth: Any, estimate: Any, **options: Any) -> Any:
+def sam(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the mean spectral angle, ``arccos(t·e / (‖t‖ ‖e‖))``, in radians.
 
     Pixels whose truth is all zero are left out. An all-zero estimate of any other counts as 90°.
@@ -63,7 +64,7 @@ def sam(truth: Any, estimate: Any, **options: Any) -> Any:
     return score(truth, estimate, metrics="sam", **options)["sam"]
 
 
-def gfc(truth: Any, estimate: Any, **options: Any) -> Any:
+def gfc(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the goodness-of-fit coefficient, the mean of ``|t·e| / (‖t‖ ‖e‖)``; 1 is perfect.
 
     Pixels whose truth is all zero are left out.
@@ -77,7 +78,7 @@ def gfc(truth: Any, estimate: Any, **options: Any) -> Any:
     return score(truth, estimate, metrics="gfc", **options)["gfc"]
 
 
-def delta_e(truth: Any, estimate: Any, **options: Any) -> Any:
+def delta_e(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the mean CIEDE2000 colour difference, for the CIE 1931 observer.
 
     Reflectances are seen under D65, with the flat spectrum 1 for white. If the truth is a lit cube, neither is lit
@@ -92,7 +93,7 @@ def delta_e(truth: Any, estimate: Any, **options: Any) -> Any:
     return score(truth, estimate, metrics="delta_e", **options)["delta_e"]
 
 
-def si_rmse(truth: Any, estimate: Any, **options: Any) -> Any:
+def si_rmse(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the scale-invariant RMSE: the least ``sqrt(mean((g e − t)²))`` over one gain ``g ≥ 0`` for each image.
 
     It is the fair RMSE where automatic exposure has lost absolute brightness.
@@ -106,7 +107,7 @@ def si_rmse(truth: Any, estimate: Any, **options: Any) -> Any:
     return score(truth, estimate, metrics="si_rmse", **options)["si_rmse"]
 
 
-def ssim(truth: Any, estimate: Any, **options: Any) -> Any:
+def ssim(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the structural similarity of Wang et al., averaged over windows and bands; 1 is perfect.
 
     In each 11×11 Gaussian window, with σ = 1.5 pixels, it is
@@ -123,7 +124,7 @@ def ssim(truth: Any, estimate: Any, **options: Any) -> Any:
     return score(truth, estimate, metrics="ssim", **options)["ssim"]
 
 
-def ergas(truth: Any, estimate: Any, **options: Any) -> Any:
+def ergas(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return Wald's relative global error, ``100 · sqrt(mean((RMSE of a band / mean of its truth)²))``, in percent.
 
     The ratio of resolutions is 1, since the image has the cube's pixels. Bands whose mean is zero are left out.

@@ -10,7 +10,7 @@ from .._dispatch.arrays import Array, Namespace
 from .._dispatch.drivers import accelerated
 from .._dispatch.simd import lanes
 from .._dispatch.simd.compiled import helper, loop
-from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch
+from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
 from .._dispatch.simd.tiling import tiled
 
 TERMS = 3
@@ -55,7 +55,30 @@ def _band_sums_on_cpu(truth: np.ndarray, estimate: np.ndarray) -> np.ndarray:
     return tiled([truth, estimate], per_image=True).sum_per_image(_sum_runs, TERMS * truth.shape[-1])
 
 
-@accelerated(_band_sums_on_cpu)
+@loop
+def _gradient_runs(
+    first: int, last: int, truth: np.ndarray, estimate: np.ndarray, out: np.ndarray, slopes: np.ndarray
+) -> None:
+    truths, values = new_run(truth.shape[3], truth.dtype), new_run(truth.shape[3], truth.dtype)
+    for index in range(first, last):
+        place = locate(truth, index)
+        load(truth, place, truths)
+        for tile in range(load(estimate, place, values)):
+            true, own = nth(truths, tile), nth(values, tile)
+            for band in range(truth.shape[3]):
+                slope = (own[band] - true[band]) * slopes[place[0], band]
+                own[band] = lanes.where(true[band] == true[band], slope, 0.0)
+        store(values, out, place)
+
+
+def _gradient_on_cpu(gradient: np.ndarray, truth: np.ndarray, estimate: np.ndarray) -> np.ndarray:
+    tiling, bands = tiled([truth, estimate], per_image=True), truth.shape[-1]
+    slopes = np.ascontiguousarray(2 * gradient[..., :bands].reshape(-1, bands), truth.dtype)
+    tiling.run(_gradient_runs, out := tiling.empty(bands), slopes)
+    return tiling.unfold(out)
+
+
+@accelerated(_band_sums_on_cpu, estimate=_gradient_on_cpu)
 def band_sums(truth: Array, estimate: Array) -> Array:
     """Return the float64 sums (..., 3 · bands) over each image of two (..., y, x, bands) cubes of one type."""
     xp = array_namespace(truth, estimate)

@@ -21,7 +21,7 @@ UNSCALED = 4.0  # times full scale, for the mean of an image
 
 
 class UnusableSceneError(ValueError):
-    """A scene that was read, but has nothing to work with. Like one that cannot be read, it ends no run."""
+    """A scene that was read, but has nothing to work with. The run goes on without it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ def checked_scene(cube: Any) -> xr.DataArray:
 
 
 def require_scaled(exposed: Any) -> None:
-    """Refuse a scene, given the known samples of its image before clipping, if they lie far above full scale."""
+    """Refuse a scene whose unclipped image lies far above full scale."""
     if 0 not in exposed.shape and (level := float(array_namespace(exposed).mean(exposed))) > UNSCALED:
         raise ValueError(
             f"its image has a mean of {level:.4g} where 1 is full scale, so it is probably in counts; "

@@ -45,7 +45,7 @@ class _OfDimCounts:
 
 
 def require_usable(cube: xr.DataArray, camera: Camera | None = None, *, may_be_black: bool = False) -> None:
-    """Pass a scene from which something can be learned and which, under any camera, is neither in percent nor counts.
+    """Refuse a scene that is empty or, if a camera is given, so bright that it must be in percent or counts.
 
     A scene that is masked or black fails alone. One in the wrong unit ends the run, since the others will be too.
     """

@@ -54,7 +54,7 @@ def wiener_decoder(statistics: SceneStatistics, camera: Camera) -> np.ndarray:
 
 
 def _metric(statistics: SceneStatistics, colour_weight: float, widths: np.ndarray) -> np.ndarray:
-    """Return a blend of the mean over bands of some widths and CIELAB's squared distance near grey, of like size."""
+    """Return the matrix of a squared error: the spectral one, blended with CIELAB's near grey at the same scale."""
     spectral = np.diag(widths) / widths.size
     if not colour_weight:
         return spectral

@@ -26,7 +26,7 @@ Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
 def _lowest(loss: Loss, starts: list[np.ndarray]) -> np.ndarray:
-    """Return the best of the minima in [0, 1] that the starts lead to."""
+    """Minimise within [0, 1] from each start, and return the best result."""
     options = {"maxiter": _MOST_STEPS, "ftol": 1e-8}
     runs = (
         minimize(loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(0, 1), options=options) for start in starts
@@ -39,7 +39,7 @@ def _gaussians(wavelengths: np.ndarray, centres: np.ndarray, width: float) -> np
 
 
 def _with_peak_one(filters: np.ndarray) -> np.ndarray:
-    """Let more light through, which never raises the error. A filter that has closed altogether is opened."""
+    """Scale each filter to a peak of 1, since more light never raises the error. A black filter becomes clear."""
     peaks = filters.max(axis=0)
     return np.divide(filters, peaks, where=peaks > 0, out=np.ones_like(filters))
 
@@ -98,7 +98,7 @@ class Shaping:
         return min(self._even_gaussians(), key=lambda shape: self.error_of(_gaussians(self.grid, *shape)))
 
     def _placed_gaussians(self) -> tuple[np.ndarray, float]:
-        """Return centres that suit the scenes, the sensor and the kept channels, which even ones need not."""
+        """Return centres that are chosen for the scenes, the sensor and the kept channels, and not evenly spaced."""
         centres = np.linspace(self.grid.min(), self.grid.max(), max(_FEWEST_INTERVALS, 2 * self.count))
         width = _grids.widths(self.grid).sum() / (self.count + self.kept.shape[1]) / 3
         candidates = self.efficiency * _gaussians(self.grid, centres, width)

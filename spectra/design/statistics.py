@@ -57,7 +57,7 @@ class SceneStatistics:
         )
 
     def require_enough_for(self, channels: int) -> None:
-        """Refuse more channels than the scenes can tell the use of."""
+        """Refuse a number of channels for which the scenes have too little data."""
         _require_bands(self.grid, channels)
         if (independent := np.linalg.matrix_rank(self.products, hermitian=True)) < channels:
             raise ValueError(

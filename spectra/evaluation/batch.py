@@ -24,7 +24,7 @@ class _Order:
 
     preview: bool
     digest: str | None
-    """That of the scene; None if the worker must work it out from the content."""
+    """The scene's digest, or None if the worker must work it out from the content."""
     stored: dict[str, Record]
     """By model."""
 
@@ -41,7 +41,7 @@ def _try_missing(plan: Plan, name: Any, cube: xr.DataArray, order: _Order) -> tu
 
 
 def _digest_of_files(scenes: Scenes, name: Any) -> str | None:
-    """Return None for a scene that only its content can tell from another, as after a function of the user's."""
+    """Return a digest of a scene's files, or None if its content must be hashed, as after a user's function."""
     with contextlib.suppress(OSError, UnknownCodeError):  # the worker will say what is wrong with a file
         return fingerprint(scenes.state_of(name)) if isinstance(scenes, SceneFiles) else None
     return None

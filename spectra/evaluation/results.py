@@ -32,7 +32,7 @@ def kind_of(results: Any) -> str:
 
 
 def _training_notes(plan: Plan, model: Any, scenes: Mapping[Any, Outcome], light: str) -> dict[str, Any]:
-    """Return what a fitted model's record says that bears on these results."""
+    """Return the facts of a model's training of which a report warns, such as scenes that it has seen."""
     info = describe(model)
     training, lit = info.training, info.light
     names = set(training.get("scenes", ()))

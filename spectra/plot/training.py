@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from ..models.protocol import describe
 from ..scoring.scores import LABELS
 from .drawing import colour, grid_of_axes, legend, tidy
 
@@ -14,7 +15,7 @@ _MOST_POINTS = 200
 
 
 def _history_of(run: Any) -> xr.Dataset:
-    found = run if isinstance(run, xr.Dataset) else getattr(run, "history", None)
+    found = run if isinstance(run, xr.Dataset) else describe(run).history
     if not isinstance(found, xr.Dataset) or "loss" not in found:
         raise TypeError(f"runs has a {type(run).__name__} with no history of training; pass what nn.train returned")
     return found

@@ -89,7 +89,7 @@ def _effect(table: xr.Dataset, summary: xr.Dataset, name: str, metric: str) -> s
 
 
 def _comparison(table: xr.Dataset, summary: xr.Dataset, names: list[str], metric: str) -> str:
-    """Describe the worst of some conditions, and the best if it gains more than that loses."""
+    """Describe the worst of some conditions, and also the best if its gain exceeds the worst one's loss."""
     before, sign = mean(table, metric, reference_of(table)), -1 if higher_is_better(metric, table) else 1
     losses = {name: sign * (mean(table, metric, name) - before) for name in names}
     worst, best, least = (

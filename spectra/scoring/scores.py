@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,7 @@ from array_api_compat import array_namespace
 
 from .._base import _checks
 from .._base.messages import advice
-from .._dispatch.arrays import Array, cast
+from .._dispatch.arrays import Array, ArrayT, cast
 from .._dispatch.blocks import in_one_library, map_pixels, sum_images, unstacked
 from .._dispatch.halos import without_halo
 from .._dispatch.labels import SPATIAL, Bare, require_same_labels, unlabel
@@ -42,6 +42,15 @@ METRICS: tuple[MetricName, ...] = get_args(MetricName)
 USUAL_METRICS = METRICS[:4]
 
 _LEFT_OUT = {name: f"{name}_left_out" for name in ("mrae", "sam", "gfc", "delta_e", *IMAGE_METRICS)}
+
+
+class ScoreOptions(TypedDict, total=False):
+    """The keywords of `score`, other than ``metrics``."""
+
+    protocol: ProtocolName | None
+    mrae_floor: float
+    wavelengths: Any
+    axis: int | None
 
 
 def metric_names(metrics: str | Sequence[str]) -> list[str]:
@@ -139,6 +148,18 @@ def _scores(truth: Array, estimate: Array, names: list[str], protocol: Protocol,
     return dict(zip(names, unstacked(map_pixels(finish, sums, bands=len(names), dtype=truth.dtype)), strict=True))
 
 
+@overload
+def score(
+    truth: xr.DataArray,
+    estimate: xr.DataArray,
+    *,
+    metrics: MetricName | Sequence[MetricName] = ...,
+    **options: Unpack[ScoreOptions],
+) -> xr.Dataset: ...
+@overload
+def score(
+    truth: Any, estimate: ArrayT, *, metrics: MetricName | Sequence[MetricName] = ..., **options: Unpack[ScoreOptions]
+) -> dict[str, ArrayT]: ...
 def score(
     truth: Any,
     estimate: Any,

@@ -63,7 +63,7 @@ def _text_of(path: Path) -> bytes:
 
 
 def _ledger(folder: Path, study: str) -> Ledger:
-    """Return a study's ledger. Where it has none yet, its earlier files are those that its results give again."""
+    """Return a study's ledger. Without one, a file counts as ours if the saved results would write it again."""
     ledger, kept = Ledger(folder, study), folder / f"{study}.nc"
     if ledger.is_empty and kept.is_file():
         with (
@@ -85,7 +85,7 @@ def require_room(folder: Path | None, study: str, counts: Iterable[int] = (), *,
 
 
 def _is_source(path: Path, arguments: Iterable[Any]) -> bool:
-    """Tell whether a file of curves holds all those of some argument, which may then have been read from it."""
+    """Tell whether an argument may have been read from a file, because the file holds all of its curves."""
     curves = open_response(path).values.T
     given = (np.atleast_2d(np.asarray(value).T) for value in arguments if isinstance(value, xr.DataArray | np.ndarray))
     return any(all(any(np.array_equal(own, curve) for curve in curves) for own in table) for table in given)

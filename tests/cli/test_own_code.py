@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 import spectra
 
@@ -35,6 +36,7 @@ depth = 3
 
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch, train, valid):
+    torch.manual_seed(0)  # which also skips these tests where the code above cannot be imported
     (tmp_path / "lab").mkdir()
     (tmp_path / "lab/mine.py").write_text(CODE)
     for folder, scenes in {"train": train, "valid": valid}.items():

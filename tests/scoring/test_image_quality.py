@@ -98,6 +98,20 @@ def test_gradients_beside_a_mask(name):
     assert found.item() == pytest.approx(metric(truth, estimate, axis=-1).item(), rel=1e-5)
 
 
+@pytest.mark.parametrize("name", BOTH)
+@pytest.mark.parametrize("axis", [1, -1])
+def test_the_backward_loops_equal_autograd(name, axis):
+    truth, estimate = (torch.tensor(cube).movedim(-1, axis).contiguous() for cube in pair(2, 70, 19, 3))
+    truth.movedim(axis, -1)[1, 30, 4, 2] = torch.nan
+
+    def gradient(truth):
+        scores = getattr(spectra.metrics, name)(truth, estimate.requires_grad_(), axis=axis)
+        return torch.autograd.grad(scores, estimate, torch.tensor([1.0, -3.0]))[0]
+
+    # Only the array forms give the truth a gradient.
+    torch.testing.assert_close(gradient(truth), gradient(truth.clone().requires_grad_()), rtol=1e-9, atol=1e-14)
+
+
 def test_beside_other_metrics_and_under_a_protocol():
     truth, estimate = pair(270, 275, 2)
     found = spectra.score(truth, estimate, metrics=["ssim", "rmse", "ergas"], protocol="mst++", axis=-1)

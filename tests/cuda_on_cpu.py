@@ -50,6 +50,7 @@ template <int> struct Dim {};
 template <class T, int N, bool C, bool I> struct CArray {
   char* data; std::array<ptrdiff_t, N> extents, steps;
   ptrdiff_t size() const { ptrdiff_t n = 1; for (auto e : extents) n *= e; return n; }
+  const ptrdiff_t* shape() const { return extents.data(); }
   auto get_shape() const {
     if constexpr (N == 2) return std::make_pair(extents[0], extents[1]); else return std::tuple_cat(extents);
   }

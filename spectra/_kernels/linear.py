@@ -42,7 +42,7 @@ def tile_formulas(xp: Namespace, vectorize: Callable[..., Any]) -> tuple[Any, An
     @vectorize
     def mix_tile(matrix: np.ndarray, source: Any, target: Any) -> None:
         """Set ``target = matrix @ source``."""
-        rows, bands = matrix.shape
+        rows, bands = len(matrix), len(matrix[0])  # CuPy 14.2 cannot compile the shape of a matrix
         zero = xp.zeros_like(source[0])
         # Three rows at once share their loads and keep the multipliers busy.
         for row in range(0, rows, 3):

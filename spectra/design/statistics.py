@@ -112,6 +112,7 @@ def scene_statistics(
     Examples
     --------
     >>> import spectra
+    >>> from spectra.design.statistics import scene_statistics
     >>> statistics = scene_statistics(spectra.datasets.generated_scenes(2, shape=(20, 30)))
     >>> statistics.pixels, statistics.second_moments.shape
     (1200, (31, 31))

@@ -60,7 +60,8 @@ def load_published(
 
     Examples
     --------
-    >>> import tempfile
+    >>> import tempfile, torch
+    >>> from spectra.nn.published import load_published
     >>> layers = {"head.0": (64, 3), "body.32": (64, 64), "tail.0": (31, 64)}
     >>> layers |= {f"body.{block}.body.{layer}": (64, 64) for block in range(32) for layer in (0, 2)}
     >>> state = {f"{key}.weight": torch.zeros(*shape, 3, 3) for key, shape in layers.items()}

@@ -33,17 +33,10 @@ extensions = [
     "numpydoc",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
-    "sphinx.ext.doctest",
     "sphinx_gallery.gen_gallery",
 ]
 default_role, myst_heading_anchors = "py:obj", 3
 autodoc_typehints, autosummary_generate, numpydoc_show_class_members = "none", False, False
-doctest_global_setup = """
-import os, tempfile
-_home, _folder = os.getcwd(), tempfile.TemporaryDirectory()
-os.chdir(_folder.name)
-"""
-doctest_global_cleanup = "os.chdir(_home); _folder.cleanup()"
 html_theme, html_title, html_show_sourcelink = "pydata_sphinx_theme", "spectra", False
 html_theme_options = {"footer_start": ["copyright"], "footer_end": []}
 html_sidebars = {"quickstart": [], "changelog": [], "gallery/index": []}

@@ -181,12 +181,13 @@ def spectral_maps(response):
 
 
 def both_ways(function, cube):
-    """Return a call that runs a function forwards and backwards, from a gradient such as a later layer would give."""
+    """Return a call that gives a function's result and the cube's gradient, from one such as a later layer gives."""
     slope = torch.rand(function(cube).shape, generator=torch.Generator().manual_seed(1))
 
     def call():
         cube.grad = None
-        function(cube).backward(slope)
+        (result := function(cube)).backward(slope)
+        return result, cube.grad
 
     return call
 
@@ -200,9 +201,11 @@ def cases(shape):
     cube = (truth * (0.8 + 0.4 * torch.rand(shape, generator=generator))).requires_grad_()
     response, psf = response / response.max(), psf.transpose("wavelength", "y", "x").values
     for name, ours, plain in (*scores(truth), *captures(shape, response, psf), *spectral_maps(response)):
+        calls = {key: both_ways(each, cube) for key, each in {"ours": ours, "plain": plain}.items() if each}
         if plain and "noise" not in name:
-            torch.testing.assert_close(ours(cube), plain(cube), rtol=1e-3, atol=1e-4, msg=f"{name} differs")
-        yield name, {key: both_ways(each, cube) for key, each in {"ours": ours, "plain": plain}.items() if each}
+            for found, expected in zip(calls["ours"](), calls["plain"](), strict=True):
+                assert (found - expected).abs().sum() < 1e-3 * expected.abs().sum(), f"{name} differs from plain torch"
+        yield name, calls
 
 
 def rows(shape):

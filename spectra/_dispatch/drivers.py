@@ -60,7 +60,7 @@ def _with_backward_loops(on_cpu: Kernel, backward: Mapping[str, Kernel], array_f
         return constants | dict(zip(names, tensors, strict=True))
 
     passes = autograd.Passes(
-        lambda *tensors: _with_tensors_as(to_host, lambda _, **all: on_cpu(**all), tensors[:1], on(tensors)),
+        lambda *tensors: _with_tensors_as(to_host, lambda _, **views: on_cpu(**views), tensors[:1], on(tensors)),
         lambda index, gradient, *tensors: _with_tensors_as(to_host, backward[names[index]], [gradient], on(tensors)),
         lambda *tensors: array_form(**on(tensors)),
     )

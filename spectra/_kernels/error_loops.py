@@ -137,7 +137,7 @@ def _summing_loop(constant: Rules, is_constant: bool) -> Callable[..., None]:
 def _spectrum_runs(
     first: int, last: int, truth: np.ndarray, estimate: np.ndarray, out: np.ndarray, rules: Rules
 ) -> None:
-    """Do what `_summing_loop` does for images of one pixel, 16 of them at a time. `out` may have room for one band only."""
+    """Sum images of one pixel, 16 of them at a time. `out` may have room for one band only."""
     bands, real, kept = truth.shape[3], truth.dtype, (out.shape[3] - TOTALS) // 2
     truths, estimates, results = new_run(bands, real), new_run(bands, real), new_run(out.shape[3], np.float64)
     squares, counts = new_tile(bands, real), new_tile(bands, real)

@@ -41,6 +41,13 @@ def with_bands_as_asked(xp: Namespace, sums: Array, rules: Rules) -> Array:
     return xp.concat([sums[..., :TOTALS], pooled], axis=-1)
 
 
+def squares_after_gain(xp: Namespace, sums: Array) -> Array:
+    """Return each image's sum of squared errors, once the estimate has the gain of at least 0 that makes it least."""
+    overlap, energy = sums[..., OVERLAP], sums[..., ESTIMATE_ENERGY]
+    explained = xp.where(overlap < 0, 0.0, overlap) ** 2 / xp.where(energy == 0, 1.0, energy)
+    return xp.abs(sums[..., TRUTH_ENERGY] - explained)
+
+
 def without_masks(xp: Namespace) -> Callable[..., Any]:
     """Return the formula for which samples are known, and for the truth and the estimate with zeros elsewhere."""
 

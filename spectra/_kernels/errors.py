@@ -8,32 +8,10 @@ from array_api_compat import array_namespace
 from .._dispatch.arrays import Array, Namespace
 from .._dispatch.drivers import accelerated
 from . import cuda_loop
+from . import error_terms as slots
 from .error_gradients import gradient_on_cpu
 from .error_loops import sums_on_cpu
-from .error_terms import (
-    ABSOLUTE,
-    ANGLE,
-    ANGLE_COUNT,
-    COSINE,
-    ESTIMATE_ENERGY,
-    OVERLAP,
-    RELATIVE,
-    RELATIVE_COUNT,
-    TOTALS,
-    TRUTH_ENERGY,
-    Rules,
-    pixel_terms,
-    relative_terms,
-    with_bands_as_asked,
-    without_masks,
-)
-
-
-def squares_after_gain(xp: Namespace, sums: Array) -> Array:
-    """Return each image's sum of squared errors, once the estimate has the gain of at least 0 that makes it least."""
-    overlap, energy = sums[..., OVERLAP], sums[..., ESTIMATE_ENERGY]
-    explained = xp.where(overlap < 0, 0.0, overlap) ** 2 / xp.where(energy == 0, 1.0, energy)
-    return xp.abs(sums[..., TRUTH_ENERGY] - explained)
+from .error_terms import TOTALS, Rules, pixel_terms, relative_terms, with_bands_as_asked, without_masks
 
 
 def error_sums_in(xp: Namespace, truth: Array, estimate: Array, rules: Rules, wide: Any) -> Array:
@@ -43,17 +21,17 @@ def error_sums_in(xp: Namespace, truth: Array, estimate: Array, rules: Rules, wi
     known, truth, estimate = without_masks(xp)(truth, estimate)
     difference, terms = estimate - truth, {}
     if rules.absolute:
-        terms[ABSOLUTE] = xp.abs(difference)
+        terms[slots.ABSOLUTE] = xp.abs(difference)
     if rules.relative:
         relative = relative_terms(xp)(known, truth, difference, rules.raw, rules.offset, rules.floor)
-        terms[RELATIVE_COUNT], terms[RELATIVE] = relative
+        terms[slots.RELATIVE_COUNT], terms[slots.RELATIVE] = relative
     if rules.products:
         t, e = xp.astype(truth, wide), xp.astype(estimate, wide)
         dots = [xp.sum(left * right, axis=-1, keepdims=True) for left, right in ((t, t), (t, e), (e, e))]
-        terms[TRUTH_ENERGY], terms[OVERLAP], terms[ESTIMATE_ENERGY] = dots
+        terms[slots.TRUTH_ENERGY], terms[slots.OVERLAP], terms[slots.ESTIMATE_ENERGY] = dots
         if rules.angles:
             angles = pixel_terms(xp)(*dots, xp.any(known, axis=-1, keepdims=True), rules.guard)
-            terms[ANGLE_COUNT], terms[ANGLE], terms[COSINE] = angles
+            terms[slots.ANGLE_COUNT], terms[slots.ANGLE], terms[slots.COSINE] = angles
 
     def by_band(values: Array) -> Array:
         """Sum each row in the cubes' own type, so that no whole cube is widened."""

@@ -231,20 +231,12 @@ def _fold_columns(padded: np.ndarray, sources: np.ndarray, targets: np.ndarray) 
 
 
 def gradient_on_cpu(
-    gradient: np.ndarray,
-    cube: np.ndarray,
-    psf: np.ndarray,
-    matrix: np.ndarray | None,
-    rows: np.ndarray,
-    columns: np.ndarray,
-    margins: tuple[int, int],
-    non_negative: bool,
-    transfers: Any = None,
-    shares: np.ndarray | None = None,
+    gradient: np.ndarray, cube: np.ndarray, psf: np.ndarray, matrix: np.ndarray | None, **padding: Any
 ) -> np.ndarray:
     """Return the cube's gradient: the result's, convolved with the turned PSF, with the padding folded back."""
     (height, width, bands), (lines, _, channels), real = cube.shape[-3:], gradient.shape[-3:], cube.dtype
-    length, reach, margin = _transform_length(columns), psf.shape[-2] - 1, margins[1]
+    rows, columns, shares = padding["rows"], padding["columns"], padding.get("shares")
+    length, reach, margin = _transform_length(columns), psf.shape[-2] - 1, padding["margins"][1]
     psf, shares = (psf[None], np.ones((1, lines))) if shares is None else (psf, shares)
     taps, stored = _taps_by_node(psf[..., ::-1, ::-1], shares, length, real), _stored_width(length)
     step, apart, out = stored * real.itemsize, np.empty((0, 0), real), np.empty_like(cube)
@@ -273,7 +265,7 @@ def gradient_on_cpu(
             padded = scipy.fft.irfft(sums[:, first:last].view(np.result_type(real, np.complex64)), length)
             _fold_columns(padded, border, margin + columns[border])
             inside = padded[..., margin : margin + width].transpose(1, 2, 0)
-            out[index][first:last] = spectra_gradient(inside, cube[index][first:last], None, non_negative)
+            out[index][first:last] = spectra_gradient(inside, cube[index][first:last], None, padding["non_negative"])
 
         in_spans(finish, height, -(-_SAMPLES_PER_STRIP // (bands * length)))
 

@@ -8,8 +8,8 @@ from array_api_compat import array_namespace
 
 from .._base import _checks
 from .._dispatch.arrays import Array, safe_sqrt
-from .._kernels import errors
-from .._kernels.errors import TOTALS, Rules
+from .._kernels import error_terms
+from .._kernels.error_terms import TOTALS, Rules
 
 
 @dataclass(frozen=True)
@@ -82,25 +82,25 @@ def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
 
     match name:
         case "mrae":
-            return mean_or_nan(sums[..., errors.RELATIVE], sums[..., errors.RELATIVE_COUNT])
+            return mean_or_nan(sums[..., error_terms.RELATIVE], sums[..., error_terms.RELATIVE_COUNT])
         case "rmse":
             return safe_sqrt(mean_or_nan(xp.sum(sums[..., TOTALS:middle], axis=-1), samples()))
         case "psnr":
             return _psnr(sums[..., TOTALS:middle], sums[..., middle:])
         case "sam":
-            return mean_or_nan(sums[..., errors.ANGLE], sums[..., errors.ANGLE_COUNT])
+            return mean_or_nan(sums[..., error_terms.ANGLE], sums[..., error_terms.ANGLE_COUNT])
         case "gfc":
-            return mean_or_nan(sums[..., errors.COSINE], sums[..., errors.ANGLE_COUNT])
+            return mean_or_nan(sums[..., error_terms.COSINE], sums[..., error_terms.ANGLE_COUNT])
         case "si_rmse":
-            return safe_sqrt(mean_or_nan(errors.squares_after_gain(xp, sums), samples()))
+            return safe_sqrt(mean_or_nan(error_terms.squares_after_gain(xp, sums), samples()))
         case "delta_e":
             return mean_or_nan(sums[..., 0], sums[..., 1])
         case "masked":
             return 1 - samples() / (pixels * bands)
         case "mrae_left_out":
-            return 1 - sums[..., errors.RELATIVE_COUNT] / (pixels * bands)
+            return 1 - sums[..., error_terms.RELATIVE_COUNT] / (pixels * bands)
         case "sam_left_out" | "gfc_left_out":
-            return 1 - sums[..., errors.ANGLE_COUNT] / pixels
+            return 1 - sums[..., error_terms.ANGLE_COUNT] / pixels
         case "delta_e_left_out":
             return 1 - sums[..., 1] / pixels
     raise KeyError(name)

@@ -4,7 +4,7 @@ import pytest
 import scipy.stats
 
 import spectra
-from spectra._kernels.noise import _STEP, quantile_formulas, scrambled
+from spectra._kernels.noise_formulas import _STEP, quantile_formulas, scrambled
 
 MEANS = [0.01, 0.7, 5, 23.9, 24, 40, 1000, 1e6]
 

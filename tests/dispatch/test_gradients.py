@@ -123,3 +123,16 @@ def test_mixing_and_digitising_compile_to_one_graph():
     pair = small_pair()[0] - 0.2, torch.tensor(RESPONSE)
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(gradients(compiled, pair, -1), gradients(function, pair, -1))
+
+
+@pytest.mark.parametrize("name", ["rmse", "sam", "capture", "small edge", "wide edge", "metamer clip"])
+@pytest.mark.parametrize(
+    "shape", [(3, 7, 256, 256), (1, 7, 400, 400)], ids=["planes a power of two apart", "one image"]
+)
+def test_large_single_precision_tensors_on_threads(name, shape, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    pair = 0.4 * torch.rand(2, *shape, generator=torch.Generator().manual_seed(1)) - 0.02
+    found = gradients(OPERATIONS[name], pair, 1)[1]
+    monkeypatch.setattr(autograd, "is_plain", lambda _: False)
+    expected = gradients(OPERATIONS[name], pair, 1)[1]
+    assert (found - expected).abs().sum() < 1e-5 * expected.abs().sum()

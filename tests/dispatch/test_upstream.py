@@ -16,7 +16,7 @@ def test_numba_can_do_without_counting_references():
         return numba.njit(lambda: np.zeros(3).size, **upstream.reference_counting(counts))
 
     assert compiled(True)() == 3
-    with pytest.raises(Exception, match="NRT"):  # which allocating needs
+    with pytest.raises(numba.TypingError):  # since nothing can then be allocated
         compiled(False)()
 
 

@@ -11,7 +11,7 @@ from ..._dispatch.arrays import Array
 from ..._dispatch.cuda import block, shared_memory, synchronise, thread, threads
 from ..._dispatch.resident import Residents, resident
 from ..padding import transform_padding
-from ..transforms import transfer_functions
+from ..transfers import transfer_functions
 
 _BLOCK_SIZE = 256
 

@@ -6,7 +6,7 @@ from ..._dispatch import cuda
 from ..._dispatch.arrays import Array
 from ..._dispatch.cuda import block, thread, threads
 from ..._dispatch.simd.tiling import tiled
-from ..noise import noise_formula, scrambled, stream_positions
+from ..noise_formulas import noise_formula, scrambled, stream_positions
 
 _BLOCK_SIZE = 128
 

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from ..._base import _checks
 from ..._dispatch.arrays import WITHOUT_FLOAT64, safe_sqrt
-from ..._kernels import errors
-from ..._kernels.errors import TOTALS, Rules, error_sums, error_sums_in
+from ..._kernels import error_terms
+from ..._kernels.error_terms import TOTALS, Rules
+from ..._kernels.errors import error_sums, error_sums_in
 
 
 def _term(name: str, sums: Tensor) -> Tensor:
@@ -15,13 +16,13 @@ def _term(name: str, sums: Tensor) -> Tensor:
     totals = sums.sum(0)
     squares, samples = totals[TOTALS:]
     if name == "mrae":
-        total, count = totals[errors.RELATIVE], totals[errors.RELATIVE_COUNT]
+        total, count = totals[error_terms.RELATIVE], totals[error_terms.RELATIVE_COUNT]
     elif name == "sam":
-        total, count = totals[errors.ANGLE], totals[errors.ANGLE_COUNT]
+        total, count = totals[error_terms.ANGLE], totals[error_terms.ANGLE_COUNT]
     elif name == "si_rmse":
-        total, count = errors.squares_after_gain(xp, sums).sum(), samples
+        total, count = error_terms.squares_after_gain(xp, sums).sum(), samples
     else:
-        total, count = totals[errors.ABSOLUTE] if name == "l1" else squares, samples
+        total, count = totals[error_terms.ABSOLUTE] if name == "l1" else squares, samples
     mean = total / count.clamp_min(1)
     return safe_sqrt(mean) if name.endswith("rmse") else mean
 

@@ -26,9 +26,9 @@ from ..models.storage import pack_camera
 from .devices import Precision, autocast, chosen_device, working_type
 from .networks.blocks import pad_to_multiple
 from .networks.registry import architecture_of
-from .networks.spec import spec_of
+from .networks.spec import Scaling, spec_of
 from .outputs import checked_cubes, cubes_in
-from .scalings import SCALINGS, Scaling, prepared
+from .scalings import SCALINGS, prepared
 from .storage import FACTS, under, write_checkpoint
 
 _WHOLE_PIXELS = 1 << 21

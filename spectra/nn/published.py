@@ -15,7 +15,7 @@ from .networks.alignment import paddings_of
 from .networks.architecture import Published, PublishedKeys
 from .networks.registry import NETWORKS, Name, create
 from .networks.spec import update_spec
-from .state_dicts import find_weights
+from .state_dicts import USUAL, find_weights
 
 ChannelOrder = Literal["rgb", "bgr"]
 TrainedWith = Literal["mst++"]
@@ -94,7 +94,7 @@ def load_published(
         return network.eval()
 
     return architecture.read_published(
-        Published(file, architecture.title, published, place, channel_order, trained_with, build)
+        Published(file, architecture.title, published, place == USUAL, channel_order, trained_with, build)
     )
 
 

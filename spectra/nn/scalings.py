@@ -1,15 +1,14 @@
 """What is done to a whole image before a network sees any of it."""
 
 import functools
-from typing import Literal
 
 from array_api_compat import array_namespace
 
 from .._dispatch.arrays import Array, cast
 from .._dispatch.blocks import map_pixels
 from ..camera.masks import known_pixels, mean_pixel, with_masks_filled
+from .networks.spec import Scaling
 
-Scaling = Literal["none", "min-max", "8 bits to 12"]
 SCALINGS: dict[Scaling, tuple[float, float]] = {
     "none": (1.0, 1.0),
     "min-max": (1.0, 1.0),

@@ -17,6 +17,7 @@ import spectra
 from spectra import nn
 from spectra.nn.training.objective import Objective
 from spectra.nn.training.patches import Patches
+from spectra.nn.training.recipes import Settings
 
 from ..helpers import GRID, nothing_computed
 from .test_run_folders import SHORT, contents, stopped
@@ -142,10 +143,10 @@ def test_masked_scenes_do_not_spoil_a_users_loss(train, camera):
 
 
 class Unusual(optim.Optimizer):
-    """Its state has whole numbers, float64, lists and tuples, and lies in its groups too."""
+    """Its state has whole numbers, float64, NumPy's numbers, lists and tuples, and lies in its groups too."""
 
     def __init__(self, parameters, kind=list):
-        super().__init__(parameters, {"lr": 0.01, "total": 0.0})
+        super().__init__(parameters, {"lr": torch.tensor(0.01), "total": np.float32(0)})
         self.kind = kind
 
     @torch.no_grad()
@@ -306,6 +307,16 @@ def test_bad_pieces(train, camera, options, message):
         nn.train(train, camera, network=pointwise, **SHORT | options)
 
 
+def test_a_loss_cannot_reach_the_weights_of_the_network(train, camera):
+    (loss := Laplace()).network = pointwise(3, 31)
+    with pytest.raises(ValueError, match="the loss holds the network's weights"):
+        nn.train(train, camera, network=loss.network, loss=loss, **SHORT)
+
+
+def test_the_keywords_are_the_fields_of_a_recipe():
+    assert Settings.__annotations__.keys() == nn.Recipe.__annotations__.keys()
+
+
 def test_a_state_that_needs_pickle_is_refused(train, camera, tmp_path):
     optimiser = functools.partial(Unusual, kind=collections.deque)
     with pytest.warns(RuntimeWarning, match="is a deque"), pytest.raises(TypeError, match="without pickle"):
@@ -358,3 +369,14 @@ def test_the_std_learns_the_rms_error(camera, rng, loss):
     scenes, settings = {"a": spectra.as_cube(values, GRID)}, {"steps": 100, "batch": 1, "learning_rate": 0.05}
     found = nn.train(scenes, camera, network=Constant, loss=loss, **settings).predict(np.ones((1, 1, 3)))
     assert found["std"].mean() == pytest.approx(np.sqrt(np.nanmean((values - found["mean"]) ** 2)), rel=0.03)
+
+
+@pytest.mark.parametrize("loss", [l1, likelihood])
+def test_a_std_masks_and_a_users_function_are_one_graph(train, camera, monkeypatch, loss):
+    graphs, compile = [], functools.partial(torch.compile, fullgraph=True)
+    monkeypatch.setattr(torch, "compile", lambda run, **_: compile(run, backend=lambda g, _: graphs.append(g) or g))
+    torch.compiler.reset()
+    scenes = {name: cube.where(cube.x % 8 > 1) for name, cube in train.items()}
+    run = functools.partial(nn.train, scenes, camera, network=WithStd, loss=loss, optimiser=two_groups, **SHORT)
+    same_weights(run(compile=True), run())
+    assert len(graphs) == 1

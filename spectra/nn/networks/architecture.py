@@ -7,8 +7,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from ..scalings import Scaling
-from .spec import NamedNetwork
+from .spec import NamedNetwork, Scaling
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +38,8 @@ class Published:
     file: Path
     title: str
     state: Mapping[str, Tensor]
-    place: str
-    """Where in the file the weights lie."""
+    is_usual: bool
+    """Whether the weights lie where the MST++ scripts put them."""
     channel_order: str | None
     trained_with: str | None
     build: Callable[..., nn.Module]

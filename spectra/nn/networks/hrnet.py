@@ -6,7 +6,6 @@ from torch.nn import functional as F
 
 from ..._base._checks import MissingOptionError
 from ..._base.messages import option
-from ..state_dicts import USUAL
 from .architecture import Published, PublishedKeys, read_rgb
 from .blocks import crop_like, pad_to_multiple
 from .spec import NamedNetwork
@@ -121,7 +120,7 @@ class HRNet(NamedNetwork):
 
 def read_published(published: Published) -> nn.Module:
     """Return the network in a checkpoint, if that is known to come from the MST++ code."""
-    if published.place != USUAL and published.trained_with is None:
+    if not published.is_usual and published.trained_with is None:
         raise MissingOptionError(
             f"{published.file} holds HRNet, but not as the MST++ scripts save it. HRNet's own authors use the same "
             "names for another network, with BGR input, reflected padding and channel gates, which spectra does not "

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from torch import nn
 
-from ..scalings import Scaling
+Scaling = Literal["none", "min-max", "8 bits to 12"]
 
 _ATTRIBUTE = "spectra_spec"  # a user's module may well have a layer named `spec`
 

@@ -238,7 +238,7 @@ def identity_of(
         parts["loss"] = loss.weights
     elif callable(loss):
         parts["loss"] = ["probed", _first_weights(loss)]
-        probes["loss"] = loss, _probe_loss, (recipe.batch, training_set.grid.size, *pixels)
+        probes["loss"] = loss, _probe_loss, (2, training_set.grid.size, *pixels)
     if recipe.optimiser:
         parts["optimiser"] = "probed"
         shapes = [

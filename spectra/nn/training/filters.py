@@ -16,7 +16,7 @@ from ...design.statistics import SceneStatistics, scene_statistics
 from ...evaluation.run import evaluate
 from ...io.files import PathLike
 from ..devices import Precision
-from ..factories import NetworkSource
+from ..factories import NetworkSource, factory_of
 from ..model import Network, stored_form
 from ..networks.registry import DEFAULT, architecture_of
 from ..projection import Decoder, Projection
@@ -163,6 +163,7 @@ def train_filters(
     recipe = changed(chosen.pop("recipe"), settings)
     if recipe.metamers or recipe.scaling != "none":
         raise ValueError("metamers and scaling depend on a response, which is still to be learned; leave them out")
+    factory_of(chosen["network"])  # which refuses anything else before the scenes are read
     _checks.one_of(chosen["start"], get_args(Start), "start")
     _checks.number(channels, "channels", 1, whole=True)
     _checks.number(smoothness, "smoothness", 0)

@@ -85,7 +85,10 @@ class _Run:
     def model(self) -> Network:
         model = self.task.export()
         recipe = dataclasses.asdict(dataclasses.replace(self.recipe, loss="l1", optimiser=None))
-        recipe |= {"loss": name_of(self.recipe.loss), "optimiser": type(self.optimiser).__name__}
+        recipe |= {
+            "loss": name_of(self.recipe.loss),
+            "optimiser": self.recipe.optimiser and type(self.optimiser).__name__,
+        }
         training = model.training | {"recipe": recipe} | self.setup.identity.record()
         return model.replace(training=training, history=self.history())
 

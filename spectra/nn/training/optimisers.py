@@ -51,10 +51,14 @@ def optimiser_for(groups: Mapping[nn.Module, float], recipe: Recipe) -> Optimize
     return optimiser
 
 
+def _is_off(option: Any) -> bool:
+    return option is None or (np.isscalar(option) and not option)
+
+
 def settings_of(optimiser: Optimizer) -> list[Any]:
     """Return what an optimiser says of itself. Options that are off are left out, since torch keeps adding those."""
     groups = [
-        {name: value for name, value in sorted(group.items()) if name not in _NO_SETTINGS and np.any(value)}
+        {name: value for name, value in sorted(group.items()) if name not in _NO_SETTINGS and not _is_off(value)}
         for group in optimiser.param_groups
     ]
     return [type(optimiser).__name__, *groups]
@@ -63,6 +67,8 @@ def settings_of(optimiser: Optimizer) -> list[Any]:
 def packed(state: Any, key: str, tensors: dict[str, Tensor]) -> Any:
     """Return a state as JSON can hold it, and add its tensors to `tensors`, under names that begin with `key`."""
     match state:
+        case np.generic() | np.ndarray():
+            return {"numpy": state.tolist(), "dtype": state.dtype.name}
         case None | bool() | int() | float() | str():
             return state
         case Tensor():
@@ -83,6 +89,8 @@ def _unpacked(state: Any, tensors: Mapping[str, Tensor]) -> Any:
     match state:
         case {"tensor": key}:
             return tensors[key]
+        case {"numpy": values, "dtype": dtype}:
+            return np.array(values, dtype)[()]
         case {"dict": items}:
             return {name: _unpacked(part, tensors) for name, part in items}
         case {"tuple": parts}:

@@ -147,6 +147,10 @@ def set_up(
     Unless it `keeps_patch`, patches shrink to the smallest scene. A run is `identified_by` any further settings.
     """
     factory, earlier = factory_of(network), network if isinstance(network, Network) else None
+    given = earlier.module if earlier else network
+    held = [set(part.parameters()) if isinstance(part, nn.Module) else set() for part in (given, recipe.loss)]
+    if held[0] & held[1]:
+        raise ValueError("the loss holds the network's weights, but each is copied; use an optimiser's weight_decay")
     validate, valid_patches, multiple = None, None, math.lcm(multiple, earlier.multiple if earlier else 1)
     if valid is not None:
         scene_names(valid)
@@ -172,8 +176,10 @@ def set_up(
         with warnings.catch_warnings(action="ignore", category=FailedScenesWarning):  # validation gives that warning
             valid_data = read(valid, valid_images)
         _grids.require_same(valid_data.grid, "valid", data.grid, "the scenes")
-        side = fitted_to(recipe, valid_data, asked=False).patch // multiple * multiple
-        valid_patches = Patches(valid_data, dataclasses.replace(recipe, patch=side or multiple), cameras)
+        side = fitted_to(recipe, valid_data, asked=False).patch // multiple * multiple or multiple
+        valid_patches = Patches(
+            valid_data, fitted_to(dataclasses.replace(recipe, patch=side), valid_data, asked=True), cameras
+        )
     module = first_module(factory, data.images["channels"], data.grid.size, recipe.seed)
     identity = identity_of(
         module,

@@ -16,7 +16,7 @@ from ...camera.camera import Camera
 from ...evaluation.conditions import Condition
 from ...io.files import PathLike
 from ..devices import Precision
-from ..factories import NetworkSource
+from ..factories import NetworkSource, factory_of
 from ..model import Network
 from ..networks.registry import DEFAULT, architecture_of
 from ..networks.spec import spec_of
@@ -128,6 +128,7 @@ def train(
     ('Wiener+', array([1, 2, 3]))
     """
     _checks.one_of(preset, (None, *get_args(Preset)), "preset")
+    factory_of(network)  # which refuses anything else before a folder is made
     _checks.number(multiple, "multiple", 1, 1024, whole=True)
     expected = spec_of(network).scaling if isinstance(network, nn.Module) else "none"
     expected = network.scaling if isinstance(network, Network) else expected

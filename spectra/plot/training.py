@@ -45,7 +45,8 @@ def history(runs: Any, *, figure: Figure | None = None) -> Figure:
             panel.plot(values[dim], values, label=label if name == "loss" else None, **style)
         losses = ", ".join(dict.fromkeys(run.attrs["loss"].upper() for run in named.values()))
         tidy(panel, ylabel=f"training loss ({losses})" if name == "loss" else f"validation {LABELS[name]}")
-        panel.set_ylim(bottom=np.clip(panel.get_ylim()[0], 0, None))
+        if panel.dataLim.ymin >= 0:  # a likelihood may be negative
+            panel.set_ylim(bottom=np.clip(panel.get_ylim()[0], 0, None))
     figure.supxlabel("step", fontsize="medium")
     if any(named):
         legend(figure, loc="outside upper center", ncols=2)

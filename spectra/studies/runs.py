@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from .. import __version__, nn
-from .._base.fingerprints import fingerprint, is_known, weights_digest
+from .._base.fingerprints import UnknownCodeError, fingerprint, is_known, weights_digest
 from .._base.progress import progress_bar
 from .._dispatch.tasks import run_tasks
 from .._scenes.sets import Derived, Scenes, sampled_names, scene_seed
@@ -34,6 +34,7 @@ from .settings import Settings, is_untrained
 
 _FIRST_RELEASE = "0.1.0"  # whose runs are found under names that begin with this
 _METAMERS_FOR_A_FIT = 6
+_PROBED_SIDE, _ROUGH_LEVELS = 64, 100
 _KEPT_BESIDE_SCORES = "sam_bound", "separability"
 
 
@@ -79,7 +80,7 @@ def _with_metamers(scenes: Scenes, camera: Camera, metamers: Metamers, seed: int
 
 
 def _outline(code: Any) -> list[str]:
-    """Describe a user's module or function well enough to keep its runs apart. `nn.train` then probes it."""
+    """Describe a user's module or function without calling it. `nn.train` refuses a run of other code."""
     if describe(code).is_module:
         return [repr(code), weights_digest(code)]
     return [getattr(code, "__qualname__", type(code).__name__)]
@@ -90,11 +91,30 @@ def run_name(*settings: Any) -> str:
     return fingerprint([_FIRST_RELEASE, *settings], stand_in=_outline)
 
 
-def _first_module(factory: Any, scenes: Scenes, camera: Camera, seed: int) -> Any:
-    """Return what a factory makes, by which its runs are named: two factories may share a name, such as lambda."""
+def _rough_answer(module: Any, shape: tuple[int, ...]) -> Any:
+    """Return a module's answer to the trainer's probe, so coarsely that another machine's round-off seldom shows."""
+    import torch
+
+    from ..nn.training.evidence import _code_evidence, _probe_network
+
+    try:
+        found = _code_evidence(module, _probe_network, shape, torch.device("cpu"))
+    except UnknownCodeError:  # of which `nn.train` warns
+        return None
+    if isinstance(found, str):
+        return found
+    sums = np.ravel(list(found.values()))
+    return np.rint(_ROUGH_LEVELS * sums / (np.linalg.norm(sums) or 1)).astype(int).tolist()
+
+
+def _known_by(model: Any, scenes: Scenes, camera: Camera, seed: int, side: int) -> Any:
+    """Return what names a model's runs. Two factories may share a name, and two modules their layers and weights."""
+    if isinstance(model, str):
+        return model
     from ..nn.factories import factory_of, first_module
 
-    return first_module(factory_of(factory), camera.channels, grid_of_scenes(scenes).size, seed)
+    module = first_module(factory_of(model), camera.channels, grid_of_scenes(scenes).size, seed)
+    return [module, _rough_answer(module, (2, camera.channels, side, side))]
 
 
 def trained(model: Any, variant: Training, seed: int, settings: Settings, monitored: Trial | None = None) -> Model:
@@ -109,7 +129,7 @@ def trained(model: Any, variant: Training, seed: int, settings: Settings, monito
         variant.scenes, {name: (name, None) for name in sampled_names(variant.scenes, variant.fraction, seed)}
     )
     recipe = {"preset": settings.preset, **variant.changes, **settings.training}
-    start = _first_module(model, scenes, variant.camera, seed) if settings.out and describe(model).is_factory else model
+    start = settings.out and _known_by(model, scenes, variant.camera, seed, recipe.get("patch") or _PROBED_SIDE)
     folder = settings.folder("runs", run_name(start, variant, seed, recipe, monitored)) if settings.out else None
     is_classical = isinstance(model, str) and model in METHODS
     saved = folder and made_folder(folder) / ("model.npz" if is_classical else "model.safetensors")

@@ -48,3 +48,25 @@ def test_a_model_with_error_bars(valid, wiener):
     np.testing.assert_array_equal(*found.estimate.transpose("model", ...))
     with pytest.raises(TypeError, match="leave out metrics"):
         studies.natural_metamers(None, valid, models=wiener, metrics="sam")
+
+
+def test_modules_that_differ_only_in_their_code_get_runs_of_their_own(train, valid, wiener, tmp_path):
+    def module(activation):
+        class Residual(torch.nn.Sequential):
+            def forward(self, images):
+                return self[1](activation(self[0](images))) + images[:, :1]
+
+        torch.manual_seed(0)
+        made = Residual(torch.nn.Conv2d(3, 4, 1), torch.nn.Conv2d(4, 31, 1))
+        torch.nn.init.zeros_(made[1].weight)  # which hides the activation until it is trained
+        return made
+
+    def run():
+        models = {"relu": module(torch.relu), "tanh": module(torch.tanh)}
+        options = {"training": {"steps": 2, "patch": 8}, "out": tmp_path}
+        return studies.unseen_images(train, valid, wiener.camera, models=models, **options).sam
+
+    first = run()
+    assert (first.sel(model="relu") != first.sel(model="tanh")).all()
+    np.testing.assert_array_equal(run(), first)
+    assert len(list((tmp_path / "runs").iterdir())) == 2

@@ -15,7 +15,7 @@ from array_api_compat import array_namespace, is_cupy_array, is_torch_array
 from torch import Tensor, nn
 
 from .._base import _checks
-from .._base.fingerprints import answer, declared_fingerprint, fingerprint, weights_digest
+from .._base.fingerprints import declared_fingerprint, fingerprint, probed_digest, weights_digest
 from .._dispatch.arrays import Array, ArrayT, asarray_like, needs_gradient
 from .._dispatch.halos import Halo, map_tiles, without_halo
 from ..camera.camera import Camera, require_camera
@@ -122,8 +122,11 @@ class Network:
         channels = self.camera.channels if self.camera else self.training.get("images", {}).get("channels", 3)
         image = np.random.default_rng(0).random((_PROBED_SIDE, _PROBED_SIDE, channels), np.float32) ** 2
         plain = self.replace(device="cpu", precision="float32", compile=False)
-        code = declared_fingerprint(self.module) or answer(lambda: np.concatenate([*plain.predict(image).values()], -1))
-        return fingerprint(self.__getstate__() | {"history": None, "module": [code, weights_digest(self.module)]})
+        text = declared_fingerprint(self.module)
+        module = (
+            [text, weights_digest(self.module)] if text else probed_digest(self.module, lambda: plain.predict(image))
+        )
+        return fingerprint(self.__getstate__() | {"history": None, "module": module})
 
     @functools.cached_property
     def _placed(self) -> tuple[nn.Module, torch.device]:

@@ -134,6 +134,18 @@ def test_a_setting_counts_and_a_counter_does_not(wiener, valid, tmp_path):
     assert model.calls - before == PROBES + 5  # the last time, only the fresh run scored any scene
 
 
+def test_a_network_that_counts_its_calls_keeps_its_fingerprint(wiener):
+    class Counting(torch.nn.Conv2d):
+        calls = 0
+
+        def forward(self, images):
+            self.calls += 1
+            return super().forward(images)
+
+    model = spectra.nn.wrap(Counting(3, 31, 1), wiener.camera, wavelengths=wiener.wavelengths)
+    assert model.fingerprint == model.fingerprint
+
+
 def test_a_fingerprint_stands_for_one_model(wiener, valid, tmp_path):
     def first(image):
         return wiener(image)

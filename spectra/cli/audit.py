@@ -13,10 +13,8 @@ import spectra
 from . import options as o
 from .groups import flag
 from .importing import metrics_from
-from .outputs import refuse_overwriting, unnamed_output
+from .outputs import record_unnamed, refuse_overwriting, unnamed_output
 from .reading import ModelFlags
-
-_REPORT_MARK = "<title>Spectral audit: "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +62,7 @@ def audit(
     from ..report.verdict import failures
     from ..scoring.own_metrics import split_metrics
 
-    out = report_path(out or unnamed_output("audit.html", _REPORT_MARK))
+    target = report_path(out or unnamed_output("audit.html"))
     if scenes and not (fit or model):
         raise ValueError(
             f"there is no model to test on {scenes}; add --fit with a folder of training scenes, or --model"
@@ -98,7 +96,7 @@ def audit(
         print("No scenes were given, so this audit uses generated ones.")
     methods: dict[Any, None] = dict.fromkeys(method or (["wiener"] if fit or not saved else []))
     train = open_set(fit, "train") if methods else {}
-    refuse_overwriting([out, store])
+    refuse_overwriting([target, store])
     with cluster.started(), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):
         fitted = [spectra.fit(name, train, camera, seed=seed) for name in methods]
         models = saved | {each.name: each for each in fitted}
@@ -107,7 +105,9 @@ def audit(
         options = {"protocol": protocol, "allow_other_camera": allow_other_camera, "store": store, "device": device}
         results = spectra.audit(models, valid, camera, seed=seed, conditions=conditions, metrics=scores, **options)  # type: ignore[arg-type]
     print_results(results)
-    print(f"\nReport: {spectra.write_report(results, out)}")
+    print(f"\nReport: {spectra.write_report(results, target)}")
+    if not out:
+        record_unnamed(target)
     if missing := failures(as_tables(results)):
         print("\n".join(missing), file=sys.stderr)
         raise Exit(o.SOME_SCENES_FAILED)

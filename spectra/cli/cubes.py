@@ -8,7 +8,7 @@ from typer import Argument, Option
 import spectra
 
 from . import options as o
-from .outputs import FIGURE_MARK, save_figure, unnamed_output, write_each
+from .outputs import record_unnamed, save_figure, unnamed_output, write_each
 
 
 def _described(cube: Any) -> str:
@@ -58,7 +58,9 @@ def convert(
 
     Example: spectra convert scene.hdr --out scene.mat --resample 400:10:700
     """
-    found = files.open(scenes, chunks="auto")
+    from .._scenes.unused_bits import require_top_bits
+
+    require_top_bits(found := files.open(scenes, chunks="auto"))
     found = found.resample(resample, method="average") if resample else found
     write_each(
         found.paths, out, kind, lambda name, target: spectra.save_cube(found[name], target, matlab=matlab), "convert"
@@ -93,8 +95,11 @@ def show(
     def draw(name: str, target: Path) -> None:
         save_figure(spectra.plot.overview(found[name], list(map(_point, point or ())), bands), target)
 
-    out = out or (unnamed_output(f"{next(iter(found))}_view.png", FIGURE_MARK) if len(found) == 1 else Path("views"))
-    write_each(found.paths, out, "png", draw, "show")
+    if out or len(found) > 1:
+        write_each(found.paths, out or Path("views"), "png", draw, "show")
+    else:
+        write_each(found.paths, view := unnamed_output(f"{next(iter(found))}_view.png"), "png", draw, "show")
+        record_unnamed(view)
 
 
 def fetch(name: Annotated[str, Argument(help="CAVE or Basler.", show_default=False)]) -> None:

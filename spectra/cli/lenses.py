@@ -8,7 +8,7 @@ from typer import Argument, Option
 import spectra
 
 from .groups import flag
-from .outputs import refuse_overwriting, save_figure, unnamed_output
+from .outputs import record_unnamed, refuse_overwriting, save_figure, unnamed_output
 
 
 def _pair(text: str, name: str, kind: type, example: str) -> list[Any]:
@@ -49,8 +49,8 @@ def psf(
     """
     from ..io.psfs import psf_path
 
-    out = out or unnamed_output("psf.npz", "spectra_psf.npy")  # the archive's header
-    refuse_overwriting([psf_path(out), plot])
+    target = out or unnamed_output("psf.npz")
+    refuse_overwriting([psf_path(target), plot])
     opened = spectra.optics.open_lens(lens, glasses=dict(map(_glass, glass or ())))
     angles = _pair(field, "--field", float, "10 or 6,8")
     stack = spectra.optics.trace_psf(
@@ -66,10 +66,13 @@ def psf(
         energy=energy,
         diffraction="auto" if diffraction is None else diffraction,
     )
-    spectra.save_psf(stack, out)
+    spectra.save_psf(stack, target)
+    if not out:
+        record_unnamed(target)
     print(
         f"{opened.name}: {opened.focal_length:.5g} mm at F/{stack.f_number:.3g}, image at {stack.image_distance:.5g} mm"
     )
-    print(f"Wrote {out}: {'×'.join(map(str, stack.shape))}, with at least {stack.energy:.2%} of each band's light")
+    shape = "×".join(map(str, stack.shape))
+    print(f"Wrote {target}: {shape}, with at least {stack.energy:.2%} of each band's light")
     if plot:
         save_figure(spectra.plot.psf(stack), plot)

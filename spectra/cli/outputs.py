@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-FIGURE_MARK = "spectra, with Matplotlib"
-"""The software that our PNG figures name."""
+_UNNAMED = "spectra, without --out"  # as a writer in the working folder's ledger
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,13 +62,23 @@ def refuse_among(folder: Path, consequence: str) -> None:
         raise FileExistsError(f"{folder} holds the inputs, and would then {consequence}; choose another --out")
 
 
-def unnamed_output(name: str, mark: str) -> Path:
-    """Return the output for a command without --out, unless a file is there that lacks the mark of ours."""
-    if (path := Path(name)).is_file() and mark.encode() not in path.read_bytes():
+def unnamed_output(name: str) -> Path:
+    """Return the output for a command without --out, unless a file is there that `record_unnamed` did not see."""
+    from ..io.ledger import Ledger
+
+    if not Ledger(Path(), _UNNAMED).may_write(path := Path(name)):
         raise FileExistsError(
-            f"{path} would be replaced, but this command did not write it; name the output with --out"
+            f"{path} would be replaced, but this command has no record of writing it as it is now; "
+            "move it away, or name the output with --out"
         )
     return path
+
+
+def record_unnamed(path: Path) -> None:
+    """Note an `unnamed_output` as it was just written, so that the next may replace it."""
+    from ..io.ledger import Ledger
+
+    Ledger(Path(), _UNNAMED).enter(path)
 
 
 def write_each(
@@ -109,6 +118,5 @@ def save_figure(figure: Any, target: Path) -> None:
     """Write a figure in the format that the file's ending names."""
     from ..io.files import atomic_from_memory
 
-    metadata = {"metadata": {"Software": FIGURE_MARK}} if target.suffix.casefold() == ".png" else {}
     with atomic_from_memory(target) as file:
-        figure.savefig(file, format=target.suffix[1:] or None, dpi=130, **metadata)
+        figure.savefig(file, format=target.suffix[1:] or None, dpi=130)

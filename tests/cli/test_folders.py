@@ -1,6 +1,7 @@
 """No command or study replaces or removes an input, or a file that it cannot prove it wrote."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -119,14 +120,22 @@ def test_an_output_that_was_not_named_replaces_nothing_of_the_users(run, tmp_pat
         (tmp_path / name).write_text("mine")
         assert "name the output with --out" in run(*arguments.split())[2]
         assert (tmp_path / name).read_text() == "mine"
-    assert run("show", "scenes/a.nc", "--out", "a_view.png")[0] == run("show", "scenes/a.nc")[0] == 0
+    assert run("show", "scenes/a.nc", "--out", "a_view.png")[0] == 0
 
 
-def test_our_own_report_and_psf_give_way_to_the_next(run, results, tmp_path):  # noqa: F811
-    spectra.write_report(results.isel(condition=[0]), tmp_path / "audit.html")
-    spectra.save_psf(spectra.optics.double_gauss(), tmp_path / "psf.npz")
-    assert "no model to test" in run("audit", "scenes")[2]
-    assert "a.zmx does not exist" in run("psf", "a.zmx")[2]
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("audit.html", "audit scenes --fit scenes"), ("a_view.png", "show scenes/a.nc"), ("psf.npz", "psf a.zmx")],
+)
+def test_an_unnamed_output_gives_way_to_the_next_until_it_is_edited(run, tmp_path, monkeypatch, name, arguments):  # noqa: F811
+    if name == "psf.npz":  # tracing is slow, and is tested elsewhere
+        stack = spectra.optics.double_gauss().assign_attrs(f_number=2, image_distance=50, energy=1)
+        monkeypatch.setattr(spectra.optics, "open_lens", lambda *_, **__: SimpleNamespace(name="a", focal_length=50))
+        monkeypatch.setattr(spectra.optics, "trace_psf", lambda *_, **__: stack)
+    assert run(*arguments.split())[0] == run(*arguments.split())[0] == 0
+    (tmp_path / name).write_bytes(edited := (tmp_path / name).read_bytes() + b"my notes")
+    assert "name the output with --out" in run(*arguments.split())[2]
+    assert (tmp_path / name).read_bytes() == edited
 
 
 def test_training_draws_beside_a_picture_of_the_users(run, tmp_path):  # noqa: F811

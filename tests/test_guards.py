@@ -62,9 +62,41 @@ def test_capture_refuses_counts_unless_it_exposes(run, train, tmp_path):  # noqa
     assert run("capture", "counts.nc", "--exposure", 0.18, "--out", "a.png")[0] == 0
 
 
+@pytest.mark.parametrize("arguments", ["convert a.npz --out b.nc", "metamer a.npz --out b.nc", "score a.npz good.nc"])
+def test_commands_ask_for_the_divisor_of_twelve_bit_counts(run, train, tmp_path, arguments):  # noqa: F811
+    spectra.save_cube(cube := train["generated_train_0"], tmp_path / "good.nc")
+    np.savez(tmp_path / "a.npz", cube=np.rint(4095 * cube.values).astype(np.uint16), nm=GRID)
+    code, _, error = run(*arguments.split())
+    assert (code, "--divisor" in error, "4095" in error, (tmp_path / "b.nc").exists()) == (1, True, True, False)
+    assert run(*arguments.split(), "--divisor", 4095)[0] == 0
+
+
+def test_an_estimate_in_twelve_bit_counts_is_not_scored(run, train, tmp_path):  # noqa: F811
+    np.savez(tmp_path / "a.npz", cube=np.rint(4095 * train["generated_train_0"].values).astype(np.uint16), nm=GRID)
+    assert "spectra convert" in run("score", "a.npz", "a.npz", "--divisor", 4095)[2]
+    assert run("convert", "a.npz", "--divisor", 4095, "--out", "b.nc")[0] == 0
+    assert run("score", "a.npz", "b.nc", "--divisor", 4095)[0] == 0
+
+
 @pytest.fixture(scope="module")
 def images(train, wiener):
     return {name: wiener.camera.capture(cube, seed=0) for name, cube in train.items()}
+
+
+@pytest.mark.parametrize("entry", ["fit", "evaluate", "train"])
+def test_reflectances_in_percent_are_refused_beside_measured_images(entry, train, images, wiener):
+    use = {
+        "fit": lambda scenes: spectra.fit("wiener", scenes, images=images),
+        "evaluate": lambda scenes: spectra.evaluate(wiener, scenes, images=images),
+        "train": lambda scenes: spectra.nn.train(scenes, images=images, steps=1, patch=8),
+    }[entry]
+    cube = train[name := "generated_train_0"]
+    percent, lamp = cube.copy(data=100 * cube.values), cube.copy()
+    lamp[0, 0] = 1e4
+    with pytest.raises(ValueError, match=rf"scene '{name}'.*percent.*divisor="):
+        use({name: percent})
+    use({name: percent.drop_attrs()})  # a radiance may have any unit
+    use({name: lamp})
 
 
 def test_channels_are_put_in_order_by_their_labels(train, images, wiener, tmp_path):

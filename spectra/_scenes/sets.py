@@ -18,6 +18,8 @@ from ..cubes import _grids
 Scenes = Mapping[Any, xr.DataArray]
 
 UNSCALED = 4.0  # times full scale, for the mean of an image
+_SAMPLED_SIDE = 64
+_HIGHLIGHTS = 0.01  # the share of an image that may be far too bright, as lamps are
 
 
 class UnusableSceneError(ValueError):
@@ -86,6 +88,29 @@ def require_scaled(exposed: Any) -> None:
         )
 
 
+def sampled_pixels(cube: xr.DataArray) -> xr.DataArray:
+    """Return a few thousand evenly spaced pixels of a scene."""
+    steps = {dim: slice(None, None, max(1, cube.sizes.get(dim, 1) // _SAMPLED_SIDE)) for dim in "yx"}
+    return cube.isel(steps, missing_dims="ignore")
+
+
+def without_highlights(values: np.ndarray) -> np.ndarray:
+    """Return finite values with the few brightest brought down to the others."""
+    return values.clip(max=np.quantile(values, 1 - _HIGHLIGHTS, method="higher"))
+
+
+def _require_fractions(cube: xr.DataArray) -> None:
+    """Refuse a reflectance that lies far above 1. Without a camera, nothing says how large a radiance may be."""
+    if cube.attrs.get("quantity") != "reflectance":
+        return
+    values = to_host(sampled_pixels(cube).data)
+    if (values := values[np.isfinite(values)]).size and (level := without_highlights(values).mean()) > UNSCALED:
+        raise ValueError(
+            f"it is a reflectance with a mean of {level:.4g}, so it is probably in percent or counts; "
+            "open it with " + option("divisor") + " the value that means 1"
+        )
+
+
 def content_digest(values: np.ndarray) -> str:
     """Return a text that tells scenes apart, whatever their name or float type, from a sample of their pixels."""
     sample = values[:: max(1, len(values) // 64), :: max(1, values.shape[1] // 64)]
@@ -127,6 +152,7 @@ def given_image(images: Mapping[Any, Any], name: Any, cube: xr.DataArray) -> xr.
             f"it has sizes {dict(cube.sizes)} but its image has {dict(image.sizes)}; give both the same pixels"
         )
     image = image.transpose("y", "x", "channel").compute()
+    _require_fractions(cube)
     if are_strangers(to_host(cube.data), to_host(image.data)):
         raise ValueError(
             "its image does not show it: the spectra explain almost none of the image's detail, so the pairs are "

@@ -14,11 +14,17 @@ from .._base.progress import progress_bar
 from .._dispatch.arrays import to_host
 from .._dispatch.tasks import WorkersKilledError, run_tasks
 from ..camera.camera import Camera
-from .sets import Scenes, UnusableSceneError, checked_scene, naming, require_scaled, scene_names
+from .sets import (
+    Scenes,
+    UnusableSceneError,
+    checked_scene,
+    naming,
+    require_scaled,
+    sampled_pixels,
+    scene_names,
+    without_highlights,
+)
 from .unused_bits import dim_peak, require_top_bits
-
-_SAMPLED_SIDE = 64
-_HIGHLIGHTS = 0.01  # the share of an image that may be far too bright, as lamps are
 
 
 class FailedScenesWarning(UserWarning):
@@ -49,8 +55,7 @@ def require_usable(cube: xr.DataArray, camera: Camera | None = None, *, may_be_b
 
     A scene that is masked or black fails alone. One in the wrong unit ends the run, since the others will be too.
     """
-    steps = {dim: slice(None, None, max(1, cube.sizes.get(dim, 1) // _SAMPLED_SIDE)) for dim in "yx"}
-    for part in (cube.isel(steps, missing_dims="ignore"), cube):  # a sample settles nearly every scene
+    for part in (sampled_pixels(cube), cube):  # a sample settles nearly every scene
         spectra = to_host(part.variable.transpose(..., "wavelength").data)
         spectra = spectra[np.isfinite(spectra).all(axis=-1)]
         if spectra.size and (may_be_black or (spectra > 0).any()):
@@ -64,7 +69,7 @@ def require_usable(cube: xr.DataArray, camera: Camera | None = None, *, may_be_b
         )
     if camera is not None and camera.exposure is None:
         image = spectra.clip(0) @ camera.weights(cube.wavelength.values)
-        require_scaled(image.clip(max=np.quantile(image, 1 - _HIGHLIGHTS, method="higher")))
+        require_scaled(without_highlights(image))
 
 
 def _scene_task(shared: tuple[Callable[..., Any], Scenes | None], item: tuple[Any, Scenes | None, Any]) -> Any:

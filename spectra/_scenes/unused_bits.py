@@ -9,6 +9,7 @@ import xarray as xr
 
 from .._base._checks import MissingOptionError
 from .._base.messages import option
+from .sets import Derived
 
 _TOP_TWO_BITS = 0.25  # of full scale; 14-bit counts in 16 bits stay below it
 
@@ -28,6 +29,8 @@ def dim_peak(cube: Any) -> float | None:
 
 def require_top_bits(scenes: Mapping[Any, xr.DataArray]) -> None:
     """Refuse a set in which every scene has a `dim_peak`. Reading ends at the first that has none."""
+    while isinstance(scenes, Derived):  # a share of a sound set may well be dark
+        scenes = scenes.scenes
     peak, divisor = 0.0, 0.0
     for name in scenes:
         try:

@@ -93,6 +93,20 @@ def reconstruct(
     write_each(found.paths, out, kind, write, "reconstruct")
 
 
+def _require_scaled_pairs(truths: Any, estimates: Any, path: Path) -> None:
+    from .._base._checks import MissingOptionError
+    from .._scenes.unused_bits import require_top_bits
+
+    require_top_bits(truths)
+    try:
+        require_top_bits(estimates)
+    except MissingOptionError:
+        raise ValueError(
+            f"the counts in {path} never reach a quarter of their type's maximum, and --divisor concerns the truth "
+            "alone; first scale them with spectra convert, whose --divisor is the count that means 1"
+        ) from None
+
+
 def score(
     truth: Annotated[Path, Argument(help="The true cube, or a folder of them.", show_default=False)],
     estimate: Annotated[
@@ -120,6 +134,7 @@ def score(
         raise ValueError(
             f"{estimate} has no estimate of {len(missing)} scenes, such as {missing[0]}; add them, or choose a --split"
         )
+    _require_scaled_pairs(truths, estimates, estimate)
     names, rows, doubts = [name.strip() for name in metrics.split(",")], {}, {}
     with progress_bar("Scoring", len(pairs), None) as advance:
         for name, other in pairs.items():

@@ -60,11 +60,13 @@ def metamer(
     Example: spectra metamer scene.mat --alpha -1 --response camera.csv --out twin.mat
     """
     from .._scenes.sets import scene_seed
+    from .._scenes.unused_bits import require_top_bits
 
     if random is not None and (alpha, negatives) != (0, "project"):
         raise ValueError(f"--random is {random:g}, and a random metamer has no --alpha or --negatives; drop one")
     found = files.open(scenes, chunks="auto")
     camera = flags.build()
+    require_top_bits(found)
 
     def write(name: str, target: Path) -> None:
         if random is None:

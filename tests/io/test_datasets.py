@@ -459,6 +459,15 @@ def test_a_dark_scene_among_bright_ones_is_scored(tmp_path, wiener):
     assert spectra.evaluate(wiener, spectra.open_scenes(tmp_path)).rmse.notnull().sum() == 2
 
 
+def test_a_dark_share_of_a_sound_set_is_trained_on(tmp_path, wiener):
+    write_counts(tmp_path, 2000, 60000)
+    scenes = spectra.open_scenes(tmp_path)
+    seed = next(seed for seed in range(99) if list(scenes.sample(0.5, seed=seed)) == ["0"])
+    options = {"fractions": [0.5], "models": "wiener", "seeds": [seed]}
+    found = spectra.studies.less_data(scenes, {"a": CUBE}, wiener.camera, **options)
+    assert found.rmse.notnull().all()
+
+
 @pytest.mark.parametrize("name", ["val.lst", "val_files.txt", "valid-split.txt", "lists/val.txt"])
 def test_other_usual_names_of_a_list(tmp_path, name):
     for scene in "abc":

@@ -31,6 +31,11 @@ def _in_order(image: Any, labels: Any) -> Any:
     return image.isel(channel=[found.index(label) for label in wanted])
 
 
+def learned_labels(camera: Camera | None, record: Mapping[str, Any]) -> Any:
+    """Return the labels of a model's channels in its order, if it knows them."""
+    return channel_labels(camera.response) if camera else record.get("labels")
+
+
 def as_learned(image: Any, camera: Camera | None, record: Mapping[str, Any], axis: int = -1) -> Any:
     """Convert an image to the form that a model learned from, as its camera or its record of images describes it.
 
@@ -42,7 +47,7 @@ def as_learned(image: Any, camera: Camera | None, record: Mapping[str, Any], axi
         bare = unlabel(fractions, axis, name="image", dim="channel")
         attrs = bare.attrs | {"encoding": "linear", "colour_space": "srgb"}
         fractions = bare.restore(map_pixels(srgb_decoded, bare.data), attrs=attrs)
-    return _in_order(fractions, channel_labels(camera.response) if camera else record.get("labels"))
+    return _in_order(fractions, learned_labels(camera, record))
 
 
 def model_input(
@@ -90,9 +95,9 @@ class _Ordered(Mapping[Any, Any]):
         return len(self.images)
 
 
-def in_one_order(images: Any, names: Sequence[Any]) -> Any:
-    """Return measured images whose channels all have the order and the labels of the first scene's."""
+def in_one_order(images: Any, names: Sequence[Any], labels: Any = None) -> Any:
+    """Return measured images whose channels all have the labels of the first scene's, in the order of any `labels`."""
     for name in names if isinstance(images, Mapping) else ():
         with contextlib.suppress(KeyError, ValueError, OSError):  # the scene's own task will say what is wrong
-            return _Ordered(images, channel_labels(images[name]))
+            return _Ordered(images, channel_labels(_in_order(images[name], labels)))
     return images

@@ -89,6 +89,11 @@ def own_random_numbers(device: torch.device) -> Iterator[Callable[[int], None]]:
         yield seed
 
 
+def random_seed() -> torch.Tensor:
+    """Draw a capture's seed from torch's generator, on the CPU, so that no GPU is waited for."""
+    return torch.randint(1 << 62, (), device="cpu")
+
+
 def join_processes(device: torch.device) -> tuple[int, int]:
     """Return this process's rank, and the number of those that torchrun started."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "MASTER_ADDR" not in os.environ:

@@ -16,13 +16,9 @@ from ..camera.responses import channel_labels, checked_response
 from ..camera.stages.stage import Frame, Stage, run
 from ..cubes import _grids
 from .capture_operator import capture_operator, registered
+from .devices import random_seed
 from .networks.precision import without_autocast
 from .projection import Projection
-
-
-def random_seed() -> Tensor:
-    """Draw a capture's seed from torch's generator, on the CPU, so that no GPU is waited for."""
-    return torch.randint(1 << 62, (), device="cpu")
 
 
 def _table(part: Tensor | nn.Module | None) -> Tensor | None:

@@ -107,7 +107,8 @@ def test_a_batch_takes_as_many_launches_at_any_size(gpu, scenes, nikon, settings
         np.testing.assert_allclose(to_host(ours), theirs, atol=3e-5)
     assert (found[7]["uploads"], found[7]["reads"]) == (0, reads)
     assert all(found[2][kind] == found[7][kind] > 0 for kind in ("launches", "queued uploads"))
-    assert found[7]["queued bytes"] < 7 * 500
+    decoded = reads * 64 * 64 * 3 * 4  # the bytes of a patch's JPEG blocks, which come back from the host's codec
+    assert found[7]["queued bytes"] < 7 * (500 + decoded)
 
 
 def test_scenes_on_the_device_and_on_disk_share_a_batch(gpu, scenes, nikon, monkeypatch):
@@ -133,7 +134,7 @@ def test_a_warm_training_step_reads_nothing_back(gpu, scenes, nikon, monkeypatch
     if callable(loss):
         scenes = {name: cube.where(cube.x % 5 > 0) for name, cube in scenes.items()}
         settings["optimiser"] = lambda parameters: torch.optim.SGD(parameters, 0.1, momentum=0.9)
-    monkeypatch.setattr("spectra.nn.training.train._MOST_BATCHES_FOR_WIENER", 1)
+    monkeypatch.setattr("spectra.nn.training.patches._MOST_BATCHES_FOR_WIENER", 1)
     expected = nn.train(scenes, camera, device="cpu", **settings)
     monkeypatch.setattr(Stepper, "step", lambda *arguments: (step(*arguments), totals.append(gpu.copy()))[0])
     model = nn.train(scenes, camera, device="meta", **settings)
@@ -211,13 +212,14 @@ def test_residents_are_made_once_and_bounded():
 
 
 def test_a_camera_keeps_its_transfer_function_for_each_size(nikon, monkeypatch):
-    camera, transforms, rfftn = spectra.Camera(nikon, psf=PSF), [], torch.fft.rfftn
+    psf = np.tile(PSF, (1, 3, 3))  # a smaller one needs no transforms on the CPU
+    camera, transforms, rfftn = spectra.Camera(nikon, psf=psf), [], torch.fft.rfftn
     monkeypatch.setattr(torch.fft, "rfftn", lambda x, **options: transforms.append(x.shape[-2:]) or rfftn(x, **options))
     for height in (9, 20, 9, 20):
         cube = torch.rand(height, 8, 31)
         expected = camera.capture(cube, wavelengths="400:10:700")
         torch.testing.assert_close(camera.capture(cube.requires_grad_(), wavelengths="400:10:700"), expected)
-    assert transforms.count(PSF.shape[1:]) == 2
+    assert transforms.count(psf.shape[1:]) == 2
 
 
 @pytest.mark.parametrize(
@@ -297,6 +299,19 @@ def test_training_goes_on_where_torch_cannot_compile(monkeypatch):
     stepper.compile(or_else_run_as_is=False)
     with pytest.raises(RuntimeError, match="triton"):
         stepper.step(ones, ones)
+
+
+def test_training_goes_on_if_a_graph_cannot_be_recorded_in_the_second_step(monkeypatch):
+    def compiled(module, **_):
+        calls = iter([module, None])
+        return lambda *batch: next(calls)(*batch)
+
+    monkeypatch.setattr(torch, "compile", compiled)
+    stepper, ones = stepper_for(torch.nn.Conv2d(1, 1, 1), "l1", CPU, rate=0.5), torch.ones(1, 1, 2, 2)
+    stepper.compile(or_else_run_as_is=True)
+    first = stepper.step(ones, 9 * ones)
+    with pytest.warns(RuntimeWarning, match="goes on more slowly"):
+        assert stepper.step(ones, 9 * ones) < first
 
 
 def test_only_the_main_thread_uses_cuda_graphs(monkeypatch):

@@ -359,7 +359,7 @@ class Constant(torch.nn.Module):
 
 
 def likelihood(estimate, truth, std):
-    return torch.nn.functional.gaussian_nll_loss(estimate, truth, std**2)
+    return (std.log() + ((estimate - truth) / std).square() / 2).mean()
 
 
 @pytest.mark.parametrize("loss", ["rmse", l1, likelihood])

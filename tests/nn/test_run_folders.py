@@ -173,3 +173,20 @@ def test_a_run_holds_its_folder_while_it_trains(train, camera, tmp_path):
     tries, conditions = [], {"plain": spectra.Condition(transform=intrude)}
     nn.train(train, camera, valid=train, valid_conditions=conditions, out=tmp_path, **SHORT)
     assert len(tries) >= 3 * len(train)
+
+
+def test_frozen_layers_make_another_run(train, camera, tmp_path):
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), torch.nn.Conv2d(4, 31, 1))
+    nn.train(train, camera, network=module, out=tmp_path, **SHORT)
+    module[0].requires_grad_(False)
+    with pytest.raises(ValueError, match="differs in its frozen layers"):
+        nn.train(train, camera, network=module, out=tmp_path, **SHORT)
+
+
+def test_further_training_keeps_a_models_order_of_channels(train, camera):
+    images = {name: camera.capture(cube, seed=0) for name, cube in train.items()}
+    reversed_images = {name: image.isel(channel=[2, 1, 0]) for name, image in images.items()}
+    first = nn.train(train, images=images, **SHORT)
+    same, other = (nn.train(train, images=each, network=first, **SHORT) for each in (images, reversed_images))
+    same_weights(same, other)
+    assert other.training["images"] == first.training["images"]

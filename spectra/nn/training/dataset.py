@@ -51,8 +51,8 @@ class Scene:
     """Whether its metamers stay reflectances."""
     levels: np.ndarray
     """(camera, α, number): the numbers of `Levels`, one after the other."""
-    mean_spectrum: np.ndarray | None
-    """For a camera that is being learned, whose automatic exposure follows from this."""
+    mean_spectrum: np.ndarray
+    """For a camera that is being learned, whose `Levels` follow from this."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +132,7 @@ def _cached(
         else:
             levels.append([[1.0, 0.0, 1.0, *[0.0] * camera.channels]] * len(alphas))
     bounded = bool(cameras and recipe.metamers) and natural_bound(cube, cameras[0]) is not None
-    mean = mean_pixel(cube.data.clip(0)).ravel() if any(camera.exposure for camera in cameras) else None
+    mean = mean_pixel(cube.data.clip(0)).ravel() if masked else cube.data.clip(0).mean(0).mean(0)
     digests = content_digest(values), whole_digest(values), content_digest(cube.data)
     scene = Scene(scene_cache.put(values), values.shape[:2], *digests, masked, bounded, np.array(levels), mean)
     return scene, _grids.labelled_grid(cube, "it"), light_of(cube), record

@@ -231,6 +231,8 @@ def identity_of(
         "scenes": fingerprint([scene.whole_digest for scene in training_set.scenes.values()]),
         "valid": fingerprint([whole for _, whole in found.values()]),
     }
+    if frozen := [index for index, weights in enumerate(module.parameters()) if not weights.requires_grad]:
+        evidence["frozen layers"] = frozen
     pixels, probes = (recipe.patch, recipe.patch), dict[str, Any]()
     if not is_named:
         probes["network"] = module, _probe_network, (2, training_set.images["channels"], *pixels)

@@ -4,18 +4,19 @@ from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..._base import _checks
 from ..._dispatch.tasks import run_locally
 from ..._scenes.sets import Scenes
-from ...camera.camera import Camera
+from ...camera.camera import Camera, Table
+from ...camera.psfs import Boundary
 from ...design.filters import design_filters
 from ...design.objective import wiener_decoder
 from ...design.statistics import SceneStatistics, scene_statistics
 from ...evaluation.run import evaluate
 from ...io.files import PathLike
-from ..devices import Precision
+from ..devices import Precision, own_random_numbers
 from ..factories import NetworkSource, factory_of
 from ..model import Network, stored_form
 from ..networks.registry import DEFAULT, architecture_of
@@ -47,10 +48,11 @@ _PRESETS: dict[str | None, dict[str, Any]] = {
 
 
 def joint_for(
-    network: nn.Module, statistics: SceneStatistics, channels: int, clear: Camera, start: Start, standardise: bool
+    network: nn.Module, statistics: SceneStatistics, patches: Patches, clear: Camera, start: Start, standardise: bool
 ) -> Joint:
     """Return the untrained filters and their decoder, which has a linear map beside the network if that has none."""
-    bands, decoder, response = statistics.grid.size, network, np.ones((statistics.grid.size, channels))
+    bands, channels = statistics.grid.size, patches.cameras[0].channels
+    decoder, response = network, np.ones((bands, channels))
     if (matrix := architecture_of(network).wiener_matrix(network)) is None or standardise:
         decoder = Decoder(network, channels, bands)
         if standardise:
@@ -62,7 +64,12 @@ def joint_for(
     if start == "design":
         sensor = {"npe": clear.npe, "read_noise": clear.read_noise, "illuminant": clear.illuminant}
         response = design_filters(statistics, channels, **sensor).values
-        matrix.data.copy_(torch.from_numpy(wiener_decoder(statistics, clear.replace(response=response))))
+        if clear.exposure is None:
+            matrix.data.copy_(torch.from_numpy(wiener_decoder(statistics, clear.replace(response=response))))
+        else:  # the scenes' statistics do not hold each one's gain
+            with own_random_numbers(torch.device("cpu")) as seed:
+                seed(patches.recipe.seed)
+                matrix.data.copy_(patches.wiener_matrix(torch.tensor(response, dtype=torch.float32)))
     # Under noise, a response without a bound would only grow.
     projection = Projection(response, upper=1.0 if clear.npe or start == "design" else None)
     return Joint(projection, decoder, clear, statistics.grid, standardise)
@@ -73,10 +80,6 @@ def _relative(loss: LossName | LossFunction, mean: float) -> LossFunction:
     if type(loss := LOSSES[loss] if isinstance(loss, str) else loss) is not Loss:
         return loss
     return Loss(**{name: weight / mean ** _POWERS_OF_BRIGHTNESS.get(name, 0) for name, weight in loss.weights.items()})
-
-
-def _cubes(patches: Patches, step: int) -> tuple[Tensor, Tensor]:
-    return (cubes := patches.plain(patches.draws(step)).movedim(-1, 1)), cubes
 
 
 def _not_worse(last: Network, first: Network, scenes: Scenes, seed: int, config: RunConfig) -> Network:
@@ -102,7 +105,12 @@ def train_filters(
     network: NetworkSource | None = None,
     npe: float | None = None,
     read_noise: float = 0.0,
-    illuminant: Any = None,
+    illuminant: str | Table | None = None,
+    psf: Table | None = None,
+    boundary: Boundary = "symmetric",
+    exposure: float | None = None,
+    bits: int | None = None,
+    jpeg: int | None = None,
     start: Start | None = None,
     standardise: bool | None = None,
     smoothness: float = 5.0,
@@ -133,7 +141,7 @@ def train_filters(
         and split are those of `studies.channel_count`.
     network : str, callable or torch.nn.Module, optional
         As for `train`.
-    npe, read_noise, illuminant
+    npe, read_noise, illuminant, psf, boundary, exposure, bits, jpeg
         As for `Camera`; ``npe=0`` is no noise. With noise, the filters stay below 1.
     start : {"design", "ones"}, optional
         ``"design"`` begins as `design_filters` and its Wiener decoder, and returns that if training raised the RMSE on
@@ -169,6 +177,7 @@ def train_filters(
     _checks.number(smoothness, "smoothness", 0)
     _checks.number(energy, "energy", 0)
     clear = Camera(np.ones((1, 1)), npe=chosen["npe"], read_noise=read_noise, illuminant=illuminant)
+    clear = clear.replace(psf=psf, boundary=boundary, exposure=exposure, bits=bits, jpeg=jpeg)
     with RunConfig.held(recipe, out, cache, device, precision, compile, every, progress) as config:
         with run_locally():
             statistics = scene_statistics(scenes, config.progress, channels=channels)
@@ -176,16 +185,15 @@ def train_filters(
         clear = clear.replace(response=np.ones((statistics.grid.size, 1)))
         setup = set_up(
             scenes,
-            [clear],
+            [clear.replace(response=np.ones((statistics.grid.size, channels)))],
             chosen.pop("network"),
             recipe,
             config,
             identified_by=chosen | {"camera": clear, "weights": (smoothness, energy)},
             keeps_patch=bool(preset or settings.get("patch")),
             valid=valid,
-            channels=channels,
         )
-        joint = joint_for(setup.network, statistics, channels, clear, chosen["start"], chosen["standardise"])
+        joint = joint_for(setup.network, statistics, setup.patches, clear, chosen["start"], chosen["standardise"])
         objective = Objective(
             _relative(recipe.loss, float(statistics.mean.mean())),
             is_masked=setup.is_masked,
@@ -193,7 +201,7 @@ def train_filters(
             penalty=lambda: smoothness * joint.projection.roughness() + energy * joint.projection.energy(),
         )
         rates = dict.fromkeys([joint, objective], setup.learning_rate)
-        task = Task(joint, _cubes, objective, rates, lambda: setup.as_model(joint.decoder, joint.camera()))
+        task = Task(joint, joint.batch, objective, rates, lambda: setup.as_model(joint.decoder, joint.camera()))
         first, model = task.export(), learn(task, setup)
         model = _not_worse(model, first, scenes, recipe.seed, config) if chosen["start"] == "design" else model
         if config.out and not config.rank:

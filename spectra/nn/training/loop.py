@@ -51,12 +51,8 @@ class _Run:
     """A run's state, as it is in memory and in its folder."""
 
     def __init__(self, task: Task, setup: Setup) -> None:
-        self.task, self.setup, self.recipe, self.config = (
-            task,
-            setup,
-            (recipe := setup.recipe),
-            (config := setup.config),
-        )
+        recipe, config = setup.recipe, setup.config
+        self.task, self.setup, self.recipe, self.config = task, setup, recipe, config
         module, objective = task.module.to(config.device).train(), task.objective.to(config.device)
         if not learnable(module):
             raise ValueError(

@@ -11,18 +11,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._dispatch.arrays import upload
+from ..._dispatch.arrays import to_host, upload
 from ..._dispatch.labels import unlabel
 from ..._kernels.metamers import metamers
+from ..._scenes.moments import gram_inverse
 from ...camera.camera import Camera
 from ...camera.masks import known_pixels, with_masks_filled
 from ...camera.metamers import seen_by, smooth_black
 from ...camera.stages.stage import Frame, Stage, Window, run
+from ..devices import random_seed
 from ..scalings import stretched
 from .dataset import Levels, Scene, TrainingSet
 from .recipes import Recipe
 
 Pair = tuple[int, int]
+
+_PIXELS_FOR_WIENER, _MOST_BATCHES_FOR_WIENER = 1 << 20, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,24 +157,34 @@ class Patches:
         crop = functools.partial(_cropped, corners=corners - origins, side=patch)
         return Cut(frame, crop(inside), crop)
 
-    def stages_of(self, camera: Camera) -> list[Stage]:
-        """Return all of a camera's stages, on the scenes' bands."""
-        grid = self.training_set.grid
-        exposing, digitising = camera.stages(camera.sensor(grid), camera.lens_for(unlabel(grid[None, None]), grid))
-        return exposing + digitising
-
-    def _photographed(self, draws: list[Draw], gains: Tensor) -> tuple[Tensor, Tensor]:
+    def _photographed(self, draws: list[Draw], gains: Tensor, response: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the images and the true cubes of patches that share a camera."""
-        cut = self.cut_for(stages := self.stages_of(self.cameras[draws[0].camera]), draws)
-        return cut.crop(run(stages, dataclasses.replace(cut.frame, gain=gains)).data), cut.cubes
+        camera, grid, is_learned = self.cameras[draws[0].camera], self.training_set.grid, response is not None
+        lens = camera.lens_for(unlabel(grid[None, None]), grid)
+        exposing, digitising = camera.stages(camera.sensor(grid, response), lens, is_learned=is_learned)
+        cut = self.cut_for(exposing + digitising, draws)
+        frame = dataclasses.replace(cut.frame, gain=gains, seed=int(random_seed()) if is_learned else cut.frame.seed)
+        return cut.crop(run(exposing + digitising, frame).data), cut.cubes
 
-    def pairs(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
-        """Return the images and the true cubes of some patches, as (patch, channels or bands, y, x), by camera."""
+    def _levels_under(self, response: Tensor, draws: list[Draw]) -> Levels:
+        """Return the levels under a response that is being learned, which follow from each scene's mean spectrum."""
+        camera, means = self.cameras[0], self._for_each([draw.scene.mean_spectrum for draw in draws])
+        exposing, _ = camera.stages(camera.sensor(self.training_set.grid, response), None)
+        frame = run([stage for stage in exposing if not stage.is_random], Frame(means))
+        return Levels(torch.ones_like(means[..., :1]) if frame.gain is None else frame.gain, None, None, frame.data)
+
+    def pairs(self, draws: list[Draw], response: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the images and the true cubes of some patches, as (patch, channels or bands, y, x), by camera.
+
+        A (bands, channels) `response` that is being learned takes the place of the camera's.
+        """
         draws, bands = sorted(draws, key=lambda draw: draw.camera), self.training_set.grid.size
-        levels = self._levels(draws)
+        response = None if response is None else response.to(self.training_set.scene_cache.device)
+        levels = self._levels(draws) if response is None else self._levels_under(response, draws)
         if self.cameras:
             groups = [list(group) for _, group in itertools.groupby(draws, lambda draw: draw.camera)]
-            parts = list(map(self._photographed, groups, levels.gain.split([len(group) for group in groups])))
+            gains = levels.gain.split([len(group) for group in groups])
+            parts = [self._photographed(group, gain, response) for group, gain in zip(groups, gains, strict=True)]
             images, cubes = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
         else:
             stored = self.plain(draws)
@@ -180,3 +194,14 @@ class Patches:
         if self.recipe.scaling == "min-max":
             images = stretched(images, levels.lowest, levels.highest)
         return images.contiguous().movedim(-1, 1), cubes.contiguous().movedim(-1, 1)
+
+    def wiener_matrix(self, response: Tensor | None = None) -> Tensor:
+        """Return the best (channels, bands) linear map on these patches, with their noise, metamers and scaling."""
+        whole, gram, cross = dataclasses.replace(self, rank=0, processes=1), np.zeros(1), np.zeros(1)
+        batches = -(-_PIXELS_FOR_WIENER // (self.recipe.batch * self.recipe.patch**2))
+        for index in range(min(batches, _MOST_BATCHES_FOR_WIENER)):
+            pair = whole.pairs(whole.draws(index), response)
+            images, cubes = (part.movedim(1, -1).flatten(0, 2).double() for part in pair)
+            images = images * cubes.isfinite().all(1, keepdim=True)
+            gram, cross = gram + to_host(images.T @ images), cross + to_host(images.T @ cubes.nan_to_num())
+        return torch.from_numpy(gram_inverse(gram) @ cross)

@@ -23,7 +23,7 @@ from ...evaluation.conditions import BASELINE, Condition
 from ...evaluation.run import audit
 from ...io.files import PathLike, made_folder
 from ...io.locks import held_folder
-from ...models.inputs import in_one_order
+from ...models.inputs import in_one_order, learned_labels
 from ..devices import Precision, chosen_device, join_processes
 from ..factories import NetworkSource, factory_of, first_module
 from ..model import Network, own_copy
@@ -136,13 +136,12 @@ def set_up(
     identified_by: Mapping[str, Any],
     keeps_patch: bool,
     valid: Scenes | None,
-    channels: int | None = None,
     multiple: int = 1,
     images: Mapping[Any, Any] | None = None,
     valid_images: Mapping[Any, Any] | None = None,
     valid_conditions: Mapping[str, Condition] | None = None,
 ) -> Setup:
-    """Read the scenes and make the network, which takes `channels` if those are not the cameras' or the images'.
+    """Read the scenes and make the network.
 
     Unless it `keeps_patch`, patches shrink to the smallest scene. A run is `identified_by` any further settings.
     """
@@ -151,6 +150,7 @@ def set_up(
     held = [set(part.parameters()) if isinstance(part, nn.Module) else set() for part in (given, recipe.loss)]
     if held[0] & held[1]:
         raise ValueError("the loss holds the network's weights, but each is copied; use an optimiser's weight_decay")
+    labels = learned_labels(earlier.camera, earlier.training.get("images", {})) if earlier else None
     validate, valid_patches, multiple = None, None, math.lcm(multiple, earlier.multiple if earlier else 1)
     if valid is not None:
         scene_names(valid)
@@ -162,11 +162,11 @@ def set_up(
         validate = functools.partial(audit, scenes=valid, preview=False, progress=False, **options)
 
     def read(scenes: Scenes, images: Mapping[Any, Any] | None) -> TrainingSet:
-        images = in_one_order(images, scene_names(scenes))
+        images = in_one_order(images, scene_names(scenes), labels)
         return read_scenes(scenes, config.scene_cache, recipe, cameras, images, config.progress)
 
     data = read(scenes, images)
-    data = dataclasses.replace(data, images={"channels": channels}) if channels else data
+    labels = data.images.get("labels")
     recipe = fitted_to(recipe, data, keeps_patch)
     if recipe.patch % multiple:
         raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")

@@ -11,6 +11,7 @@ from ..devices import Precision, autocast, working_type
 from ..model import laid_out_for, own_copy
 
 _Run = Callable[[Tensor, Tensor], Tensor]
+_STEPS_TO_RECORD_GRAPHS = 3  # torch warms up, records and first replays a CUDA graph in a step each
 
 
 class _Forward(nn.Module):
@@ -44,6 +45,7 @@ class Stepper:
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self._run: _Run = nn.parallel.DistributedDataParallel(self._forward) if processes > 1 else self._forward
         self._fallback: _Run | None = None
+        self._steps = 0
 
     def mean_loss(self, batches: Iterable[tuple[Tensor, Tensor]]) -> float:
         """Return the mean loss of some batches in evaluation mode. A copy takes them, so nothing of the run changes."""
@@ -83,7 +85,9 @@ class Stepper:
             loss = self._differentiated(inputs, truth)  # which raises again if the compiler was not at fault
             reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
             warnings.warn(f"training goes on more slowly, since torch.compile failed ({reason})", RuntimeWarning, 2)
-        self._fallback = None
+        self._steps += 1
+        if self._steps >= _STEPS_TO_RECORD_GRAPHS or self._run is self._fallback:
+            self._fallback = None
         self.scaler.step(self.optimiser)
         self.scaler.update()
         return loss

@@ -1,16 +1,12 @@
 """Training a network on simulated or measured images."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack, get_args
 
-import numpy as np
-import torch
 from torch import nn
 
 from ..._base import _checks
 from ..._base.messages import option
-from ..._scenes.moments import gram_inverse
 from ..._scenes.sets import Scenes
 from ...camera.camera import Camera
 from ...evaluation.conditions import Condition
@@ -23,21 +19,8 @@ from ..networks.spec import spec_of
 from .dataset import cameras_of
 from .loop import Task, learn
 from .objective import Objective
-from .patches import Patches
 from .recipes import PRESETS, Preset, Settings, changed
 from .setup import RunConfig, set_up
-
-_PIXELS_FOR_WIENER, _MOST_BATCHES_FOR_WIENER = 1 << 20, 64
-
-
-def _wiener_matrix(patches: Patches) -> np.ndarray:
-    """Return the best linear map on patches like those of training, with their noise, metamers and scaling."""
-    recipe, gram, cross = patches.recipe, np.zeros(1), np.zeros(1)
-    for index in range(min(-(-_PIXELS_FOR_WIENER // (recipe.batch * recipe.patch**2)), _MOST_BATCHES_FOR_WIENER)):
-        images, cubes = (part.movedim(1, -1).flatten(0, 2).double() for part in patches.pairs(patches.draws(index)))
-        images = images * cubes.isfinite().all(1, keepdim=True)
-        gram, cross = gram + (images.T @ images).cpu().numpy(), cross + (images.T @ cubes.nan_to_num()).cpu().numpy()
-    return gram_inverse(gram) @ cross
 
 
 def train(
@@ -158,8 +141,7 @@ def train(
                 f"the factory's network expects the scaling {expected!r}; pass one as " + option("scaling")
             )
         if (matrix := architecture_of(module).wiener_matrix(module)) is not None and not matrix.any():
-            whole_batches = dataclasses.replace(setup.patches, rank=0, processes=1)
-            matrix.data.copy_(torch.from_numpy(_wiener_matrix(whole_batches)))
+            matrix.data.copy_(setup.patches.wiener_matrix())
         task = Task(
             module,
             lambda patches, step: patches.pairs(patches.draws(step)),

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from .. import __version__, nn
-from .._base.fingerprints import UnknownCodeError, fingerprint, is_known, weights_digest
+from .._base.fingerprints import fingerprint, is_known, weights_digest
 from .._base.progress import progress_bar
 from .._dispatch.tasks import run_tasks
 from .._scenes.sets import Derived, Scenes, sampled_names, scene_seed
@@ -34,7 +34,7 @@ from .settings import Settings, is_untrained
 
 _FIRST_RELEASE = "0.1.0"  # whose runs are found under names that begin with this
 _METAMERS_FOR_A_FIT = 6
-_PROBED_SIDE, _ROUGH_LEVELS = 64, 100
+_PROBED_SIDE = 64
 _KEPT_BESIDE_SCORES = "sam_bound", "separability"
 
 
@@ -91,30 +91,15 @@ def run_name(*settings: Any) -> str:
     return fingerprint([_FIRST_RELEASE, *settings], stand_in=_outline)
 
 
-def _rough_answer(module: Any, shape: tuple[int, ...]) -> Any:
-    """Return a module's answer to the trainer's probe, so coarsely that another machine's round-off seldom shows."""
-    import torch
-
-    from ..nn.training.evidence import _code_evidence, _probe_network
-
-    try:
-        found = _code_evidence(module, _probe_network, shape, torch.device("cpu"))
-    except UnknownCodeError:  # of which `nn.train` warns
-        return None
-    if isinstance(found, str):
-        return found
-    sums = np.ravel(list(found.values()))
-    return np.rint(_ROUGH_LEVELS * sums / (np.linalg.norm(sums) or 1)).astype(int).tolist()
-
-
 def _known_by(model: Any, scenes: Scenes, camera: Camera, seed: int, side: int) -> Any:
     """Return what names a model's runs. Two factories may share a name, and two modules their layers and weights."""
     if isinstance(model, str):
         return model
     from ..nn.factories import factory_of, first_module
+    from ..nn.naming import rough_answer
 
     module = first_module(factory_of(model), camera.channels, grid_of_scenes(scenes).size, seed)
-    return [module, _rough_answer(module, (2, camera.channels, side, side))]
+    return [module, rough_answer(module, (2, camera.channels, side, side))]
 
 
 def trained(model: Any, variant: Training, seed: int, settings: Settings, monitored: Trial | None = None) -> Model:

@@ -89,6 +89,17 @@ def test_no_private_module_lies_loose():
     assert {path.name for path in (ROOT / "spectra").glob("_*.py")} == {"__init__.py", "__main__.py"}
 
 
+def test_mypy_rejects_a_cameras_wrong_arguments():
+    calls = ["Camera([[1.0]], boundary='wrap')", "Camera([[1.0]], boundary='nonsense')", "Camera('not a response')"]
+    code = "\n".join(["from spectra import Camera", *calls])
+    # Other libraries are not followed, which would take most of a minute.
+    options = "--config-file=", "--no-site-packages", "--follow-imports=silent", f"--cache-dir={os.devnull}"
+    done = subprocess.run(
+        [sys.executable, "-m", "mypy", *options, "-c", code], cwd=ROOT, capture_output=True, text=True
+    )
+    assert re.findall(r":(\d): error: .*\[([\w-]+)\]", done.stdout) == [("3", "arg-type"), ("4", "arg-type")], done
+
+
 def test_import_loads_nothing_heavy():
     loaded = set(python("import sys, spectra; print(*sys.modules)").split())
     assert not loaded & {"torch", "numba", "matplotlib", "colour", "numpy", "xarray"}

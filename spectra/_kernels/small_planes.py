@@ -61,9 +61,9 @@ def _blur_planes(
             for x in border:
                 padded[y, x] = inside[columns[x]]
         is_finite &= _correlate(padded, kernels[(first + index) % len(kernels)], sums)
-        for y in range(out.shape[1]):
+        for row in range(out.shape[1]):
             for x in range(out.shape[2]):
-                out[index, y, x] = sums[y, x]
+                out[index, row, x] = sums[row, x]
     return is_finite
 
 
@@ -75,10 +75,10 @@ def _gradient_planes(
     """Fill `out` with the gradient of `_blur_planes`, whose padding is folded back onto its sources."""
     floor = planes.dtype.type(lowest)
     for index in range(len(planes)):
-        for y in range(gradient.shape[1]):
-            inside = padded[y + kernels.shape[1] - 1, kernels.shape[2] - 1 :]
+        for row in range(gradient.shape[1]):
+            inside = padded[row + kernels.shape[1] - 1, kernels.shape[2] - 1 :]
             for x in range(gradient.shape[2]):
-                inside[x] = gradient[index, y, x]
+                inside[x] = gradient[index, row, x]
         _correlate(padded, kernels[(first + index) % len(kernels)], sums)
         out[index] = 0
         for y in np.flatnonzero(rows >= 0):
@@ -109,9 +109,8 @@ def _run(kernel: Any, arrays: list[np.ndarray], kernels: np.ndarray, size: Any, 
     lowest = 0.0 if padding["non_negative"] else -np.inf
 
     def some(first: int, last: int) -> Any:
-        return kernel(
-            *(array[first:last] for array in arrays), first, *tables, margin, lowest, *_room(*size, tables[0])
-        )
+        room = _room(size[0], size[1], tables[0])
+        return kernel(*(array[first:last] for array in arrays), first, *tables, margin, lowest, *room)
 
     return in_spans(some, len(arrays[0]), -(-_PRODUCTS_PER_SPAN // (arrays[0][0].size * kernels[0].size)))
 

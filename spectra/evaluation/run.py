@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypedDict, Unpack, get_args
 
 import xarray as xr
 
@@ -186,6 +186,16 @@ def audit(
     return results.isel(model=0) if _is_one(model) else results
 
 
+class _AuditOptions(TypedDict, total=False):
+    metrics: Metrics
+    protocol: ProtocolName | None
+    images: Mapping[Any, Any] | None
+    preview: Any
+    allow_other_camera: bool
+    device: Device | None
+    progress: bool | None
+
+
 def evaluate(
     model: Models,
     scenes: Scenes,
@@ -193,7 +203,7 @@ def evaluate(
     *,
     seed: int = 0,
     store: PathLike | None = None,
-    **options: Any,
+    **options: Unpack[_AuditOptions],
 ) -> xr.Dataset:
     """Photograph each scene, reconstruct it and score the result: the baseline row of `audit`.
 

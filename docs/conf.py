@@ -20,6 +20,7 @@ TUTORIALS = [
     "what_a_lens_encodes",
     "training_with_metamers",
     "designing_a_camera",
+    "your_own_training_loop",
     "batch_evaluation_on_a_cluster",
 ]
 MODULES = (

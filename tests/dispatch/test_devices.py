@@ -211,15 +211,15 @@ def test_residents_are_made_once_and_bounded():
     assert made == {4: 2, 5: 3, 11: 2, 3: 1}
 
 
-def test_a_camera_keeps_its_transfer_function_for_each_size(nikon, monkeypatch):
-    psf = np.tile(PSF, (1, 3, 3))  # a smaller one needs no transforms on the CPU
-    camera, transforms, rfftn = spectra.Camera(nikon, psf=psf), [], torch.fft.rfftn
+def test_a_camera_keeps_its_transfer_function_for_each_size(gpu, nikon, monkeypatch):
+    camera, transforms, rfftn = spectra.Camera(nikon, psf=PSF), [], torch.fft.rfftn
     monkeypatch.setattr(torch.fft, "rfftn", lambda x, **options: transforms.append(x.shape[-2:]) or rfftn(x, **options))
     for height in (9, 20, 9, 20):
         cube = torch.rand(height, 8, 31)
         expected = camera.capture(cube, wavelengths="400:10:700")
-        torch.testing.assert_close(camera.capture(cube.requires_grad_(), wavelengths="400:10:700"), expected)
-    assert transforms.count(psf.shape[1:]) == 2
+        image = camera.capture(cube.to(GPU).requires_grad_(), wavelengths="400:10:700")
+        np.testing.assert_allclose(to_host(image), expected, atol=1e-5)
+    assert transforms.count(PSF.shape[1:]) == 2
 
 
 @pytest.mark.parametrize(

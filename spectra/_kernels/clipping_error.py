@@ -18,7 +18,7 @@ _SAME_COLOUR = 1e-5  # of the pixel's largest channel
 
 
 def miss_formula(xp: Namespace) -> Callable[..., Any]:
-    """Return the formula from two lists of channels to what `misses` returns."""
+    """Return the formula from two lists of channels to what `pixel_errors` returns."""
 
     def parts(image: Any, twin: Any, channels: int) -> Any:
         largest = worst = squared = zero = xp.zeros_like(image[0])
@@ -49,15 +49,15 @@ def _miss_runs(first: int, last: int, image: np.ndarray, twin: np.ndarray, out: 
         store_planes(results, out, place)
 
 
-def _misses_on_cpu(image: np.ndarray, twin: np.ndarray) -> np.ndarray:
+def _pixel_errors_on_cpu(image: np.ndarray, twin: np.ndarray) -> np.ndarray:
     tiling = tiled([image, twin])
     out = tiling.empty_planes(PARTS, image.dtype)
     tiling.run(_miss_runs, out)
     return tiling.unfold(out)
 
 
-@accelerated(_misses_on_cpu)
-def misses(image: Array, twin: Array) -> Array:
+@accelerated(_pixel_errors_on_cpu)
+def pixel_errors(image: Array, twin: Array) -> Array:
     """Return, for each pixel, ``max |ΔI| / max |I|``, the mean of ``ΔI²``, whether it is exact, and whether it counts.
 
     All four are zero for black and masked pixels.

@@ -11,7 +11,7 @@ import xarray as xr
 from .._base import _checks
 from .._base.fingerprints import identifying_fields
 from .._base.messages import advice
-from .._dispatch.arrays import Array, ArrayT, cast, host_constant
+from .._dispatch.arrays import Array, ArrayT, cast, host_constant, needs_gradient
 from .._dispatch.labels import Bare, unlabel
 from .._dispatch.resident import resident
 from .._kernels.digitising import srgb_decoded, srgb_encoded
@@ -141,6 +141,8 @@ class Camera:
         ) -> None: ...
 
     def __post_init__(self) -> None:
+        if needs_gradient(self.response) or needs_gradient(self.psf):
+            raise ValueError("no gradient can reach a Camera's tables; pass table.detach(), or use nn.LearnedCamera")
         peak = checked_response(self.response)[0].max()
         for name in TABLES:
             if not isinstance(getattr(self, name), str | None):

@@ -12,7 +12,7 @@ from .._base import _checks
 from .._dispatch.arrays import Array, ArrayT, host_constant
 from .._dispatch.blocks import map_pixels, sum_images, unstacked
 from .._dispatch.labels import Bare, unlabel
-from .._kernels.clipping_error import COUNT, EXACT, MISS, PARTS, SQUARED, misses
+from .._kernels.clipping_error import COUNT, EXACT, MISS, PARTS, SQUARED, pixel_errors
 from .._kernels.linear import difference, mix
 from .._kernels.metamers import metamers
 from .._kernels.subspace import Subspace, subspace
@@ -235,7 +235,7 @@ def _over_pixels(parts: Array) -> Array:
     return xp.astype(xp.sum(parts, axis=(-3, -2)), xp.float64)
 
 
-def _mean_misses(sums: Array) -> Array:
+def _mean_errors(sums: Array) -> Array:
     xp = array_namespace(sums)
     count = xp.where(sums[..., COUNT] > 0, sums[..., COUNT], xp.nan)
     miss, squared, exact = (sums[..., part] / count for part in (MISS, SQUARED, EXACT))
@@ -271,8 +271,8 @@ def clipping_error(cube: Any, response: Any, alpha: Any = 0.0, *, wavelengths: A
     clipped, _ = _metamers(bare, seen_by(weights, grid), alpha, None, negatives="clip")
     photograph = functools.partial(mix, matrix=weights / np.abs(weights).sum(axis=0).max())
     image, twin = (map_pixels(photograph, data, bands=weights.shape[1]) for data in (bare.data, clipped))
-    parts = map_pixels(misses, image, twin, bands=PARTS)
-    means = map_pixels(_mean_misses, sum_images(_over_pixels, parts, totals=PARTS), bands=3)
+    parts = map_pixels(pixel_errors, image, twin, bands=PARTS)
+    means = map_pixels(_mean_errors, sum_images(_over_pixels, parts, totals=PARTS), bands=3)
     mean, exact, psnr = unstacked(means)
     worst = array_namespace(parts).max(parts[..., MISS], axis=(-2, -1))
     return bare.restore_per_image({"mean": mean, "worst": worst, "exact": exact, "psnr": psnr})

@@ -85,13 +85,13 @@ def tables(results: xr.Dataset) -> dict[str, pd.DataFrame]:
     columns |= {label: results[key] for key, label in (("vora_value", "Vora value"), ("npe", "npe")) if key in results}
     found = {"scores": _frame(xr.Dataset(columns), ["channels", "model", "training", "condition"])}
     if "clipping_mean" in results:
-        misses = {
+        errors = {
             "Mean miss (%)": 100 * results.clipping_mean.mean("scene"),
             "Worst miss (%)": 100 * results.clipping_worst.max("scene"),
             "Exact pixels (%)": 100 * results.clipping_exact.mean("scene"),
             "PSNR (dB)": results.clipping_psnr.mean("scene"),
         }
-        found["clipping"] = _frame(xr.Dataset(misses), ["alpha"])
+        found["clipping"] = _frame(xr.Dataset(errors), ["alpha"])
     return found
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from .._base.fingerprints import UnknownCodeError
-from .training.evidence import _code_evidence, _probe_network
+from .training.evidence import code_evidence, probe_network
 
 _LEVELS = 100
 
@@ -15,7 +15,7 @@ _LEVELS = 100
 def rough_answer(module: nn.Module, shape: tuple[int, ...]) -> Any:
     """Return a module's answer to the trainer's probe, so coarsely that another machine's round-off seldom shows."""
     try:
-        found = _code_evidence(module, _probe_network, shape, torch.device("cpu"))
+        found = code_evidence(module, probe_network, shape, torch.device("cpu"))
     except UnknownCodeError:  # of which `train` warns
         return None
     if isinstance(found, str):

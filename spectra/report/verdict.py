@@ -138,14 +138,14 @@ def verdict(table: xr.Dataset) -> list[str]:
     sentences = [_headline(table)]
     for kind, topic in _TOPICS.items():
         # An angle is blind to brightness, which is what a change of light tests.
-        judge = "rmse" if kind == "light" and "rmse" in table else metric
+        deciding = "rmse" if kind == "light" and "rmse" in table else metric
         names = [name for name in table.condition[table.kind == kind].values.tolist() if name != reference]
-        if not names or not math.isfinite(mean(table, judge, reference)):
+        if not names or not math.isfinite(mean(table, deciding, reference)):
             continue
-        if lost := [name for name in names if not math.isfinite(mean(table, judge, name))]:
-            sentences.append(f"{topic}: the model has no finite mean {short_label(judge)} under {listed(lost)}.")
+        if lost := [name for name in names if not math.isfinite(mean(table, deciding, name))]:
+            sentences.append(f"{topic}: the model has no finite mean {short_label(deciding)} under {listed(lost)}.")
         else:
-            sentences.append(f"{topic}: {_comparison(table, summary, names, judge)}")
+            sentences.append(f"{topic}: {_comparison(table, summary, names, deciding)}")
     return [*sentences, *_separation(table), *_bound(table)]
 
 

@@ -21,8 +21,8 @@ _TRAININGS = {"none": "no metamers", "fixed": "fixed metamer", "range": "α from
 
 
 def _clipping(camera: Camera, _name: Any, cube: xr.DataArray, _extra: None) -> xr.Dataset:
-    misses = [clipping_error(cube, camera, alpha).reset_coords(drop=True) for alpha in _ALPHAS]
-    return xr.concat(misses, xr.DataArray(list(_ALPHAS), dims="alpha", name="alpha"), data_vars="all")
+    errors = [clipping_error(cube, camera, alpha).reset_coords(drop=True) for alpha in _ALPHAS]
+    return xr.concat(errors, xr.DataArray(list(_ALPHAS), dims="alpha", name="alpha"), data_vars="all")
 
 
 @exporting
@@ -57,8 +57,8 @@ def metamer_validation(train: Scenes | None, valid: Scenes, camera: Camera | Non
     }
     variants, trials = {"plain": Training(train, camera)}, [Trial(valid, conditions)]
     results = run_study("metamer_validation", settings, variants, trials, preview="plain")
-    misses, _ = from_each_scene(functools.partial(_clipping, camera), valid, "Clipping", settings.progress)
-    parts = [miss.expand_dims(scene=[str(name)]) for name, miss in misses.items()]
+    errors, _ = from_each_scene(functools.partial(_clipping, camera), valid, "Clipping", settings.progress)
+    parts = [error.expand_dims(scene=[str(name)]) for name, error in errors.items()]
     clipped = xr.concat(parts, "scene", data_vars="all").sel(scene=results.scene)
     return results.assign({f"clipping_{name}": clipped[name] for name in clipped})
 

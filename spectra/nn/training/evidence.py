@@ -116,7 +116,8 @@ def _disturbed(module: nn.Module, generator: np.random.Generator) -> nn.Module:
     return module
 
 
-def _probe_network(module: nn.Module, shape: tuple[int, ...], device: torch.device) -> _Answers:
+def probe_network(module: nn.Module, shape: tuple[int, ...], device: torch.device) -> _Answers:
+    """Return what a copy with seeded weights makes of seeded images, in training and in use."""
     answers = {}
     for mode in ("training", "use"):
         with torch.no_grad(), own_random_numbers(device) as seed:
@@ -167,7 +168,7 @@ def _probe_optimiser(factory: OptimiserFactory, shapes: list[torch.Size], device
     return {"settings": settings, "steps": sample() - before}
 
 
-def _code_evidence(code: Any, probe: Callable[..., _Answers], shape: Any, device: torch.device) -> Any:
+def code_evidence(code: Any, probe: Callable[..., _Answers], shape: Any, device: torch.device) -> Any:
     """Probe on the CPU, whose answers differ least between machines, unless the code only runs on the GPU."""
     if (text := declared_fingerprint(code)) is not None:
         return text
@@ -235,7 +236,7 @@ def identity_of(
         evidence["frozen layers"] = frozen
     pixels, probes = (recipe.patch, recipe.patch), dict[str, Any]()
     if not is_named:
-        probes["network"] = module, _probe_network, (2, training_set.images["channels"], *pixels)
+        probes["network"] = module, probe_network, (2, training_set.images["channels"], *pixels)
     if type(loss := recipe.loss) is Loss:
         parts["loss"] = loss.weights
     elif callable(loss):
@@ -249,7 +250,7 @@ def identity_of(
         probes["optimiser"] = recipe.optimiser, _probe_optimiser, shapes
     if probed_on:
         for name, (code, probe, shape) in probes.items():
-            evidence[name] = _or_unknown(name, functools.partial(_code_evidence, code, probe, shape, probed_on))
+            evidence[name] = _or_unknown(name, functools.partial(code_evidence, code, probe, shape, probed_on))
     if not is_known(conditions := parts.get("valid_conditions") or {}):
         evidence["valid_conditions"] = fingerprint(parts.pop("valid_conditions"), stand_in=lambda _: "probed")
         if probed_on and valid is not None:

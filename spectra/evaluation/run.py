@@ -45,10 +45,12 @@ def _shared_camera(models: Mapping[str, Model], camera: Camera | None) -> Camera
     return next(iter(cameras.values()))
 
 
-def _adapted(model: Model, device: str | None, protocol: str | None) -> Model:
-    """Return a network on a device, and as a protocol's script runs it. Other models stay as they are."""
+def _adapted(model: Model, camera: Camera | None, device: str | None, protocol: str | None) -> Model:
+    """Return a network for a camera and a device, as a protocol's script runs it. Other models stay as they are."""
     if (on_device := require_model(model).on_device) and device:
         model = on_device(device)
+    if completed_by := describe(model).completed_by:
+        model = completed_by(camera)
     return under_protocol(protocol) if (under_protocol := describe(model).under_protocol) else model
 
 
@@ -143,7 +145,7 @@ def audit(
         )
     camera = None if images is not None else _shared_camera(models, camera)
     _checks.one_of(device, (None, *get_args(Device)), "device")
-    models = {name: _adapted(each, device, protocol) for name, each in models.items()}
+    models = {name: _adapted(each, camera, device, protocol) for name, each in models.items()}
     conditions = default_conditions(require_camera(camera)) if conditions is None else conditions
     if (
         not isinstance(conditions, Mapping)

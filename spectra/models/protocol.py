@@ -61,6 +61,7 @@ class ModelInfo:
     light: dict[str, Any] | None
     history: xr.Dataset | None
     on_device: Callable[[str], Model] | None
+    completed_by: Callable[[Camera | None], Model] | None
     under_protocol: Callable[[str | None], Model] | None
     is_module: bool
     """Whether it is a bare torch module, which takes batches of tensors."""
@@ -99,6 +100,7 @@ def describe(model: Any) -> ModelInfo:
         light=offered("light", dict),
         history=offered("history", xr.Dataset),
         on_device=offered("on_device"),
+        completed_by=offered("completed_by"),
         under_protocol=offered("under_protocol"),
         is_module=has_weights and not is_class,
         is_factory=is_class if has_weights else call is not None and not _takes_an_image(call),

@@ -108,6 +108,11 @@ class Network:
         """Return this model for a run that names its device."""
         return self if self.device else self.replace(device=device)
 
+    def completed_by(self, camera: Camera | None) -> Self:
+        """Return this model with anything that it needs of a camera, and that its authors' checkpoint lacks."""
+        module = camera and architecture_of(self.module).completed_by(self.module, camera, self.wavelengths)
+        return self if module is None or module is self.module else self.replace(module=module)
+
     def under_protocol(self, protocol: str | None) -> Self:
         """Return this model as the script behind a scoring protocol runs it."""
         module = architecture_of(self.module).under_protocol(self.module, protocol)
@@ -298,4 +303,5 @@ def wrap(
         raise ValueError(f"module takes {channels} channels but camera has {camera.channels}; pass its own camera")
     training = {"images": {"channels": channels}} if channels else {}
     grid, scaling = _grids.as_grid(wavelengths), scaling or spec_of(module).scaling
-    return Network(module, name or architecture_of(module).title, camera, grid, scaling, training, multiple=multiple)
+    model = Network(module, name or architecture_of(module).title, camera, grid, scaling, training, multiple=multiple)
+    return model.completed_by(camera)

@@ -80,10 +80,13 @@ class Decoder(nn.Module):
             self, arguments={**spec_of(network).arguments, "channels": channels, "bands": bands, "decoder": True}
         )
 
-    def forward(self, image: Tensor, factor: Tensor | None = None, offset: Tensor | None = None) -> Any:
-        """Return the cubes and any std. While the response is learned, ``a`` and ``c`` follow it, and are passed."""
+    def forward(self, image: Tensor, factor: Tensor | None = None, offset: Tensor | None = None, *more: Tensor) -> Any:
+        """Return the cubes and any std. While the response is learned, ``a`` and ``c`` follow it, and are passed.
+
+        Any `more` inputs are the network's.
+        """
         factor, offset = (self.factor, self.offset) if factor is None or offset is None else (factor, offset)
-        output = self.network(factor * image - offset[:, None, None])
+        output = self.network(factor * image - offset[:, None, None], *more)
         standard, *std = (self.deviation * part.to(image.dtype) for part in cubes_in(output))
         mean = self.linear(image) + self.gain * (standard + self.mean)
         return (mean, *std) if std else mean

@@ -20,15 +20,6 @@ from .state_dicts import USUAL, find_weights
 ChannelOrder = Literal["rgb", "bgr"]
 TrainedWith = Literal["mst++"]
 
-_UNSUPPORTED = {
-    "GMSR": "VSS1.",
-    "HPRN": ".tsrm.",
-    "HySAT": ".to_q_share",
-    "MSFN": ".Spectral_Block_",
-    "SSRnet": "pro1.conv",
-    "SSTHyper": "ssags.",
-}
-"""Other networks whose checkpoints look much the same, and a part of a key that gives each away."""
 _READABLE = {name: architecture.keys for name, architecture in NETWORKS.items() if architecture.keys is not None}
 
 
@@ -110,7 +101,7 @@ def load_into(module: nn.Module, path: Path, weights: str | None) -> nn.Module:
 @functools.cache
 def _usual_keys(name: Name, keys: PublishedKeys) -> frozenset[str]:
     with torch.device("meta"):
-        return frozenset(map(keys.translate, create(name).state_dict()))
+        return frozenset(map(keys.translate, create(name).state_dict().keys() - keys.absent))
 
 
 def _overlap(first: Set[str], second: Set[str]) -> float:
@@ -131,9 +122,6 @@ def _recognise(published: Mapping[str, Tensor], file: Path) -> Name:
         f"the networks that can be read are {', '.join(NETWORKS[name].title for name in _READABLE)}, "
         "and for any other you can pass a " + option("module") + " to fill"
     )
-    for title, mark in _UNSUPPORTED.items():
-        if any(mark in key for key in published):
-            raise ValueError(f"{file} holds {title}, which spectra does not have; " + remedy)
     overlap, name = _nearest(published)
     if not overlap:
         raise ValueError(f"{file} holds no known network (its first key is {next(iter(published))!r}); " + remedy)
@@ -154,6 +142,8 @@ def _fill(network: nn.Module, published: Mapping[str, Tensor], keys: PublishedKe
     unread = {key for key in published if not keys.ignores(key)}
     filled_from: dict[int, str] = {}
     for ours, target in network.state_dict(keep_vars=True).items():
+        if ours in keys.absent:
+            continue
         key = keys.translate(ours)
         if key not in published:
             raise ValueError(f"{key!r} is missing")

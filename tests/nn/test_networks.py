@@ -33,6 +33,12 @@ PARAMETERS = {
     "hrnet": 31_704_863 - 195_840,
     "hscnn_plus": 4_645_504,
     "stiebel_unet": 1_033_343,
+    "hprn": 14_892_975,
+    "hysat": 1_408_790,
+    "ssrnet": 387_779,
+    "ssthyper": 1_393_881,
+    "gmsr": 44_980 - 122,
+    "msfn": 2_480_934,
 }
 """The authors' counts, less the parameters that they never use."""
 
@@ -55,6 +61,12 @@ def weights(name):
 def golden(name):
     with np.load(Path(__file__).parents[1] / f"networks/golden/{name}.npz") as arrays:
         return torch.from_numpy(arrays["input"]).float(), torch.from_numpy(arrays["output"])
+
+
+def second_input(name):
+    """Return HPRN's labels or SSRnet's response, as a keyword."""
+    with np.load(Path(__file__).parents[1] / f"networks/golden/{name}.npz") as arrays:
+        return {key: torch.from_numpy(arrays[key]) for key in arrays.keys() - {"input", "output"}}
 
 
 def images(*shape):
@@ -82,6 +94,8 @@ def loaded(tmp_path_factory):
         torch.save({"state_dict": weights(name), "optimizer": {"state": {}}, "epoch": 3, "iter": 3000}, path)
         network = load_published(path, channel_order="rgb" if name == "stiebel_unet" else None)
         path.unlink()
+        if name == "ssrnet":
+            network.response.copy_(second_input(name)["response"])
         return network
 
     return load
@@ -90,13 +104,13 @@ def loaded(tmp_path_factory):
 @each_network
 @torch.no_grad()
 def test_gives_the_authors_output(name, loaded):
-    network, (image, cube) = loaded(name), golden(name)
+    network, (image, cube), more = loaded(name), golden(name), second_input(name)
     assert not network.training
     assert network.recipe.items() >= {"name": name, "channels": 3, "bands": 31}.items()
-    assert_close(network(image), cube)
+    assert_close(network(image, **more), cube)
     other = copy.deepcopy(network).to(memory_format=torch.channels_last)
-    assert_close(other(image.contiguous(memory_format=torch.channels_last)), cube)
-    assert_close(other.double()(image.double()), cube, 1e-6)
+    assert_close(other(image.contiguous(memory_format=torch.channels_last), **more), cube)
+    assert_close(other.double()(image.double(), **more), cube, 1e-6)
 
 
 @each_network
@@ -160,7 +174,9 @@ def test_sums_over_large_images_survive_float16():
 @each_network
 def test_gradients_reach_every_parameter_but_no_spare_entry(name, loaded):
     network = copy.deepcopy(loaded(name)).train()
-    network(images(2, 3, 7, 8)).square().mean().backward()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # GMSR leaves out a layer at random
+        network(images(2, 3, 7, 8)).square().mean().backward()
     for key, parameter in network.named_parameters():
         assert parameter.grad.isfinite().all(), key
         assert parameter.grad.any() or ".scores." in key, key  # HDNet's softmax and batch norms cancel some shifts
@@ -179,7 +195,7 @@ def test_spare_entries_stay_zero_in_training(name):
     assert {bool(parameter[where].any()) for parameter, where in spare_entries(network)} == {False}
 
 
-@pytest.mark.parametrize("name", ["mst_plus_plus", "awan", "stiebel_unet"])
+@pytest.mark.parametrize("name", ["mst_plus_plus", "awan", "stiebel_unet", "gmsr"])
 def test_compiles_to_one_graph(name, loaded):
     image, cube = golden(name)
     assert_close(torch.compile(loaded(name), fullgraph=True, backend="eager")(image), cube)
@@ -228,10 +244,15 @@ def test_initial_weights_follow_the_authors():
         torch.manual_seed(0)
         attention, guided = create("mst_plus_plus").stages[0].bottom[0].attention, create("mst_l").bottom[0].attention
         gate = create("hdnet").chain[32]
+        shifted, scans = create("msfn").stages[0].spatial.bottom.shifted, create("gmsr").steps[2].mamba.scans
     assert attention.query.weight[:124, :124].std().item() == pytest.approx(0.02, rel=0.03)
     assert not attention.output.bias.any()
     assert guided.query.weight.abs().max().item() == pytest.approx(124**-0.5, rel=0.002)
     assert gate.key.weight.std().item() == pytest.approx(math.sqrt(2 / 48), rel=0.1)
+    assert shifted.project.weight[shifted.project.weight != 0].std().item() == pytest.approx(0.02, rel=0.03)
+    intervals = F.softplus(scans.interval_bias)
+    assert 0.001 < intervals.min() < 0.0012 < 0.08 < intervals.max() < 0.1
+    assert_close(scans.log_rates[5].exp(), torch.arange(1, 17))
     assert not create("awan").attention.output.weight.any()
 
 
@@ -248,9 +269,12 @@ def test_plain_mst_plus_plus_gives_the_authors_output_and_our_gradients(loaded):
 
 @torch.no_grad()
 def test_strips_change_nothing(loaded, monkeypatch):
+    expected = loaded("ssthyper")(tall := images(1, 3, 80, 8))
     monkeypatch.setattr(strips, "STRIP_VALUES", 1)
     image, cube = golden("mst_plus_plus")
     assert_close(loaded("mst_plus_plus")(image.expand(2, -1, -1, -1))[1:], cube)
+    monkeypatch.setattr(strips, "STRIP_VALUES", 37 * 32 * 8)  # an odd number of rows would split SSTHyper's cells
+    assert_close(loaded("ssthyper")(tall), expected)
 
 
 @pytest.mark.parametrize(
@@ -317,7 +341,7 @@ def test_refuses_a_tensor_that_does_not_fit(name, key, value, problem, save):
         ({"state_dict": {}}, "holds no state dict"),
         ({"epoch": 3}, "holds .* under 'epoch'"),
         ({"fc.weight": torch.zeros(3)}, "holds no known network.*'fc.weight'"),
-        ({"conv_in.weight": torch.zeros(3), "ssags.0.embedding.weight": torch.zeros(3)}, "holds SSTHyper"),
+        ({"conv_in.weight": torch.zeros(3), "ssags.0.embedding.weight": torch.zeros(3)}, "is nearest to SSTHyper"),
         (torch.nn.Linear(2, 2), "cannot be read .* could run code"),
     ],
 )

@@ -35,6 +35,13 @@ class Padding(NamedTuple):
                 values = torch.cat([parts, parts.new_zeros(spare)], axis + 1).flatten(axis, axis + 1)
         return values
 
+    def true_part(self, stored: Tensor) -> Tensor:
+        """Return a view of stored values without the zeros, in which each widened axis is split into its runs."""
+        for axis, runs in reversed(list(enumerate(self.runs))):
+            if runs:
+                stored = stored.unflatten(axis, (runs, -1)).narrow(axis + 1, 0, self.shape[axis] // runs)
+        return stored
+
 
 def paddings_of(layer: nn.Module) -> dict[str, Padding]:
     """Return the padding of each of a layer's own parameters that has one."""

@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor, nn
 
+from ...camera.camera import Camera
 from .spec import NamedNetwork, Scaling
 
 
@@ -20,6 +22,8 @@ class PublishedKeys:
     """For an argument of the network, the published key and the axis whose length it is."""
     unused: str | None = None
     """A pattern that finds the published keys on which no output depends."""
+    absent: frozenset[str] = frozenset()
+    """Our keys that their checkpoints lack."""
 
     def translate(self, key: str) -> str:
         """Return the authors' key for one of ours."""
@@ -74,6 +78,10 @@ class Architecture:
     """Returns the network as the script behind a scoring protocol runs it on whole images."""
     wiener_matrix: Callable[[nn.Module], Tensor | None] = lambda _: None
     """Returns the (channels, bands) weights, if there are any, that training starts as the Wiener estimate."""
+    response_matrix: Callable[[nn.Module], Tensor | None] = lambda _: None
+    """Returns any (channels, bands) buffer that training fills with the response, which is also a second input."""
+    completed_by: Callable[[nn.Module, Camera, np.ndarray], nn.Module] = lambda network, *_: network
+    """Returns the network, or a copy with what its authors' checkpoint lacks of a camera on some wavelengths."""
 
     @property
     def reach(self) -> int | None:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .architecture import PublishedKeys
-from .blocks import conv, reflect
+from .blocks import ReflectingConv, conv
 from .precision import softmax_average
 from .spec import NamedNetwork
 
@@ -24,18 +24,6 @@ KEYS = PublishedKeys(
     },
     sizes={"channels": ("input_conv2D.conv2d.weight", 1), "bands": ("output_conv2D.conv2d.weight", 0)},
 )
-
-
-class ReflectingConv(nn.Conv2d):
-    """A convolution that keeps the image size by reflection."""
-
-    def __init__(self, inputs: int, outputs: int, size: int = 3) -> None:
-        super().__init__(inputs, outputs, size, bias=False)
-
-    def forward(self, features: Tensor) -> Tensor:
-        """Return the filtered features."""
-        margin = self.kernel_size[0] // 2
-        return super().forward(reflect(features, margin, margin, margin, margin))
 
 
 class Block(nn.Module):

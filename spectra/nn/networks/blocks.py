@@ -16,9 +16,9 @@ def depthwise(width: int, size: int = 3, *, bias: bool = False) -> nn.Conv2d:
     return nn.Conv2d(width, width, size, padding=size // 2, groups=width, bias=bias)
 
 
-def halving(inputs: int, outputs: int) -> nn.Conv2d:
+def halving(inputs: int, outputs: int, *, bias: bool = False) -> nn.Conv2d:
     """Return a convolution that halves the image size."""
-    return nn.Conv2d(inputs, outputs, 4, stride=2, padding=1, bias=False)
+    return nn.Conv2d(inputs, outputs, 4, stride=2, padding=1, bias=bias)
 
 
 def doubling(inputs: int, outputs: int) -> nn.ConvTranspose2d:
@@ -60,6 +60,18 @@ def crop_like(cube: Tensor, image: Tensor) -> Tensor:
 def average(features: Tensor) -> Tensor:
     """Return each channel's mean as an image of one pixel. PyTorch sums 16-bit values in float32."""
     return features.mean((2, 3), keepdim=True)
+
+
+class ReflectingConv(nn.Conv2d):
+    """A convolution that keeps the image size by reflection."""
+
+    def __init__(self, inputs: int, outputs: int, size: int = 3) -> None:
+        super().__init__(inputs, outputs, size, bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return the filtered features."""
+        margin = self.kernel_size[0] // 2
+        return super().forward(reflect(features, margin, margin, margin, margin))
 
 
 class Residual(nn.Sequential):

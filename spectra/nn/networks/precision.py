@@ -19,13 +19,18 @@ def without_autocast(values: Tensor) -> torch.autocast:
     return torch.autocast(values.device.type, enabled=False)
 
 
-def gram_matrix(rows: Tensor, most_parts: int) -> Tensor:
-    """Return ``rowsᵀ rows`` for (batch, pixels, width) rows, as a sum over equal parts of the pixels.
+def norms(values: Tensor, axis: int) -> Tensor:
+    """Return the lengths along an axis by which cosines divide."""
+    return values.square().sum(axis, keepdim=True).clamp_min(SMALLEST_NORM**2).sqrt()
+
+
+def gram_matrix(rows: Tensor, most_parts: int, others: Tensor | None = None) -> Tensor:
+    """Return ``rowsᵀ rows``, or ``rowsᵀ others``, for (batch, pixels, width) rows, as a sum over parts of the pixels.
 
     The result is so small that a single product for each image would keep only a few of a GPU's processors busy.
     """
     parts = rows.unflatten(1, (math.gcd(rows.shape[1], most_parts), -1))
-    return (parts.mT @ parts).sum(1)
+    return (parts.mT @ (parts if others is None else others.unflatten(1, parts.shape[1:3]))).sum(1)
 
 
 def pixel_softmax(scores: Tensor) -> Tensor:

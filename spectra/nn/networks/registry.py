@@ -10,15 +10,21 @@ from ...cubes import _grids
 from . import (
     awan,
     edsr,
+    gmsr,
     hdnet,
     hinet,
+    hprn,
     hrnet,
     hscnn_plus,
+    hysat,
     mirnet,
     mprnet,
+    msfn,
     mst_l,
     mst_plus_plus,
     restormer,
+    ssrnet,
+    ssthyper,
     stiebel_unet,
     wiener_plus,
 )
@@ -39,6 +45,12 @@ Name = Literal[
     "hrnet",
     "hscnn_plus",
     "stiebel_unet",
+    "hprn",
+    "hysat",
+    "ssrnet",
+    "ssthyper",
+    "gmsr",
+    "msfn",
 ]
 DEFAULT: Name = "wiener_plus"
 NETWORKS: dict[Name, Architecture] = {
@@ -57,6 +69,12 @@ NETWORKS: dict[Name, Architecture] = {
     "stiebel_unet": Architecture(
         "Stiebel U-Net", stiebel_unet.StiebelUNet, 1e-4, stiebel_unet.KEYS, stiebel_unet.read_published, "8 bits to 12"
     ),
+    "hprn": Architecture("HPRN", hprn.HPRN, 1.2e-4, hprn.KEYS),
+    "hysat": Architecture("HySAT", hysat.HySAT, 4e-4, hysat.KEYS),
+    "ssrnet": ssrnet.ARCHITECTURE,
+    "ssthyper": Architecture("SSTHyper", ssthyper.SSTHyper, 4e-4, ssthyper.KEYS),
+    "gmsr": Architecture("GMSR", gmsr.GMSR, 1e-4, gmsr.KEYS),
+    "msfn": Architecture("MSFN", msfn.MSFN, 4e-4, msfn.KEYS),
 }
 _USUAL_RATE = 4e-4
 
@@ -68,13 +86,13 @@ def create(name: Name = DEFAULT, *, channels: int = 3, bands: int = 31, **option
     ----------
     name
         "wiener_plus", "mst_plus_plus", "mst_l", "mprnet", "restormer", "mirnet", "hinet", "hdnet", "awan", "edsr",
-        "hrnet", "hscnn_plus" or "stiebel_unet".
+        "hrnet", "hscnn_plus", "stiebel_unet", "hprn", "hysat", "ssrnet", "ssthyper", "gmsr" or "msfn".
     channels, bands
-        The numbers of channels in the image and of bands in the cube. MST++, MST-L, MPRNet, MIRNet and HINet keep
-        their 31 features for any other number of bands, and end in a linear map from those to the bands.
+        The numbers of channels in the image and of bands in the cube. A network that was published with 31 features
+        throughout, such as MST++, keeps them for any other number of bands, and ends in a linear map to the bands.
     **options
         The network's own: `width` for Wiener+; `shared_gate` for MST-L; `depth`, `width`, `widest`, `prefilter`,
-        `bias` and `selu` for the Stiebel U-Net.
+        `bias` and `selu` for the Stiebel U-Net; `needs_response` for SSRnet.
 
     Returns
     -------

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from .alignment import aligned
 from .architecture import PublishedKeys
 from .blocks import conv, crop_like, depthwise, pad_to_multiple
-from .precision import SMALLEST_NORM, precise, without_autocast
+from .precision import norms, precise, without_autocast
 from .spec import NamedNetwork
 
 WIDTH = 48
@@ -56,14 +56,10 @@ class Attention(nn.Module):
         heads = (len(self.sharpness), -1)
         with without_autocast(queries):
             queries, keys = precise(queries).unflatten(1, heads), precise(keys).unflatten(1, heads)
-            cosines = queries @ keys.mT / _norms(queries) / _norms(keys).mT
+            cosines = queries @ keys.mT / norms(queries, -1) / norms(keys, -1).mT
             attention = (self.sharpness * cosines).softmax(-1)
             output = precise(self.output.weight).flatten(1).unflatten(1, heads)
             return torch.einsum("oha,nhab->nohb", output, attention).flatten(2)
-
-
-def _norms(channels: Tensor) -> Tensor:
-    return channels.square().sum(-1, keepdim=True).clamp_min(SMALLEST_NORM**2).sqrt()
 
 
 class FeedForward(nn.Module):

@@ -1,10 +1,10 @@
-"""The transformer that MST++ and MST-L share, which attends between channels and not between pixels.
+"""The transformer of MST++ and its kin, which attends between channels and not between pixels.
 
 Features are laid out channels last throughout, so that reading them as a matrix of pixels copies nothing. They carry
 spare channels (see `alignment`), which the attention and the norm leave out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from .alignment import aligned, aligned_width
 from .blocks import conv, depthwise, doubling, halving, pad_to_multiple
-from .precision import SMALLEST_NORM, gram_matrix, precise, without_autocast
+from .precision import SMALLEST_NORM, gram_matrix, norms, precise, without_autocast
 from .strips import in_strips
 
 WIDTH = 31
@@ -39,17 +39,46 @@ NAMES = {
 }
 
 
-def prepare(image: Tensor) -> Tensor:
+def prepare(image: Tensor, multiple: int = 8) -> Tensor:
     """Pad an image and lay it out channels last. The padding enters the cosines, so no other multiple will do."""
-    return pad_to_multiple(image, 8).contiguous(memory_format=torch.channels_last)
+    return pad_to_multiple(image, multiple).contiguous(memory_format=torch.channels_last)
 
 
-def _as_rows(features: Tensor) -> Tensor:
+def as_rows(features: Tensor) -> Tensor:
+    """Return features as (batch, pixels, channels)."""
     return features.permute(0, 2, 3, 1).flatten(1, 2)
 
 
-def _as_image(rows: Tensor, like: Tensor) -> Tensor:
+def as_image(rows: Tensor, like: Tensor) -> Tensor:
+    """Undo `as_rows`."""
     return rows.unflatten(1, like.shape[2:]).permute(0, 3, 1, 2)
+
+
+def normed(norm: nn.LayerNorm, features: Tensor) -> Tensor:
+    """Return features after a layer norm over their true channels."""
+    (width,) = norm.normalized_shape
+    return as_image(F.pad(norm(as_rows(features)[..., :width]), (0, features.shape[1] - width)), features)
+
+
+def head_cosines(first: Tensor, second: Tensor) -> Tensor:
+    """Return the precise (batch, heads, 31, 31) cosines between the channels of two images, within each head."""
+    heads = first.shape[1] // WIDTH
+    with without_autocast(first):
+        first, second = precise(as_rows(first)), precise(as_rows(second))
+        products = gram_matrix(first, 1 if first.is_cpu else _PARTS_ON_GPU, second)
+        cosines = products / norms(first, 1).mT / norms(second, 1)
+    spans = [slice(head * WIDTH, (head + 1) * WIDTH) for head in range(heads)]
+    return torch.stack([cosines[:, span, span] for span in spans], 1)
+
+
+def mixed_by_head(values: Tensor, attention: Tensor, output: nn.Linear | nn.Conv2d) -> Tensor:
+    """Return ``output(A V)`` for (batch, heads, 31, 31) attention, with one product over the image and not two."""
+    width = attention.shape[1] * WIDTH
+    with without_autocast(values):
+        weights = precise(output.weight).flatten(1)[:, :width].unflatten(1, (-1, WIDTH))
+        mixing = F.pad(torch.einsum("oha,nhab->nohb", weights, attention).flatten(2), (0, values.shape[1] - width))
+    rows, mixing = as_rows(values), mixing.mT.to(values.dtype)
+    return as_image(rows @ mixing if output.bias is None else torch.baddbmm(output.bias, rows, mixing), values)
 
 
 class SpectralAttention(nn.Module):
@@ -70,11 +99,11 @@ class SpectralAttention(nn.Module):
 
     def forward(self, features: Tensor, gate: Tensor | None = None) -> Tensor:
         """Return ``X + W_o A (V ⊙ gate) + b_o + position(V)``."""
-        rows = _as_rows(features)
+        rows = as_rows(features)
         values = self.value(rows)
-        gated = values if gate is None else values * _as_rows(gate)
+        gated = values if gate is None else values * as_rows(gate)
         mixed = torch.baddbmm(self.output.bias, gated, self._mixing(rows).mT.to(values.dtype))
-        return features + _as_image(mixed, features) + self.position(_as_image(values, features))
+        return features + as_image(mixed, features) + self.position(as_image(values, features))
 
     def _mixing(self, rows: Tensor) -> Tensor:
         """Return ``W_o A`` for each sample. Queries and keys are never formed: the Gram matrix has their products."""
@@ -93,16 +122,15 @@ class SpectralAttention(nn.Module):
 class FeedForward(nn.Module):
     """The local half of a transformer block."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, bias: bool = False) -> None:
         super().__init__()
-        self.width = width
         self.norm = nn.LayerNorm(width)
         self.layers = nn.Sequential(
-            aligned(conv(width, 4 * width, 1)),
+            aligned(conv(width, 4 * width, 1, bias=bias)),
             nn.GELU(),
-            aligned(depthwise(4 * width)),
+            aligned(depthwise(4 * width, bias=bias)),
             nn.GELU(),
-            aligned(conv(4 * width, width, 1)),
+            aligned(conv(4 * width, width, 1, bias=bias)),
         )
 
     def forward(self, features: Tensor) -> Tensor:
@@ -110,8 +138,7 @@ class FeedForward(nn.Module):
         return in_strips(self._update, features, reach=1)
 
     def _update(self, features: Tensor) -> Tensor:
-        normed = self.norm(_as_rows(features)[..., : self.width])
-        return features + self.layers(_as_image(F.pad(normed, (0, features.shape[1] - self.width)), features))
+        return features + self.layers(normed(self.norm, features))
 
 
 class Block(nn.Module):
@@ -130,7 +157,7 @@ class Block(nn.Module):
 class UShape(nn.Module):
     """Three levels of blocks, each half the size and twice the width of the one before."""
 
-    def __init__(self, block: type[Block], depths: tuple[int, int, int]) -> None:
+    def __init__(self, block: Callable[[int], nn.Module], depths: tuple[int, int, int], *, bias: bool = False) -> None:
         super().__init__()
 
         def stack(level: int) -> nn.ModuleList:
@@ -138,10 +165,10 @@ class UShape(nn.Module):
 
         widths = (WIDTH, 2 * WIDTH)
         self.encoders = nn.ModuleList(stack(level) for level in range(2))
-        self.down = nn.ModuleList(aligned(halving(width, 2 * width)) for width in widths)
+        self.down = nn.ModuleList(aligned(halving(width, 2 * width, bias=bias)) for width in widths)
         self.bottom = stack(2)
         self.up = nn.ModuleList(aligned(doubling(2 * width, width)) for width in widths)
-        self.join = nn.ModuleList(aligned(conv(2 * width, width, 1), inputs=2) for width in widths)
+        self.join = nn.ModuleList(aligned(conv(2 * width, width, 1, bias=bias), inputs=2) for width in widths)
         self.decoders = nn.ModuleList(stack(level) for level in range(2))
 
     def through_levels(self, features: Tensor, guides: Sequence[Tensor | None] = (None, None, None)) -> Tensor:

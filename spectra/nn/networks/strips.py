@@ -10,11 +10,14 @@ STRIP_VALUES = 1 << 20
 
 
 def in_strips(layers: Callable[[Tensor], Tensor], features: Tensor, *, reach: int) -> Tensor:
-    """Return ``layers(features)``, for layers that keep the shape and see no further than `reach` rows."""
+    """Return ``layers(features)``, for layers that keep the shape and see no further than `reach` rows.
+
+    Strips start at multiples of `reach`, so the layers may pool cells whose side divides it.
+    """
     if features.device.type != "cpu" or torch.is_grad_enabled() or torch.compiler.is_compiling():
         return layers(features)
     height = features.shape[2]
-    rows = max(STRIP_VALUES // max(features[:, :, 0].numel(), 1), 8 * reach)
+    rows = reach * max(STRIP_VALUES // max(reach * features[:, :, 0].numel(), 1), 8)
     if rows >= height:
         return layers(features)
     result = torch.empty_like(features)

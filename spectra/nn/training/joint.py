@@ -9,6 +9,7 @@ from ..._dispatch.arrays import to_host
 from ...camera.camera import Camera
 from ...design.objective import RESPONSE_DIMS
 from ...design.parts import new_labels
+from ..networks.registry import architecture_of
 from ..projection import Decoder, Projection
 from .patches import Patches
 
@@ -22,6 +23,7 @@ class Joint(nn.Module):
         super().__init__()
         self.projection, self.decoder = projection, decoder
         self.clear, self.grid, self.standardise = clear, grid, standardise
+        self.takes_response = architecture_of(decoder).response_matrix(decoder) is not None
         # Each band's weight, with a mean of 1 on an even grid under flat light, so that raw values are R s.
         self.register_buffer("weights", torch.tensor(clear.weights(grid) * grid.size, dtype=torch.float32), False)
 
@@ -33,6 +35,11 @@ class Joint(nn.Module):
             return torch.ones_like(full), torch.zeros_like(whites)
         return full / decoder.deviation, decoder.mean * whites / decoder.deviation
 
+    def _response(self) -> Tensor:
+        """Return the (channels, bands) matrix from the network's spectra to its input. Standardised input is raw."""
+        raw = (self.projection.response * self.weights).T
+        return raw if self.standardise else raw / raw.sum(1).max().clamp_min(1e-6)
+
     def batch(self, patches: Patches, step: int) -> tuple[Tensor, Tensor]:
         """Return a step's images through the filters as they stand, with gradients, and the true cubes."""
         if self.projection.upper:  # a coefficient left beyond a bound would never get a gradient again
@@ -42,7 +49,8 @@ class Joint(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """Return the estimate for such images."""
         if isinstance(self.decoder, Decoder):
-            return self.decoder(images, *self._calibration(self.decoder))
+            more = [self._response()] if self.takes_response else []
+            return self.decoder(images, *self._calibration(self.decoder), *more)
         return self.decoder(images)
 
     def camera(self) -> Camera:
@@ -52,6 +60,8 @@ class Joint(nn.Module):
                 factor, offset = self._calibration(self.decoder)
                 self.decoder.factor.copy_(factor)
                 self.decoder.offset.copy_(offset)
+                if (matrix := architecture_of(self.decoder).response_matrix(self.decoder)) is not None:
+                    matrix.copy_(self._response())
         values = to_host(self.projection.response).astype(float)
         coords = {"wavelength": self.grid, "channel": new_labels([], values.shape[1])}
         return self.clear.replace(response=xr.DataArray(values, coords, RESPONSE_DIMS, "learned filters"))

@@ -20,6 +20,7 @@ from .dataset import cameras_of
 from .loop import Task, learn
 from .objective import Objective
 from .recipes import PRESETS, Preset, Settings, changed
+from .response import give_response
 from .setup import RunConfig, set_up
 
 
@@ -142,6 +143,7 @@ def train(
             )
         if (matrix := architecture_of(module).wiener_matrix(module)) is not None and not matrix.any():
             matrix.data.copy_(setup.patches.wiener_matrix())
+        give_response(module, setup.patches)
         task = Task(
             module,
             lambda patches, step: patches.pairs(patches.draws(step)),

@@ -11,7 +11,7 @@ from spectra.nn.networks.hprn import SEGMENTS
 from spectra.nn.networks.superpixels import superpixels
 
 from ..helpers import GRID
-from .test_filters import batch_of, untrained
+from .test_filters import batch_of, images_of, untrained
 from .test_training import published, same_weights
 
 BRIEF = {"network": "ssrnet", "steps": 1, "batch": 2, "patch": 8}
@@ -24,7 +24,7 @@ def camera(nikon):
 
 @pytest.fixture(scope="module")
 def scenes(train):
-    return {name: cube[:16, :20] for name, cube in train.items()}
+    return {name: cube[:16, :16] for name, cube in train.items()}
 
 
 @pytest.fixture(scope="module")
@@ -92,21 +92,27 @@ def test_training_again_takes_the_new_camera(scenes, camera):
 
 @pytest.mark.parametrize("standardise", [False, True])
 def test_the_response_follows_filters_that_are_learned(scenes, standardise):
-    joint, cube = (
-        untrained(scenes, "ssrnet", "design", standardise, illuminant="D65").eval(),
-        next(iter(scenes.values())),
-    )
+    joint = untrained(scenes, "ssrnet", "design", standardise, illuminant="D65").eval()
+    cube = next(iter(scenes.values()))
     decoder = joint.decoder
     decoder.network.trust.data.fill_(1e-7)
     decoder.linear.matrix.data.zero_()
     decoder.gain.data.fill_(1)
-    camera, expected = joint.camera(), joint(batch_of(cube))
+    camera, expected = joint.camera(), joint(images_of(joint, cube))
     image = camera.capture(cube)
     found = nn.wrap(decoder, camera, wavelengths=GRID)(image)
     torch.testing.assert_close(batch_of(found), expected, atol=1e-3, rtol=0)
     np.testing.assert_allclose(found.values @ camera.weights(GRID), image, atol=1e-3)
     again = nn.train(scenes, camera, **BRIEF | {"network": decoder})
     np.testing.assert_allclose(response_of(again), decoder.network.response, atol=1e-5)
+
+
+def test_the_response_of_learned_filters_follows_automatic_exposure(scenes):
+    cube = next(iter(scenes.values())) / 4
+    joint = untrained({"dim": cube}, "ssrnet", "ones", False, exposure=0.1)
+    camera = joint.camera()
+    expected = float(camera.capture(cube).gain) * camera.weights(GRID)
+    np.testing.assert_allclose(joint.decoder.network.response.T, expected, rtol=1e-3)
 
 
 def test_a_response_that_is_passed_is_kept_in_training_only(camera):

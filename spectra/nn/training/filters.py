@@ -72,7 +72,7 @@ def joint_for(
                 matrix.data.copy_(patches.wiener_matrix(torch.tensor(response, dtype=torch.float32)))
     # Under noise, a response without a bound would only grow.
     projection = Projection(response, upper=1.0 if clear.npe or start == "design" else None)
-    return Joint(projection, decoder, clear, statistics.grid, standardise)
+    return Joint(projection, decoder, clear, statistics, standardise)
 
 
 def _relative(loss: LossName | LossFunction, mean: float) -> LossFunction:

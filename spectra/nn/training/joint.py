@@ -1,6 +1,5 @@
 """Learnable filters and their decoder, as one module."""
 
-import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor, nn
@@ -9,6 +8,7 @@ from ..._dispatch.arrays import to_host
 from ...camera.camera import Camera
 from ...design.objective import RESPONSE_DIMS
 from ...design.parts import new_labels
+from ...design.statistics import SceneStatistics
 from ..networks.registry import architecture_of
 from ..projection import Decoder, Projection
 from .patches import Patches
@@ -18,14 +18,18 @@ class Joint(nn.Module):
     """Learnable filters on a camera like `clear`, which has none, and the decoder of their images."""
 
     weights: Tensor
+    mean_spectrum: Tensor
 
-    def __init__(self, projection: Projection, decoder: nn.Module, clear: Camera, grid: np.ndarray, standardise: bool):
+    def __init__(
+        self, projection: Projection, decoder: nn.Module, clear: Camera, statistics: SceneStatistics, standardise: bool
+    ):
         super().__init__()
         self.projection, self.decoder = projection, decoder
-        self.clear, self.grid, self.standardise = clear, grid, standardise
+        self.clear, self.grid, self.standardise = clear, (grid := statistics.grid), standardise
         self.takes_response = architecture_of(decoder).response_matrix(decoder) is not None
         # Each band's weight, with a mean of 1 on an even grid under flat light, so that raw values are R s.
         self.register_buffer("weights", torch.tensor(clear.weights(grid) * grid.size, dtype=torch.float32), False)
+        self.register_buffer("mean_spectrum", torch.tensor(statistics.mean, dtype=torch.float32), False)
 
     def _calibration(self, decoder: Decoder) -> tuple[Tensor, Tensor]:
         """Return the decoder's factor and offset: Equations 8 to 10."""
@@ -38,7 +42,10 @@ class Joint(nn.Module):
     def _response(self) -> Tensor:
         """Return the (channels, bands) matrix from the network's spectra to its input. Standardised input is raw."""
         raw = (self.projection.response * self.weights).T
-        return raw if self.standardise else raw / raw.sum(1).max().clamp_min(1e-6)
+        response = raw / (full := raw.sum(1).max().clamp_min(1e-6))
+        if self.clear.exposure is not None:  # the gain of a scene of mean brightness stands for each one's own
+            response = response * self.clear.exposure / (response @ self.mean_spectrum).mean().clamp_min(1e-6)
+        return response * full if self.standardise else response
 
     def batch(self, patches: Patches, step: int) -> tuple[Tensor, Tensor]:
         """Return a step's images through the filters as they stand, with gradients, and the true cubes."""

@@ -10,6 +10,7 @@ from .camera.metamers import clipping_error as clipping_error
 from .camera.metamers import decompose as decompose
 from .camera.metamers import metamer as metamer
 from .camera.metamers import random_metamer as random_metamer
+from .camera.patchwork import patchwork_metamer as patchwork_metamer
 from .camera.steps import blur as blur
 from .camera.steps import project as project
 from .camera.steps import shot_noise as shot_noise

@@ -56,6 +56,14 @@ def _candidate(sample: Any, alpha: Any, shapes: np.ndarray, band: int, leading: 
     return value
 
 
+@helper
+def _with_own_black(spectrum: Any, alpha: Any, norm: Any, black: Any, out: Any) -> Any:
+    """Put α·S + ‖S‖·black in `out`, and return the α with which that goes into `_candidate`."""
+    for band in range(spectrum.size):
+        out[band] = alpha * spectrum[band] + norm * black[band]
+    return lanes.zeros_like(alpha) + 1
+
+
 @loop
 def _metamer_runs(
     first: int,
@@ -63,6 +71,7 @@ def _metamer_runs(
     spectra: np.ndarray,
     alphas: np.ndarray,
     uppers: np.ndarray,
+    blacks: np.ndarray,
     out: np.ndarray,
     lowest: float,
     exact: bool,
@@ -73,17 +82,23 @@ def _metamer_runs(
     space: Subspace,
     products: np.ndarray,
 ) -> int:
-    """Fill `out` and return how many pixels did not converge. Only the solver works in float64 throughout."""
+    """Fill `out` and return how many pixels did not converge. Only the solver works in float64 throughout.
+
+    `blacks` are those of each pixel, or a single number if there are none. One for all pixels is a column of `shapes`.
+    """
     (channels, rank), (bands, terms), real = space.to_channels.shape, shapes.shape, spectra.dtype
     source_run, result_run = new_run(bands, real), new_run(bands, real)
     amounts = new_tile(terms, real)
     alpha_run, upper_run = new_run(1, real), new_run(1, real)
     wide, wide_amounts = new_tile(bands, np.float64), new_tile(terms, np.float64)
     work, unconverged = new_workspace(bands, rank, channels), 0.0
+    has_own_blacks, black_run = has_black and blacks.shape[3] == bands, new_run(bands, real)
     for index in range(first, last):
         place = locate(spectra, index)
         load(alphas, place, alpha_run)
         load(uppers, place, upper_run)
+        if has_own_blacks:
+            load(blacks, place, black_run)
         sources, results = source_in(spectra, place, source_run), target_in(out, place, result_run)
         for tile in range(tiles_in(spectra, place)):
             alpha, upper = nth(alpha_run, tile)[0], nth(upper_run, tile)[0]
@@ -95,10 +110,13 @@ def _metamer_runs(
                     spectrum[band] = lanes.where(given[band] < 0, 0, given[band])
             _find_amounts(spectrum, alpha, analysis, space.widths, has_black, amounts)
             leading, clipped_off = (amounts[0], amounts[1], amounts[2]), lanes.zeros_like(alpha)
+            black, start, factor = nth(black_run, tile), spectrum, alpha
+            if has_own_blacks:
+                start, factor = result, _with_own_black(spectrum, alpha, amounts[rank], black, result)
             for band in range(bands):
                 prefetch_band(reading, band)
                 prefetch_band(writing, band)
-                value = _candidate(spectrum[band], alpha, shapes, band, leading, amounts)
+                value = _candidate(start[band], factor, shapes, band, leading, amounts)
                 result[band] = inside = lanes.clip(value, lowest, upper)
                 if exact:
                     clipped_off += lanes.abs(value - inside)  # a sum is quicker to carry along than a mask
@@ -112,11 +130,13 @@ def _metamer_runs(
                 wide_alpha = lanes.astype(alpha, np.float64)
                 _find_amounts(wide, wide_alpha, space.analysis, space.widths, has_black, wide_amounts)
                 wide_leading = wide_amounts[0], wide_amounts[1], wide_amounts[2]
+                mix_tile(space.analysis, wide, work[TARGETS])
+                if has_own_blacks:
+                    wide_alpha = _with_own_black(wide, wide_alpha, wide_amounts[rank], black, wide)
                 for band in range(bands):
                     work[CANDIDATES][band] = _candidate(
                         wide[band], wide_alpha, wide_shapes, band, wide_leading, wide_amounts
                     )
-                mix_tile(space.analysis, wide, work[TARGETS])
                 basis, wide_analysis, to_channels, widths = space
                 failed = nearest_tile(
                     outside, upper, basis, wide_analysis, to_channels, widths, products, result, *work
@@ -146,14 +166,10 @@ def metamers_on_cpu(
     black: np.ndarray | None = None,
 ) -> tuple[np.ndarray, int]:
     """Do what `metamers.metamers` does, for NumPy arrays."""
-    if black is not None and black.ndim > 1:  # the loop keeps one black in its matrices
-        bounds = (np.broadcast_to(each, (len(spectra), *each.shape[1:])) for each in (alpha, upper))
-        parts = [
-            metamers_on_cpu(*image, space=space, negatives=negatives, black=own.ravel())
-            for *image, own in zip(spectra, *bounds, black, strict=True)
-        ]
-        return np.stack([image for image, _ in parts]), sum(count for _, count in parts)
-    tiling = tiled([spectra, alpha, upper])
+    blacks = np.zeros(1, spectra.dtype)
+    if black is not None and black.ndim > 1:
+        blacks, black = black.astype(spectra.dtype, copy=False), np.zeros(spectra.shape[-1])
+    tiling = tiled([spectra, alpha, upper, blacks])
     out = tiling.empty(spectra.shape[-1])
     counts = tiling.run(_metamer_runs, out, *_settings(spectra.dtype, space, negatives, black))
     return tiling.unfold(out), sum(counts)

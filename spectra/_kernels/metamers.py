@@ -39,7 +39,7 @@ def metamers(
     """Return the metamers of (..., bands) spectra, and how many pixels stayed unchanged for want of a solution.
 
     `alpha` and `upper` broadcast to (..., 1). `black` is added in proportion to each pixel's norm; it is one spectrum,
-    or (images, 1, 1, bands) for (images, y, x, bands) spectra. The count may be an array that is still on its GPU.
+    or an array that broadcasts to the spectra. The count may be an array that is still on its GPU.
     """
     xp = array_namespace(spectra)
     dtype = spectra.dtype

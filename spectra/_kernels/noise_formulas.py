@@ -58,6 +58,12 @@ def scrambled(state: Any) -> Any:
     return state ^ ((state >> 31) & ((1 << 33) - 1))
 
 
+def uniforms(keys: Array, places: Array) -> Array:
+    """Return the float64 numbers in [0, 1) at int64 places in the streams that int64 keys begin."""
+    xp = array_namespace(keys)
+    return xp.astype(scrambled(keys + places * _STEP) & ((1 << 52) - 1), xp.float64) * 2.0**-52
+
+
 def _row_numbers(shape: tuple[int, ...], origin: tuple[int, ...]) -> np.ndarray:
     indices = [index + start for index, start in zip(np.indices(shape, np.int64, sparse=True), origin, strict=True)]
     del indices[-2]

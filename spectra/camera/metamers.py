@@ -27,7 +27,8 @@ Negatives = Literal["project", "clip", "keep"]
 _WAVES = 12
 
 
-def _weights(cube: Bare, response: Any, wavelengths: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def camera_weights(cube: Bare, response: Any, wavelengths: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the (bands, channels) weights of a response or a camera on a cube's bands, and their grid."""
     if isinstance(response, Camera):
         grid = shared_grid(cube, response.response, wavelengths)
         return response.weights(grid), grid
@@ -43,7 +44,8 @@ def seen_by(weights: np.ndarray, grid: np.ndarray | None) -> Subspace:
     return subspace(weights, np.ones(len(weights)) if grid is None else _grids.relative_widths(grid))
 
 
-def _block(spectra: Array, alpha: Array, upper: Array, *, counts: list[int], **settings: Any) -> Array:
+def counted_metamers(spectra: Array, alpha: Array, upper: Array, *, counts: list[int], **settings: Any) -> Array:
+    """Return a block's metamers. Warn of the pixels that have none, and add their number to `counts`."""
     result, unconverged = metamers(spectra, alpha, upper, **settings)
     counts.append(unconverged := int(unconverged))
     if unconverged:
@@ -52,17 +54,25 @@ def _block(spectra: Array, alpha: Array, upper: Array, *, counts: list[int], **s
     return result
 
 
+def upper_bounds(cube: Bare, upper: Any) -> Array:
+    """Return the highest value that each of a cube's pixels may take."""
+    if np.isscalar(upper) and upper != np.inf:
+        _checks.number(upper, "upper", 0)
+    return cube.per_pixel(np.inf if upper is None else upper, "upper")
+
+
 def _metamers(cube: Bare, space: Subspace, alpha: Any, upper: Any, **settings: Any) -> tuple[Array, list[int]]:
     if np.isscalar(alpha) or alpha is None:
         _checks.number(alpha, "alpha")
-    if np.isscalar(upper) and upper != np.inf:
-        _checks.number(upper, "upper", 0)
-    bounds = cube.per_pixel(alpha, "alpha"), cube.per_pixel(np.inf if upper is None else upper, "upper")
+    bounds = cube.per_pixel(alpha, "alpha"), upper_bounds(cube, upper)
     counts: list[int] = []
-    return map_pixels(functools.partial(_block, counts=counts, space=space, **settings), cube.data, *bounds), counts
+    return map_pixels(
+        functools.partial(counted_metamers, counts=counts, space=space, **settings), cube.data, *bounds
+    ), counts
 
 
-def _labelled(cube: Bare, data: Array, counts: list[int]) -> Any:
+def labelled_metamers(cube: Bare, data: Array, counts: list[int]) -> Any:
+    """Return metamers in the form of their cube, with the count of unchanged pixels if that is known yet."""
     attrs = {key: value for key, value in cube.attrs.items() if key != "unconverged"}
     return cube.restore(data, attrs=attrs | ({"unconverged": counts[0]} if counts else {}))
 
@@ -111,7 +121,7 @@ def decompose(cube: ArrayT, response: Any, *, wavelengths: Any = None, axis: int
     (array([2., 2.]), array([-1.,  1.]))
     """
     bare = unlabel(cube, axis)
-    space = seen_by(*_weights(bare, response, wavelengths))
+    space = seen_by(*camera_weights(bare, response, wavelengths))
     fundamental = map_pixels(functools.partial(_fundamental, space=space), bare.data)
     return bare.restore(fundamental), bare.restore(map_pixels(difference, bare.data, fundamental))
 
@@ -164,20 +174,25 @@ def metamer(
     """
     _checks.one_of(negatives, get_args(Negatives), "negatives")
     bare = unlabel(cube, axis)
-    space = seen_by(*_weights(bare, response, wavelengths))
-    return _labelled(bare, *_metamers(bare, space, alpha, None if negatives == "keep" else upper, negatives=negatives))
+    space = seen_by(*camera_weights(bare, response, wavelengths))
+    return labelled_metamers(
+        bare, *_metamers(bare, space, alpha, None if negatives == "keep" else upper, negatives=negatives)
+    )
+
+
+def slow_waves(bands: int, grid: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the (bands, wave) angles of the waves that random blacks are made of, and their typical sizes."""
+    place = np.linspace(0, 1, bands) if grid is None else (grid - grid.min()) / (np.ptp(grid) or 1)
+    orders = np.arange(_WAVES)
+    return np.pi * place[:, None] * orders, np.exp(-((orders / 6) ** 2))
 
 
 def smooth_black(space: Subspace, grid: np.ndarray | None, seed: Any) -> np.ndarray:
     """Return a random sum of slow waves, less what the camera sees of it, with norm 1."""
-    bands = len(space.basis)
-    place = np.linspace(0, 1, bands) if grid is None else (grid - grid.min()) / (np.ptp(grid) or 1)
-    generator, orders = random_generator(seed), np.arange(_WAVES)
-    sizes, phases = (
-        generator.normal(size=_WAVES) * np.exp(-((orders / 6) ** 2)),
-        generator.uniform(0, 2 * np.pi, _WAVES),
-    )
-    black = np.cos(np.pi * place[:, None] * orders + phases) @ sizes
+    bands, generator = len(space.basis), random_generator(seed)
+    angles, typical = slow_waves(bands, grid)
+    sizes, phases = generator.normal(size=_WAVES) * typical, generator.uniform(0, 2 * np.pi, _WAVES)
+    black = np.cos(angles + phases) @ sizes
     if len(space.analysis) == bands:  # the camera sees everything
         return 0 * black
     for _ in range(2):  # the second round removes the first one's round-off
@@ -224,10 +239,10 @@ def random_metamer(
     """
     _checks.number(strength, "strength", 0)
     bare = unlabel(cube, axis)
-    weights, grid = _weights(bare, response, wavelengths)
+    weights, grid = camera_weights(bare, response, wavelengths)
     space = seen_by(weights, grid)
     black = strength * smooth_black(space, grid, seed)
-    return _labelled(bare, *_metamers(bare, space, 1, upper, negatives="project", black=black))
+    return labelled_metamers(bare, *_metamers(bare, space, 1, upper, negatives="project", black=black))
 
 
 def _over_pixels(parts: Array) -> Array:
@@ -267,7 +282,7 @@ def clipping_error(cube: Any, response: Any, alpha: Any = 0.0, *, wavelengths: A
     0.1667
     """
     bare = unlabel(cube, axis)
-    weights, grid = _weights(bare, response, wavelengths)
+    weights, grid = camera_weights(bare, response, wavelengths)
     clipped, _ = _metamers(bare, seen_by(weights, grid), alpha, None, negatives="clip")
     photograph = functools.partial(mix, matrix=weights / np.abs(weights).sum(axis=0).max())
     image, twin = (map_pixels(photograph, data, bands=weights.shape[1]) for data in (bare.data, clipped))

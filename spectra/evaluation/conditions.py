@@ -9,8 +9,10 @@ import xarray as xr
 
 from .. import optics
 from .._base import _checks
+from .._base.fingerprints import added_field
 from ..camera.camera import Camera, require_camera
 from ..camera.metamers import Negatives, metamer, natural_bound, random_metamer
+from ..camera.patchwork import patchwork_metamer
 from ..cubes import _grids
 from ..optics import built_in
 
@@ -40,6 +42,8 @@ class Condition:
         For that metamer. Only ``"project"`` gives the same image, and so a bound.
     strength : float, optional
         Replace the scene by a `random_metamer` of this strength.
+    patchwork : bool
+        Replace the scene by a `patchwork_metamer`.
     transform : callable, optional
         A function from cube to cube, applied to the scene first.
 
@@ -55,6 +59,7 @@ class Condition:
     alpha: float | None = None
     negatives: Negatives = "project"
     strength: float | None = None
+    patchwork: bool = added_field(False)
     transform: Callable[[xr.DataArray], xr.DataArray] | None = None
 
     def __post_init__(self) -> None:
@@ -69,16 +74,22 @@ class Condition:
             raise ValueError(
                 f"alpha is {self.alpha} and strength is {self.strength}; a condition has one metamer, so drop one"
             )
+        _checks.one_of(self.patchwork, (False, True), "patchwork")
+        object.__setattr__(self, "patchwork", bool(self.patchwork))
+        if self.patchwork and (self.alpha is not None or self.strength is not None):
+            raise ValueError(
+                "patchwork is True beside an alpha or a strength; a condition has one metamer, so drop one"
+            )
 
     @property
     def is_metamer(self) -> bool:
         """Whether the scene is replaced by a metamer."""
-        return self.alpha is not None or self.strength is not None
+        return self.alpha is not None or self.strength is not None or self.patchwork
 
     @property
     def is_exact_metamer(self) -> bool:
         """Whether that metamer has exactly the scene's camera values."""
-        return self.strength is not None or (self.alpha is not None and self.negatives == "project")
+        return self.is_metamer and (self.alpha is None or self.negatives == "project")
 
     @property
     def kind(self) -> str:
@@ -109,6 +120,8 @@ class Condition:
     def metamer_of(self, cube: xr.DataArray, camera: Camera, seed: int) -> xr.DataArray:
         """Return the scene's metamer. Reflectances stay below 1, or below the pixel's own peak if that is higher."""
         upper = natural_bound(cube, camera)
+        if self.patchwork:
+            return patchwork_metamer(cube, camera, upper=upper, seed=seed)
         if self.strength is not None:
             return random_metamer(cube, camera, strength=self.strength, upper=upper, seed=seed)
         return metamer(
@@ -162,4 +175,5 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
         "metamer alpha=-1": Condition(alpha=-1.0),
         "metamer alpha=2": Condition(alpha=2.0),
         "random metamer": Condition(strength=0.5),
+        "patchwork metamer": Condition(patchwork=True),
     }

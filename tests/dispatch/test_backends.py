@@ -52,6 +52,7 @@ def operations(bands, channels):
         "metamer": lambda c, _, axis: spectra.metamer(c, response, -1, upper=1, axis=axis),
         "metamer clip": lambda c, _, axis: spectra.metamer(c, response, 2, negatives="clip", axis=axis),
         "random_metamer": lambda c, _, axis: spectra.random_metamer(c, response, seed=2, axis=axis),
+        "patchwork_metamer": lambda c, _, axis: spectra.patchwork_metamer(c, response, seed=2, axis=axis),
         "clipping_error": lambda c, _, axis: spectra.clipping_error(c, response, -1, axis=axis)["mean"],
         "model": reconstruction,
         "fu2024": lambda c, e, axis: spectra.score(c, e, protocol="fu2024", axis=axis)["sam"],

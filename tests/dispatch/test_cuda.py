@@ -109,7 +109,7 @@ def test_too_many_bands_are_left_to_the_array_form(run):
     assert run("errors.error_sums", *np.ones((2, 1, 1, 400)), rules=errors.Rules()) is NotImplemented
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - {"capture jpeg"}))
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"capture jpeg", "patchwork_metamer"}))  # which need the host
 def test_array_forms_never_leave_their_device(name):
     device = array_api_strict.Device("device1")  # its arrays refuse to become NumPy's
     pair = [array_api_strict.asarray(cube, device=device) for cube in cubes(31)]

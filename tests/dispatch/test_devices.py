@@ -88,11 +88,12 @@ def batches(scenes, camera, device, **settings):
     [
         ({"psf": PSF, "npe": 1e6, "exposure": 0.18}, nn.Metamers(alpha=(-1, 2), strength=(0, 1)), False, 0),
         ({"psf": PSF, "boundary": "constant"}, nn.Metamers(alpha=0, negatives="clip"), True, 0),
+        ({"psf": PSF}, nn.Metamers(patchwork=True, share=0.7), True, 0),
         ({"psf": FIELD, "boundary": "wrap"}, None, False, 0),
         ({"psf": FIELD}, None, True, 0),
         ({"jpeg": 80}, None, False, 1),
     ],
-    ids=["metamers", "masks", "field", "field and masks", "JPEG"],
+    ids=["metamers", "masks", "patchwork", "field", "field and masks", "JPEG"],
 )
 def test_a_batch_takes_as_many_launches_at_any_size(gpu, scenes, nikon, settings, metamers, masked, reads):
     camera, found = spectra.Camera(nikon, **settings), {}

@@ -31,16 +31,18 @@ def patches_of(scenes, cameras, images=None, **settings):
         yield Patches(read_scenes(scenes, place, recipe, cameras, images, False), recipe, cameras)
 
 
+def turned(values, turn):
+    return (values.swapaxes(0, 1) if turn & 1 else values)[:: -1 if turn & 2 else 1, :: -1 if turn & 4 else 1]
+
+
 def samples(patches, scenes):
     """Yield each patch's draw, its turned scene, its region there, and its image and truth."""
     draws = sorted(patches.draws(1), key=lambda draw: draw.camera)
     assert len({draw.turn for draw in draws}) > 4
     for draw, image, truth in zip(draws, *patches.pairs(draws), strict=True):
         cube = next(scenes[name] for name, scene in patches.training_set.scenes.items() if scene is draw.scene)
-        values = cube.values.swapaxes(0, 1) if draw.turn & 1 else cube.values
-        values = values[:: -1 if draw.turn & 2 else 1, :: -1 if draw.turn & 4 else 1]
         region = tuple(slice(at, at + 13) for at in draw.corner)
-        yield draw, values, region, image.movedim(0, -1).numpy(), truth.movedim(0, -1).numpy()
+        yield draw, turned(cube.values, draw.turn), region, image.movedim(0, -1).numpy(), truth.movedim(0, -1).numpy()
 
 
 @pytest.mark.parametrize("on_disk", [False, True])
@@ -101,6 +103,23 @@ def test_metamers_come_before_the_lens(scenes, nikon, metamers, tolerance):
             np.testing.assert_allclose(image, camera.capture(twin, wavelengths=GRID)[region], atol=tolerance)
             drawn.append(draw.alpha + draw.strength)
     assert len(set(drawn)) == (2 if metamers == "fixed" else 24)
+
+
+@pytest.mark.parametrize(("boundary", "on_disk"), [("wrap", False), ("constant", True)])
+def test_patches_are_cut_from_whole_patchwork_metamers(train, nikon, boundary, on_disk, monkeypatch):
+    monkeypatch.setattr(cache, "HOST_BYTES", 0 if on_disk else 1 << 30)
+    scenes = {name: cube[:, index:] for index, (name, cube) in enumerate(train.items())}
+    camera = spectra.Camera(nikon, psf=LOPSIDED, boundary=boundary, illuminant="A")
+    with patches_of(scenes, [camera], metamers=Metamers(patchwork=True, share=0.7)) as patches:
+        assert min(scene.regions for scene in patches.training_set.scenes.values()) > 3
+        names, changed = {id(scene): name for name, scene in patches.training_set.scenes.items()}, 0
+        for draw, cube, region, image, truth in samples(patches, scenes):
+            whole = spectra.patchwork_metamer(scenes[names[id(draw.scene)]], camera, upper=1, seed=draw.seed)
+            twin = turned(whole.values, draw.turn) if draw.strength else cube
+            np.testing.assert_allclose(truth, twin[region], atol=1e-5)
+            np.testing.assert_allclose(image, camera.capture(twin, wavelengths=GRID)[region], atol=1e-5)
+            changed += np.abs(truth - cube[region]).max() > 1e-3
+    assert 12 < changed < 22
 
 
 def test_noise_has_the_cameras_size_and_is_fresh():

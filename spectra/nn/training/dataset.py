@@ -19,6 +19,7 @@ from ...camera.camera import Camera, require_camera
 from ...camera.masks import known_pixels, mean_pixel
 from ...camera.metamers import Negatives, metamer, natural_bound
 from ...camera.record import image_record
+from ...camera.regions import region_numbers
 from ...cubes import _grids
 from .cache import Kept, SceneCache
 from .recipes import Recipe
@@ -37,7 +38,7 @@ class Levels(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Scene:
-    """A training scene. The cache holds each pixel's bands, followed by the channels of any given image."""
+    """A training scene. The cache holds each pixel's bands, and then any given image's channels or region's number."""
 
     kept: Kept
     shape: tuple[int, int]
@@ -53,6 +54,8 @@ class Scene:
     """(camera, α, number): the numbers of `Levels`, one after the other."""
     mean_spectrum: np.ndarray
     """For a camera that is being learned, whose `Levels` follow from this."""
+    regions: int
+    """How many the cache numbers; none, unless the run has patchwork metamers."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,8 +137,12 @@ def _cached(
     bounded = bool(cameras and recipe.metamers) and natural_bound(cube, cameras[0]) is not None
     mean = mean_pixel(cube.data.clip(0)).ravel() if masked else cube.data.clip(0).mean(0).mean(0)
     digests = content_digest(values), whole_digest(values), content_digest(cube.data)
-    scene = Scene(scene_cache.put(values), values.shape[:2], *digests, masked, bounded, np.array(levels), mean)
-    return scene, _grids.labelled_grid(cube, "it"), light_of(cube), record
+    grid, regions = _grids.labelled_grid(cube, "it"), 0
+    if recipe.metamers and recipe.metamers.patchwork:
+        numbers = region_numbers(values, cameras[0].weights(grid))
+        values, regions = np.concatenate([values, numbers], axis=-1), int(numbers.max()) + 1
+    scene = Scene(scene_cache.put(values), values.shape[:2], *digests, masked, bounded, np.array(levels), mean, regions)
+    return scene, grid, light_of(cube), record
 
 
 def read_scenes(

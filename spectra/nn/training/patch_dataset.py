@@ -15,7 +15,7 @@ from ...models.inputs import in_one_order
 from .cache import SceneCache
 from .dataset import cameras_of, fitted_to, read_scenes
 from .patches import Patches
-from .recipes import Metamers, Recipe
+from .recipes import Metamers, MetamersName, Recipe
 
 _USUAL_PATCH = 48
 
@@ -33,7 +33,7 @@ class PatchDataset(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         As for `train`.
     patch : int
         The side of a patch. The default shrinks to the smallest scene.
-    metamers : Metamers or {"fixed", "range", "random"}, optional
+    metamers : Metamers or {"fixed", "range", "random", "patchwork"}, optional
         As for `Recipe`.
     seed : int, optional
         By default each item is drawn anew from torch's generator, so every epoch has other patches and
@@ -65,7 +65,7 @@ class PatchDataset(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         camera: Camera | Sequence[Camera] | None = None,
         *,
         patch: int = _USUAL_PATCH,
-        metamers: Metamers | Literal["none", "fixed", "range", "random"] | None = None,
+        metamers: Metamers | MetamersName | None = None,
         seed: int | None = None,
         length: int | None = None,
         images: Mapping[Any, Any] | None = None,

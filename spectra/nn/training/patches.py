@@ -22,6 +22,7 @@ from ...camera.stages.stage import Frame, Stage, Window, run
 from ..devices import random_seed
 from ..scalings import stretched
 from .dataset import Levels, Scene, TrainingSet
+from .patchwork import as_patchwork
 from .recipes import Recipe
 
 Pair = tuple[int, int]
@@ -106,6 +107,7 @@ class Patches:
             replaced = wanted and chance < wanted.share
             alpha = np.interp(alpha, (0, 1), wanted.alpha) if replaced and wanted.alpha else 1.0
             strength = np.interp(strength, (0, 1), wanted.strength) if replaced and wanted.strength else 0.0
+            strength = 1.0 if replaced and wanted.patchwork else strength
             draws.append(Draw(scenes[index], turn, (int(top), int(left)), camera, float(alpha), float(strength), seed))
         return draws[self.rank :: self.processes]
 
@@ -127,7 +129,11 @@ class Patches:
         space = seen_by(camera.weights(grid), grid)
         numbers = self._for_each([[d.alpha, 1 if d.scene.bounded else np.inf, np.inf, 1, d.strength] for d in draws])
         alphas, floors, unbounded, ones, strengths = numbers.split(1, -1)
+        windows, regions = windows[..., : grid.size], windows[..., grid.size :]
         upper = torch.fmax(windows.amax(-1, keepdim=True), floors)
+        if wanted.patchwork:
+            seeds, count = [draw.seed for draw in draws], max(draw.scene.regions for draw in draws)
+            return as_patchwork(windows, regions, upper, seeds, strengths, count=count, space=space, grid=grid)
         if wanted.alpha:
             bound = upper if wanted.negatives == "project" else unbounded
             windows, _ = metamers(windows, alphas, bound, space=space, negatives=wanted.negatives)

@@ -15,7 +15,7 @@ Negatives = Literal["project", "clip"]
 LossName = Literal["l1", "mrae", "sam", "rmse"]
 Schedule = Literal["cosine", "constant"]
 TrainedScaling = Literal["none", "min-max"]
-MetamersName = Literal["none", "fixed", "range", "random"]
+MetamersName = Literal["none", "fixed", "range", "random", "patchwork"]
 Preset = Literal["quick", "paper"]
 LossFunction = Callable[..., Any]
 """From (estimate, truth) tensors to a tensor of one number."""
@@ -27,8 +27,8 @@ OptimiserFactory = Callable[[list[Any]], Any]
 class Metamers:
     """How training patches are replaced by metamers. A pair of numbers is a range, drawn from for each patch.
 
-    The names ``"fixed"``, ``"range"`` and ``"random"`` stand for ``Metamers(alpha=0, share=0.5)``,
-    ``Metamers(alpha=(-1, 2))`` and ``Metamers(strength=(0, 1))``.
+    The names ``"fixed"``, ``"range"``, ``"random"`` and ``"patchwork"`` stand for ``Metamers(alpha=0, share=0.5)``,
+    ``Metamers(alpha=(-1, 2))``, ``Metamers(strength=(0, 1))`` and ``Metamers(patchwork=True)``.
 
     Parameters
     ----------
@@ -36,6 +36,8 @@ class Metamers:
         As for `spectra.metamer`.
     strength : float or (float, float), optional
         As for `spectra.random_metamer`, with another black for each patch. It comes after any `alpha`.
+    patchwork : bool
+        In place of those two, cut each patch from another `spectra.patchwork_metamer` of its whole scene.
     share : float
         Of the patches; the others stay as they are.
     negatives : {"project", "clip"}
@@ -45,17 +47,24 @@ class Metamers:
     --------
     >>> import spectra
     >>> spectra.nn.Recipe(metamers="fixed").metamers
-    Metamers(alpha=(0.0, 0.0), strength=None, share=0.5, negatives='project')
+    Metamers(alpha=(0.0, 0.0), strength=None, patchwork=False, share=0.5, negatives='project')
     """
 
     alpha: Range | None = None
     strength: Range | None = None
+    patchwork: bool = added_field(False)
     share: float = 1.0
     negatives: Negatives = "project"
 
     def __post_init__(self) -> None:
-        if self.alpha is None and self.strength is None:
-            raise ValueError("Metamers has neither alpha nor strength; give it one, or pass metamers=None")
+        _checks.one_of(self.patchwork, (False, True), "patchwork")
+        object.__setattr__(self, "patchwork", bool(self.patchwork))
+        if self.patchwork and (self.alpha is not None or self.strength is not None):
+            raise ValueError("Metamers has patchwork, which draws its own alpha and strength; leave those out")
+        if self.alpha is None and self.strength is None and not self.patchwork:
+            raise ValueError(
+                "Metamers has neither alpha nor strength nor patchwork; give it one, or pass metamers=None"
+            )
         for name, least in (("alpha", -math.inf), ("strength", 0)):
             if (value := getattr(self, name)) is not None:
                 low, high = value if np.shape(value) == (2,) else (value, value)
@@ -71,6 +80,7 @@ METAMERS = {
     "fixed": Metamers(alpha=0, share=0.5),
     "range": Metamers(alpha=(-1, 2)),
     "random": Metamers(strength=(0, 1)),
+    "patchwork": Metamers(patchwork=True),
 }
 
 
@@ -96,7 +106,7 @@ class Recipe:
         Turn and flip the scenes, before they are photographed.
     scaling : {"none", "min-max"}
         ``"min-max"`` maps each whole image to [0, 1], as MST++ does, and so loses absolute brightness.
-    metamers : Metamers or {"none", "fixed", "range", "random"}, optional
+    metamers : Metamers or {"none", "fixed", "range", "random", "patchwork"}, optional
     seed : int
 
     Examples

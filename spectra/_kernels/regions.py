@@ -1,0 +1,132 @@
+"""Dividing an image into regions whose borders lie on its edges.
+
+Each patch of image that edges enclose all round is the core of a region. The pixels on the edges then join the cores
+in the order of their likeness to their neighbours, which is a watershed by Kruskal's algorithm. So one gap in an edge
+joins the regions on its two sides, and no border ever crosses a smooth surface to close it.
+"""
+
+import itertools
+
+import numpy as np
+from scipy import ndimage
+
+from .._dispatch.drivers import accelerated
+from .._dispatch.simd.compiled import loop
+
+MOST_REGIONS = 512
+
+_DARK = 0.01  # of white; ratios between darker values count for less and less
+_SHADING = 0.65  # the share of a change in brightness that is ignored, since colour parts objects more surely
+_FINE, _COARSE = 1.0, 9  # in pixels: the sigma of the blur against noise, and the width over which a slope is shading
+_EDGE = 0.009  # the least slope of an edge, in natural logarithms for each pixel
+_SMALLEST_CORE = 20  # pixels
+_STEPS_OF_CONTRAST = 2048  # for each unit of the logarithm
+
+
+def _filled(planes: np.ndarray) -> np.ndarray:
+    """Give masked pixels their nearest neighbour's values, so that a mask is no edge."""
+    masked = ~np.isfinite(planes).all(axis=0)
+    if masked.all() or not masked.any():
+        return np.zeros_like(planes) if masked.all() else planes
+    rows, columns = ndimage.distance_transform_edt(masked, return_distances=False, return_indices=True)
+    return planes[:, rows, columns]
+
+
+def _logarithms(planes: np.ndarray) -> np.ndarray:
+    """Return (channel, y, x) values in which a step is as large in shade as in light, down to near darkness."""
+    planes = np.maximum(planes, 0)
+    values = planes.mean(axis=0)
+    white = np.quantile(values, 0.99) or values.max() or 1
+    logarithms = np.log(planes / white + _DARK)
+    return logarithms - _SHADING * logarithms.mean(axis=0)
+
+
+def _is_smooth(planes: np.ndarray) -> np.ndarray:
+    """Return where the slope is small, or else like the slope all round, as it is in shading however steep."""
+    blurred = ndimage.gaussian_filter(planes, _FINE, axes=(1, 2), mode="nearest", truncate=2)
+    steepness, surprise = np.zeros((2, *planes.shape[1:]), planes.dtype)
+    for axis in (axis for axis in (1, 2) if planes.shape[axis] > 1):
+        slope = np.gradient(blurred, axis=axis)
+        steepness += np.square(slope).mean(axis=0)
+        surprise += np.square(slope - ndimage.uniform_filter(slope, _COARSE, axes=(1, 2))).mean(axis=0)
+    # An edge must also stand out from noise and weave: from what the blur took away, in the calmest place nearby.
+    grain = ndimage.uniform_filter(np.square(planes - blurred).mean(axis=0), _COARSE)
+    grain = ndimage.minimum_filter(grain, 2 * _COARSE - 1)
+    return np.minimum(steepness, surprise) < np.maximum(_EDGE**2, grain)
+
+
+def _cores(smooth: np.ndarray) -> np.ndarray:
+    """Number the largest smooth patches from 1, in reading order. All other pixels get 0."""
+    patches, _ = ndimage.label(smooth)
+    sizes = np.bincount(patches.ravel())
+    sizes[0] = 0
+    largest = np.argsort(-sizes, kind="stable")[:MOST_REGIONS]
+    kept = np.sort(largest[sizes[largest] >= _SMALLEST_CORE])
+    numbers = np.zeros(len(sizes), np.int64)
+    numbers[kept] = np.arange(1, len(kept) + 1)
+    return numbers[patches]
+
+
+def _links(planes: np.ndarray, loose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two ends of each link between neighbours of which one is `loose`, the most alike first."""
+    width, firsts, seconds, contrasts = loose.shape[1], [], [], []
+    for axis, step in enumerate((width, 1)):
+        first = np.flatnonzero(loose.ravel()[:-step] | loose.ravel()[step:])
+        first = first[first % width < width - 1] if axis else first
+        squares = sum(np.square(plane.take(first) - plane.take(first + step)) for plane in planes)
+        firsts.append(first)
+        seconds.append(first + step)
+        contrasts.append(np.sqrt(squares / len(planes)))
+    # Whole numbers sort in linear time, and round-off seldom changes their order.
+    steps = (np.concatenate(contrasts) * _STEPS_OF_CONTRAST).clip(0, 65535).astype(np.uint16)
+    order = np.argsort(steps, kind="stable")
+    return np.concatenate(firsts)[order], np.concatenate(seconds)[order]
+
+
+def _flood(numbers: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) -> None:
+    """Join pixels along each link in turn, unless both have a number by then, and give all pixels their numbers."""
+    parents = np.arange(len(numbers))
+
+    def root(pixel: int) -> int:
+        while parents[pixel] != pixel:
+            parents[pixel] = parents[parents[pixel]]
+            pixel = parents[pixel]
+        return pixel
+
+    for link in range(len(firsts)):
+        first, second = root(firsts[link]), root(seconds[link])
+        if not numbers[first]:
+            parents[first] = second
+        elif not numbers[second]:
+            parents[second] = first
+    for pixel in range(len(numbers)):
+        numbers[pixel] = numbers[root(pixel)]
+
+
+_flooded = accelerated(loop(_flood))(_flood)
+
+
+def regions_of(image: np.ndarray) -> np.ndarray:
+    """Return the (y, x) number of each pixel's region, from 0 to below `MOST_REGIONS`, for a (y, x, channel) image."""
+    planes = _logarithms(_filled(np.ascontiguousarray(np.moveaxis(image, -1, 0), np.float32)))
+    numbers = _cores(_is_smooth(planes))
+    _flooded(numbers.ravel(), *_links(planes, numbers == 0))
+    return np.maximum(numbers - 1, 0)
+
+
+def nearest_regions(images: np.ndarray, samples: np.ndarray, step: int, origin: tuple[int, ...]) -> np.ndarray:
+    """Give each pixel of (..., y, x, channel) blocks the region of the most alike of the four samples around it.
+
+    `samples` are every `step`th pixel of the whole images, with their regions as one more channel.
+    """
+    around = [
+        [np.minimum((np.arange(start, start + size) + ahead) // step, count - 1) for ahead in (0, step - 1)]
+        for start, size, count in zip(origin, images.shape[-3:-1], samples.shape[-3:-1], strict=True)
+    ]
+    least, numbers = np.full_like(images[..., :1], np.inf), None
+    for rows, columns in itertools.product(*around):
+        sample = samples[..., rows[:, None], columns, :]
+        distance = sum(np.square(sample[..., [at]] - images[..., [at]]) for at in range(images.shape[-1]))
+        numbers = sample[..., -1:] if numbers is None else np.where(distance < least, sample[..., -1:], numbers)
+        least = np.fmin(least, distance)
+    return np.asarray(numbers)

@@ -78,11 +78,11 @@ def rows(folder):
     )
 
     table, plain = in_plain_loop(model, few.paths.values())
-    # Noise differs between the two, and so does the last row's random direction.
+    # Noise differs between the two, and so do the random metamers of the last two rows.
     ours = (
         results[["rmse", "psnr", "sam", "saturated", "sam_bound", "separability"]].isel(scene=slice(FEW)).mean("scene")
     )
-    np.testing.assert_allclose(table.mean(axis=0)[:-1, 1:], ours.to_dataarray().T[:-1], rtol=0.01, atol=1e-4)
+    np.testing.assert_allclose(table.mean(axis=0)[:-2, 1:], ours.to_dataarray().T[:-2], rtol=0.01, atol=1e-4)
     plain *= MANY / FEW
     yield "two workers, with their start, over the plain loop", "5×", f"{plain / two['whole']:.1f}×"
     start = time.perf_counter()

@@ -278,6 +278,15 @@ def _(setting):
     )
 
 
+@contest("patchwork_metamer", agrees=False, least_side=11)
+def _(setting):
+    tables = setting.response, setting.basis, np.random.default_rng(0)
+    return (
+        lambda cube: spectra.patchwork_metamer(cube, setting.response, seed=0),
+        lambda cube: plain_audit.patchwork_metamer(floats(cube), *tables, upper=np.inf),
+    )
+
+
 @contest("clipping_error", varies_with="channels")
 def _(setting):
     weights = setting.response / setting.response.sum(axis=0).max()

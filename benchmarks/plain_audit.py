@@ -1,7 +1,8 @@
-"""The audit's table from a plain loop of h5py, SciPy, NumPy and Pillow, written with care for speed."""
+"""The audit's table from a plain loop of h5py, SciPy, NumPy, OpenCV and Pillow, written with care for speed."""
 
 import io
 
+import cv2
 import h5py
 import numpy as np
 import scipy.fft
@@ -15,7 +16,11 @@ def exact_metamer(cube, basis, alpha, black, upper=1):
     """Newton's method with step halving, on the pixels that need it."""
     spectra, narrow = cube.reshape(-1, cube.shape[-1]), basis.astype(np.float32)
     rank = basis.shape[1]
-    if black is None:
+    if np.ndim(alpha):  # each pixel has its own, and its own black
+        out = (spectra @ narrow * (1 - alpha)) @ narrow.T
+        out += alpha * spectra
+        out += np.multiply(black, np.sqrt(np.einsum("nk,nk->n", spectra, spectra))[:, None], out=black)
+    elif black is None:
         out = spectra @ (alpha * np.eye(len(basis)) + (1 - alpha) * basis @ basis.T).astype(np.float32)
     else:
         out = spectra + np.sqrt(np.einsum("nk,nk->n", spectra, spectra))[:, None] * black.astype(np.float32)
@@ -41,6 +46,26 @@ def exact_metamer(cube, basis, alpha, black, upper=1):
         shifted += move @ basis.T
     out[todo] = spectra[todo]
     return out.reshape(cube.shape)
+
+
+def regions(image):
+    """Number the patches that edges enclose, and give each pixel on an edge to the nearest. Grain counts as edges."""
+    logarithms = cv2.GaussianBlur(np.log(image.clip(0) / np.quantile(image[::4, ::4], 0.99) + 0.01), (5, 5), 1)
+    slopes = (cv2.Sobel(logarithms, -1, *order, ksize=1).reshape(image.shape) for order in ((0, 1), (1, 0)))
+    edges = sum(np.einsum("yxc,yxc->yx", slope, slope) for slope in slopes) > 0.05**2 * image.shape[-1]
+    return cv2.distanceTransformWithLabels(edges.view(np.uint8), cv2.DIST_L2, 3)[1]
+
+
+def patchwork_metamer(cube, weights, basis, generator, upper=1):
+    images = product(cube, weights.astype(cube.dtype), -1)
+    numbers = np.concatenate([regions(image).ravel() for image in images.reshape(-1, *images.shape[-3:])])
+    count, orders = numbers.max() + 1, np.arange(12)[:, None]
+    waves = np.exp(1j * np.pi * orders * np.linspace(0, 1, len(basis)) - (orders / 6) ** 2)
+    blacks = generator.normal(size=(count, 24)) @ np.vstack([waves.real, waves.imag])
+    blacks -= blacks @ basis @ basis.T
+    blacks *= generator.random((count, 1)) / np.linalg.norm(blacks, axis=1, keepdims=True)
+    changes = (table.astype(cube.dtype).take(numbers, 0) for table in (generator.uniform(-1, 2, (count, 1)), blacks))
+    return exact_metamer(cube, basis, *changes, upper)
 
 
 def angle(first, second):
@@ -95,4 +120,5 @@ def audit_scene(path, weights, electrons, coefficients, psf, black, generator):
         row(fundamental, sharp),
         *(row(exact_metamer(cube, basis, alpha, None), sharp) for alpha in (-1, 2)),
         row(exact_metamer(cube, basis, 1, black), sharp),
+        row(patchwork_metamer(cube, weights, basis, generator), sharp),
     ]

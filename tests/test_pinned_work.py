@@ -62,8 +62,13 @@ def own_filters_module():
     return module
 
 
-def audit(store):
-    return spectra.audit(spectra.open_model(PINNED / "model.npz"), VALID, store=store)
+def released_conditions(camera):
+    return {name: each for name, each in spectra.default_conditions(camera).items() if name != "patchwork metamer"}
+
+
+def audit(store, conditions=spectra.default_conditions):
+    model = spectra.open_model(PINNED / "model.npz")
+    return spectra.audit(model, VALID, store=store, conditions=conditions(model.camera))
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -79,10 +84,26 @@ def test_a_half_finished_run_resumes(name, tmp_path, monkeypatch):
 
 
 def test_a_store_is_reused(tmp_path, monkeypatch):
-    fresh = audit(None)
+    fresh = audit(None, released_conditions)
     monkeypatch.setattr(batch, "try_scene", None)  # no scene may be tried again
-    stored = audit(shutil.copytree(PINNED / "store", tmp_path / "store"))
+    stored = audit(shutil.copytree(PINNED / "store", tmp_path / "store"), released_conditions)
     xr.testing.assert_allclose(stored[["rmse", "sam"]], fresh[["rmse", "sam"]], rtol=1e-3)
+
+
+def test_a_store_gains_only_the_row_that_it_lacks(tmp_path, monkeypatch):
+    fresh, store, tried, try_scene = (
+        audit(None),
+        shutil.copytree(PINNED / "store", tmp_path / "store"),
+        [],
+        batch.try_scene,
+    )
+    monkeypatch.setattr(
+        batch, "try_scene", lambda plan, *a, **k: tried.extend(plan.conditions) or try_scene(plan, *a, **k)
+    )
+    for _ in range(2):
+        stored, names = audit(store), ["rmse", "sam", "sam_pair", "sam_bound"]
+        xr.testing.assert_allclose(stored[names], fresh[names], rtol=1e-3)
+        assert tried == ["patchwork metamer"] * len(VALID)
 
 
 def test_stores_and_studies_find_their_folders_under_the_released_names():
@@ -93,7 +114,7 @@ def test_stores_and_studies_find_their_folders_under_the_released_names():
         "548b287033a1650ba2c04e367d008595": Training(
             Derived({"a": CUBE}, {"b": ("a", None)}), camera, nn.Metamers(alpha=0)
         ),
-        "95650d8d2397f84a95b5b2b7028ae764": Trial({"a": CUBE}, spectra.default_conditions(camera)),
+        "95650d8d2397f84a95b5b2b7028ae764": Trial({"a": CUBE}, released_conditions(camera)),
         "e107a0d874d0fe0a367a47e19d268fc6": spectra.consistent(spectra.open_model(PINNED / "model.npz")),
     }
     assert list(map(fingerprint, digests.values())) == list(digests)

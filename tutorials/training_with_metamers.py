@@ -23,7 +23,7 @@ cubes = {"scene": scene, "metamer": spectra.metamer(scene, camera), "estimate": 
 spectra.plot.spectra(cubes).savefig("spectra.png")
 
 # %%
-# The study trains in four ways, and validates each on the originals and on two kinds of metamer.
+# The study trains in five ways, and validates each on the originals and on three kinds of metamer.
 # ``spectra.studies.aberration_advantage`` does the same with and without a lens.
 results = spectra.studies.metamer_training(train, valid, camera, models="wiener_plus", training=short)
 spectra.plot.study(results).savefig("study.png")

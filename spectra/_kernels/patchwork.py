@@ -1,5 +1,7 @@
 """The random change of each region, which follows from a key and the region's number alone, on any device."""
 
+from typing import Any
+
 import numpy as np
 from array_api_compat import array_namespace, device
 
@@ -11,10 +13,10 @@ from .subspace import Subspace
 _LOWEST_ALPHA, _HIGHEST_ALPHA = -1, 2
 
 
-def region_changes(keys: Array, strengths: Array, count: int, waves: np.ndarray, space: Subspace) -> Array:
+def region_changes(keys: Array, strengths: Array | float, count: int, waves: np.ndarray, space: Subspace) -> Array:
     """Return (key, region, 1 + bands) float64 numbers: each region's α − 1, and then its black.
 
-    `keys` and `strengths` are (key, 1, 1). The blacks are random sums of (wave, bands) `waves`, which are blacks too.
+    `keys` are (key, 1, 1), and `strengths` broadcast to them. The blacks are random sums of the (wave, bands) `waves`.
     """
     xp, drawn = array_namespace(keys), 2 + len(waves)
     places = xp.reshape(xp.arange(count * drawn, dtype=xp.int64, device=device(keys)), (count, drawn))
@@ -25,7 +27,7 @@ def region_changes(keys: Array, strengths: Array, count: int, waves: np.ndarray,
     return strengths * xp.concat([alphas - 1, blacks * (sizes / xp.where(norms > 0, norms, 1.0))], axis=-1)
 
 
-def pixel_changes(changes: Array, regions: Array, dtype: object) -> tuple[Array, Array]:
+def pixel_changes(changes: Array, regions: Array, dtype: Any) -> tuple[Array, Array]:
     """Return the α and the black of each pixel, from (region, 1 + bands) changes and (..., 1) numbers of regions."""
     xp, rows = array_namespace(regions), tuple(regions.shape[:-1])
     numbers = xp.reshape(cast(regions, xp.int64), (-1,))

@@ -7,12 +7,12 @@ import math
 import numpy as np
 from array_api_compat import is_dask_array
 
-from .._dispatch.arrays import Array, asarray_like, detached, to_host
+from .._dispatch.arrays import Array, asarray_like, detached, to_host, widened
 from .._dispatch.blocks import clone_graph, map_pixels, rechunked
 from .._kernels.linear import mix
 from .._kernels.regions import nearest_regions, regions_of
 
-_MOST_PIXELS = 1 << 20  # of an image that is divided as a whole
+_MOST_SAMPLES = 1 << 22  # pixels times channels, of an image that is divided as a whole
 
 
 def _with_regions(images: Array) -> Array:
@@ -36,7 +36,8 @@ def region_numbers(spectra: Array, weights: np.ndarray) -> Array:
     whites = np.abs(weights).sum(axis=0)
     balanced, channels = weights[:, whites > 0] / whites[whites > 0], int(np.count_nonzero(whites))
     photograph = functools.partial(mix, matrix=balanced, non_negative=True)
-    spectra, step = detached(spectra), math.ceil(math.sqrt(math.prod(spectra.shape[-3:-1]) / _MOST_PIXELS))
+    spectra = widened(detached(spectra))
+    step = math.ceil(math.sqrt(math.prod(spectra.shape[-3:-1]) * channels / _MOST_SAMPLES))
     samples = map_pixels(photograph, clone_graph(spectra)[..., ::step, ::step, :], bands=channels)
     if is_dask_array(samples):
         singly = [(1,) * size for size in samples.shape[:-3]]

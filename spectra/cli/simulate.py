@@ -52,6 +52,7 @@ def metamer(
     random: Annotated[
         float | None, Option(help="Make a random metamer of this strength instead.", show_default=False)
     ] = None,
+    patchwork: Annotated[bool, Option("--patchwork", help="Change each region in a random way of its own.")] = False,
     upper: Annotated[float | None, Option(help="The highest value allowed, such as 1.", show_default=False)] = None,
     seed: o.Seed = 0,
 ) -> None:
@@ -64,17 +65,20 @@ def metamer(
 
     if random is not None and (alpha, negatives) != (0, "project"):
         raise ValueError(f"--random is {random:g}, and a random metamer has no --alpha or --negatives; drop one")
+    if patchwork and (alpha, negatives, random) != (0, "project", None):
+        raise ValueError("--patchwork draws its own changes, and has no --alpha, --negatives or --random; drop one")
     found = files.open(scenes, chunks="auto")
     camera = flags.build()
     require_top_bits(found)
 
     def write(name: str, target: Path) -> None:
-        if random is None:
+        own_seed = scene_seed(seed, name, "black")
+        if patchwork:
+            twin = spectra.patchwork_metamer(found[name], camera, upper=upper, seed=own_seed)
+        elif random is None:
             twin = spectra.metamer(found[name], camera, alpha, negatives=negatives, upper=upper)
         else:
-            twin = spectra.random_metamer(
-                found[name], camera, strength=random, upper=upper, seed=scene_seed(seed, name, "black")
-            )
+            twin = spectra.random_metamer(found[name], camera, strength=random, upper=upper, seed=own_seed)
         spectra.save_cube(twin, target)
 
     write_each(found.paths, out, kind, write, "metamer")

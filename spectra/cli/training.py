@@ -37,13 +37,16 @@ class TrainingFlags:
         return given_in(self) | ({"loss": named_or_imported(self.loss)} if self.loss else {})
 
 
+_METAMERS = "fixed, range, random, patchwork, or values of α such as -1:2"
+
+
 def _metamers(text: str | None) -> Any:
     if text is None or text.isalpha():
         return text
     try:
         ends = [float(end) for end in text.split(":", 1)]
     except ValueError:
-        raise ValueError(f"--metamers is {text!r}; pass fixed, range, random, or values of α such as -1:2") from None
+        raise ValueError(f"--metamers is {text!r}; pass {_METAMERS}") from None
     return spectra.nn.Metamers(alpha=(ends[0], ends[-1]))
 
 
@@ -75,7 +78,7 @@ def train(
         flag("Training", "Such as mst_plus_plus, a checkpoint, or package.module:name.", *NETWORK_FLAGS, default=True),
     ] = "wiener_plus",
     preset: Annotated[str | None, flag("Training", "paper: 300,000 steps of 20 patches of 128, MRAE, min-max.")] = None,
-    metamers: Annotated[str | None, flag("Training", "fixed, range, random, or values of α such as -1:2.")] = None,
+    metamers: Annotated[str | None, flag("Training", f"{_METAMERS}.")] = None,
     scaling: Annotated[str | None, flag("Training", "none, or min-max for each whole image.")] = None,
     every: Annotated[int | None, flag("Running", "Steps between checkpoints.")] = None,
     cache: Annotated[Path | None, flag("Running", "A folder for scenes that exceed memory.", default="--out")] = None,

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import xarray as xr
@@ -29,13 +29,25 @@ class _Order:
     """By model."""
 
 
+def _completed(plan: Plan, name: Any, cube: xr.DataArray, model: str, outcome: Outcome) -> Outcome:
+    """Return a stored outcome with any rows that it lacks."""
+    if not (lacking := {label: each for label, each in plan.conditions.items() if label not in outcome.rows}):
+        return outcome
+    added = try_scene(replace(plan, conditions=lacking), name, cube, [model], preview=False)[model]
+    return replace(outcome, rows=outcome.rows | added.rows)
+
+
 def _try_missing(plan: Plan, name: Any, cube: xr.DataArray, order: _Order) -> tuple[str, Outcomes]:
     """Return the scene's digest, and the outcomes that are to be stored."""
     digest = fingerprint(cube, stand_in=repr) if order.digest is None else order.digest
     found = {model: record for model, record in order.stored.items() if record.scene_digest == digest}
     holds = functools.partial(still_holds, plan, name, cube, is_from_file=order.digest is not None)
-    old = {model: record.outcome for model, record in found.items() if record.is_from_first_release}
-    confirmed = {model: outcome for model, outcome in old.items() if holds(model, outcome)}
+    old = {model: record for model, record in found.items() if not record.is_final(plan)}
+    confirmed = {
+        model: _completed(plan, name, cube, model, record.outcome)
+        for model, record in old.items()
+        if not record.is_from_first_release or holds(model, record.outcome)
+    }
     missing = [model for model in plan.models if model not in confirmed and (model in old or model not in found)]
     return digest, confirmed | (try_scene(plan, name, cube, missing, preview=order.preview) if missing else {})
 
@@ -59,7 +71,7 @@ def run_plan(
             if store and (record := store.read(model, name, preview=name in previewed)):
                 stored[model], outcomes[name][model] = record, record.outcome
         digest = _digest_of_files(scenes, name) if store else ""  # with no store, no scene is worth hashing
-        current = [each for each in stored.values() if each.scene_digest == digest and not each.is_from_first_release]
+        current = [each for each in stored.values() if each.scene_digest == digest and each.is_final(plan)]
         if len(current) < len(plan.models):
             orders[name] = _Order(name in previewed, digest, stored)
 

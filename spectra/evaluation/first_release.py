@@ -1,4 +1,4 @@
-"""Which of the outcomes that the first release stored still hold."""
+"""Where the first release stored its outcomes, and which of them still hold."""
 
 import dataclasses
 import itertools
@@ -9,6 +9,18 @@ import xarray as xr
 
 from ..cubes import _grids
 from .trial import Outcome, Plan, try_scene
+
+
+def as_first_released(plan: Plan) -> Plan | None:
+    """Return a plan without the patchwork rows that audits and studies have gained since, if it has any.
+
+    The rows that remain must come out as they do in the whole plan, pictures and separability included.
+    """
+    conditions = {label: condition for label, condition in plan.conditions.items() if not condition.patchwork}
+    metamers = [condition for condition in plan.conditions.values() if condition.is_metamer]
+    if not 1 < len(conditions) < len(plan.conditions) or metamers[0].patchwork:
+        return None
+    return dataclasses.replace(plan, conditions=conditions)
 
 
 def still_holds(plan: Plan, name: Any, cube: xr.DataArray, model: str, outcome: Outcome, *, is_from_file: bool) -> bool:

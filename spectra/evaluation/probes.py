@@ -15,6 +15,7 @@ from .._scenes.tasks import Failure, announce, for_each_scene, from_each_scene
 from ..models.protocol import Model
 from ..scoring.own_metrics import own_score
 from .conditions import Condition
+from .first_release import as_first_released
 from .trial import Plan, estimate_from
 
 _PATCH = 7
@@ -109,14 +110,19 @@ def _identities(plan: Plan, salt: list[Any], name: Any, cube: Any, _extra: None)
     for label, model in plan.models.items():
         try:
             own = [] if is_known(model) else [_probed(model, functools.partial(_answer_of, plan, model, name, cube))]
-            found[label] = fingerprint([*salt, dataclasses.replace(plan, models={"": model})], probed=shared + own)
+            alone = dataclasses.replace(plan, models={"": model})
+            plans = filter(None, (alone, as_first_released(alone)))
+            found[label] = [fingerprint([*salt, each], probed=shared + own) for each in plans]
         except UnknownCodeError as error:
             found[label] = error
     return found
 
 
-def plan_identities(plan: Plan, scenes: Scenes, salt: list[Any]) -> dict[str, str | UnknownCodeError]:
-    """Return for each model a digest of all that decides its scores but the scenes, or why there is none."""
+def plan_identities(plan: Plan, scenes: Scenes, salt: list[Any]) -> dict[str, list[str] | UnknownCodeError]:
+    """Return for each model a digest of all that decides its scores but the scenes, or why there is none.
+
+    A second digest, if there is one, is that of the plan `as_first_released`.
+    """
     work = functools.partial(_identities, plan, salt)
     if is_known([list(plan.models.values()), plan.conditions, plan.own_metrics]):
         return work(None, None, None)

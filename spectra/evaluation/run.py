@@ -99,7 +99,7 @@ def audit(
     camera : Camera, optional
         The baseline; by default the model's own.
     seed : int
-        With a scene's name it decides that scene's noise, which all conditions share, and its random metamer.
+        With a scene's name it decides that scene's noise, which all conditions share, and its random metamers.
     store : path, optional
         A folder in which each finished scene is kept, so that a rerun does only what is missing or has changed.
     conditions : Mapping of str to Condition, optional

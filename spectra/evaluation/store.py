@@ -35,6 +35,24 @@ class Record:
     outcome: Outcome
     is_from_first_release: bool
 
+    def is_final(self, plan: Plan) -> bool:
+        """Tell whether the outcome needs neither a check nor more rows."""
+        return not self.is_from_first_release and len(self.outcome.rows) == len(plan.conditions)
+
+
+def _read(path: Path, preview: bool) -> Record | None:
+    """Return a record, or None if it is missing, partial or damaged."""
+    try:
+        record = json.loads(path.read_bytes())
+        if record.pop("checksum") != _checksum(record) or (preview and record["preview"] is None):
+            return None
+        archive = base64.b64decode(record["preview"]) if preview else b""
+        pictures = previews.from_bytes(archive) if archive else {}
+        outcome = Outcome(record["light"], record["generated"], record["rows"], pictures)
+        return Record(record["scene_digest"], outcome, record["format_version"] == 1)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+
 
 class Store:
     """The part of a store's folder that belongs to one plan."""
@@ -47,8 +65,14 @@ class Store:
             if text and any(
                 other is not model and declared_fingerprint(other) == text for other in plan.models.values()
             ):
-                found[name] = fingerprint([found[name], name]) if isinstance(found[name], str) else found[name]
-        self._folders = {name: made_folder(Path(folder, own)) for name, own in found.items() if isinstance(own, str)}
+                own = found[name]
+                found[name] = [fingerprint([digest, name]) for digest in own] if isinstance(own, list) else own
+        # The plan's own folder comes first. Any other has fewer rows, and is only read.
+        self._folders = {
+            name: [made_folder(Path(folder, own[0])), *(Path(folder, digest) for digest in own[1:])]
+            for name, own in found.items()
+            if isinstance(own, list)
+        }
         self._unknown = {name: error for name, error in found.items() if name not in self._folders}
 
     def warn_of_unknown_models(self) -> None:
@@ -61,21 +85,12 @@ class Store:
                 stacklevel=3,
             )
 
-    def _path(self, model: str, scene: Any) -> Path:
-        return self._folders[model] / f"{fingerprint(str(scene))}.json"
+    def _paths(self, model: str, scene: Any) -> list[Path]:
+        return [folder / f"{fingerprint(str(scene))}.json" for folder in self._folders.get(model, [])]
 
     def read(self, model: str, scene: Any, *, preview: bool) -> Record | None:
-        """Return a record, or None if it is missing, partial or damaged."""
-        try:
-            record = json.loads(self._path(model, scene).read_bytes())
-            if record.pop("checksum") != _checksum(record) or (preview and record["preview"] is None):
-                return None
-            archive = base64.b64decode(record["preview"]) if preview else b""
-            pictures = previews.from_bytes(archive) if archive else {}
-            outcome = Outcome(record["light"], record["generated"], record["rows"], pictures)
-            return Record(record["scene_digest"], outcome, record["format_version"] == 1)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
-            return None
+        """Return a record, if there is a sound one. It may lack the plan's patchwork rows."""
+        return next(filter(None, (_read(path, preview) for path in self._paths(model, scene))), None)
 
     def write(self, model: str, scene: Any, digest: str, outcome: Outcome, *, preview: bool) -> None:
         """Keep an outcome. It is on disk, whole, when this returns."""
@@ -84,5 +99,5 @@ class Store:
         archive = previews.as_bytes(outcome.preview) if outcome.preview else b""
         record = vars(outcome) | {"preview": base64.b64encode(archive).decode() if preview else None}
         record |= {"format_version": _FORMAT_VERSION, "scene": str(scene), "scene_digest": digest}
-        with atomic(self._path(model, scene)) as file:
+        with atomic(self._paths(model, scene)[0]) as file:
             file.write(json.dumps(record | {"checksum": _checksum(record)}).encode())

@@ -16,8 +16,15 @@ from .settings import PAPER_NPE, Settings, lens_of
 from .surveys import surveyed
 
 ORIGINAL, FUNDAMENTAL, RANDOM, POOLED = "original", "fundamental metamer", "random black", "original and fundamental"
+PATCHWORK = "patchwork metamer"
 _ALPHAS = -1.0, 0.0, 2.0
-_TRAININGS = {"none": "no metamers", "fixed": "fixed metamer", "range": "α from −1 to 2", "random": "random blacks"}
+_TRAININGS = {
+    "none": "no metamers",
+    "fixed": "fixed metamer",
+    "range": "α from −1 to 2",
+    "random": "random blacks",
+    "patchwork": "patchworks",
+}
 
 
 def _clipping(camera: Camera, _name: Any, cube: xr.DataArray, _extra: None) -> xr.Dataset:
@@ -52,6 +59,7 @@ def metamer_validation(train: Scenes | None, valid: Scenes, camera: Camera | Non
         "metamer α = −1": condition(alpha=-1.0),
         "metamer α = 2": condition(alpha=2.0),
         RANDOM: condition(strength=0.5),
+        PATCHWORK: condition(patchwork=True),
         f"{ORIGINAL}, lens": condition(camera=real),
         f"{FUNDAMENTAL}, lens": condition(camera=real, alpha=0.0),
     }
@@ -78,7 +86,8 @@ def _on_metamers(
     }
     condition = functools.partial(settings.condition, found.dataset)
     pair = {ORIGINAL: condition(), FUNDAMENTAL: condition(alpha=0.0)}
-    trial, preview = Trial(valid, pair | {RANDOM: condition(strength=0.5)}), _TRAININGS["range"] + list(cameras)[-1]
+    trial = Trial(valid, pair | {RANDOM: condition(strength=0.5), PATCHWORK: condition(patchwork=True)})
+    preview = _TRAININGS["range"] + list(cameras)[-1]
     results = run_study(study, settings, variants, [trial], monitored=Trial(valid, pair), preview=preview)
     scores = results[[*metrics_in(results), "scored"]].sel(condition=list(pair))
     pooled = scores.mean("condition", skipna=False).assign(scored=scores.scored.all("condition"))
@@ -89,7 +98,7 @@ def _on_metamers(
 
 @exporting
 def metamer_training(train: Scenes, valid: Scenes, camera: Camera, **options: Any) -> xr.Dataset:
-    """Train with no metamers, a fixed one, α drawn for each patch, and random blacks: Tables 6 and 7, and Fig. 5.
+    """Train with no metamers, a fixed one, a range of α, random blacks and patchworks: Tables 6 and 7, and Fig. 5.
 
     The arguments and results are those of `less_data`. The loss is L1. The paper's tables, like the curves here, pool
     the originals with their fundamental metamers; that is the last condition. Its preset takes the noise out of the
@@ -101,7 +110,7 @@ def metamer_training(train: Scenes, valid: Scenes, camera: Camera, **options: An
     >>> train, valid = (spectra.datasets.generated_scenes(1, split=s, shape=(20, 20)) for s in ("train", "valid"))
     >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"))
     >>> spectra.studies.metamer_training(train, valid, camera, models="wiener").training.values.tolist()
-    ['no metamers', 'fixed metamer', 'α from −1 to 2', 'random blacks']
+    ['no metamers', 'fixed metamer', 'α from −1 to 2', 'random blacks', 'patchworks']
     """
     return _on_metamers("metamer_training", train, valid, camera, Settings(**options), lens=False)
 

@@ -64,7 +64,7 @@ class Trial:
 
 def _with_metamers(scenes: Scenes, camera: Camera, metamers: Metamers, seed: int) -> Scenes:
     """Return the scenes and metamers of them, for a fit, in the proportions of a network's patches."""
-    varies = metamers.strength is not None or metamers.alpha[0] != metamers.alpha[1]  # type: ignore[index]
+    varies = metamers.alpha is None or metamers.strength is not None or metamers.alpha[0] != metamers.alpha[1]  # type: ignore[index]
     count, sources = _METAMERS_FOR_A_FIT if varies else 2, dict[Any, Any]()
     replaced = round(count * metamers.share)
     for name, index in itertools.product(scenes, range(count)):
@@ -73,7 +73,8 @@ def _with_metamers(scenes: Scenes, camera: Camera, metamers: Metamers, seed: int
             for key in ("alpha", "strength")
             if (ends := getattr(metamers, key))
         }
-        condition, black = Condition(negatives=metamers.negatives, **drawn), scene_seed(seed, name, f"black {index}")  # type: ignore[arg-type]
+        condition = Condition(negatives=metamers.negatives, patchwork=metamers.patchwork, **drawn)  # type: ignore[arg-type]
+        black = scene_seed(seed, name, f"black {index}")
         make = functools.partial(condition.metamer_of, camera=camera, seed=black) if index < replaced else None
         sources[f"{name}, version {index}"] = name, make
     return Derived(scenes, sources)

@@ -9,6 +9,7 @@ import scipy.io
 import tifffile
 
 import spectra
+from spectra._scenes.sets import scene_seed
 from spectra.cli import app, main
 
 from ..helpers import GRID, gaussians
@@ -174,6 +175,17 @@ def test_scene_names_stay_text_on_the_terminal(run, valid, tmp_path):
     code, out, _ = run("score", folder, folder)
     assert code == 0
     assert name in out
+
+
+def test_a_patchwork_metamer_is_the_audits(run, valid, nikon, tmp_path):
+    spectra.save_cube(cube := valid["generated_valid_0"], tmp_path / "scene.nc")
+    command = "metamer", "scene.nc", "--patchwork", "--response", "Nikon 5100", "--upper", 1, "--out", "twin.nc"
+    assert "no --alpha" in run(*command, "--alpha", -1)[2]
+    assert run(*command)[0] == 0
+    expected = spectra.Condition(patchwork=True).metamer_of(
+        cube, spectra.Camera(nikon), scene_seed(0, "scene", "black")
+    )
+    np.testing.assert_allclose(spectra.open_cube(tmp_path / "twin.nc"), expected, atol=1e-6)
 
 
 def test_a_random_metamer_takes_no_alpha(run, valid, tmp_path):

@@ -13,12 +13,12 @@ from spectra.evaluation import previews
 
 from ..helpers import GRID
 
-METAMERS = ["fundamental metamer", "metamer alpha=-1", "metamer alpha=2", "random metamer"]
+METAMERS = ["fundamental metamer", "metamer alpha=-1", "metamer alpha=2", "random metamer", "patchwork metamer"]
 
 
 def test_layout_and_record(results, wiener, valid):
-    assert dict(results.sizes) == {"condition": 14, "scene": 5}
-    assert len(results.to_dataframe()) == 70
+    assert dict(results.sizes) == {"condition": 15, "scene": 5}
+    assert len(results.to_dataframe()) == 75
     assert (results.seed, results.protocol, results.version) == (0, "default", spectra.__version__)
     assert json.loads(results.camera_settings)["npe"] == 1000
     xr.testing.assert_equal(spectra.evaluate(wiener, valid).sam, results.sam.sel(condition="baseline", drop=True))
@@ -58,7 +58,7 @@ def test_a_scene_and_its_metamers_give_the_same_image(valid, nikon):
     conditions = {name: spectra.default_conditions(camera)[name] for name in ["baseline", *METAMERS]}
     cube = valid["generated_valid_0"]
     spectra.audit(lambda image: images.append(image.values) or cube, {"a": cube}, camera, conditions=conditions)
-    assert len(images) == 5
+    assert len(images) == 6
     assert all((image != images[0]).mean() < 1e-3 for image in images)
 
 

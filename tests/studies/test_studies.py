@@ -100,6 +100,8 @@ def test_training_on_metamers_trades_originals_for_them(train, two, camera):
     plain, fixed = sam.sel(training="no metamers"), sam.sel(training="fixed metamer")
     assert fixed.sel(condition="fundamental metamer") < plain.sel(condition="fundamental metamer")
     assert fixed.sel(condition="original") > plain.sel(condition="original")
+    patchworks = sam.sel(condition="patchwork metamer")
+    assert patchworks.sel(training="patchworks") < patchworks.sel(training="no metamers")
 
 
 def test_a_study_resumes_and_runs_on_any_scheduler(train, two, camera, tmp_path, monkeypatch):

@@ -2,13 +2,14 @@
 
 Each patch of image that edges enclose all round is the core of a region. The pixels on the edges then join the cores
 in the order of their likeness to their neighbours, which is a watershed by Kruskal's algorithm. So one gap in an edge
-joins the regions on its two sides, and no border ever crosses a smooth surface to close it.
+joins the regions on its two sides, and no border crosses a smooth surface to close it.
 """
 
 import itertools
 
 import numpy as np
 from scipy import ndimage
+from scipy.sparse import csgraph
 
 from .._dispatch.drivers import accelerated
 from .._dispatch.simd.compiled import loop
@@ -19,6 +20,7 @@ _DARK = 0.01  # of white; ratios between darker values count for less and less
 _SHADING = 0.65  # the share of a change in brightness that is ignored, since colour parts objects more surely
 _FINE, _COARSE = 1.0, 9  # in pixels: the sigma of the blur against noise, and the width over which a slope is shading
 _EDGE = 0.009  # the least slope of an edge, in natural logarithms for each pixel
+_FAINT = 3  # times that slope: the least step between two pixels on a border
 _SMALLEST_CORE = 20  # pixels
 _STEPS_OF_CONTRAST = 2048  # for each unit of the logarithm
 
@@ -41,8 +43,11 @@ def _logarithms(planes: np.ndarray) -> np.ndarray:
     return logarithms - _SHADING * logarithms.mean(axis=0)
 
 
-def _is_smooth(planes: np.ndarray) -> np.ndarray:
-    """Return where the slope is small, or else like the slope all round, as it is in shading however steep."""
+def _slopes(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the square of each pixel's slope, and of the least slope that makes an edge there.
+
+    A slope counts only as far as it differs from that all round, so shading has next to none, however steep it is.
+    """
     blurred = ndimage.gaussian_filter(planes, _FINE, axes=(1, 2), mode="nearest", truncate=2)
     steepness, surprise = np.zeros((2, *planes.shape[1:]), planes.dtype)
     for axis in (axis for axis in (1, 2) if planes.shape[axis] > 1):
@@ -52,23 +57,23 @@ def _is_smooth(planes: np.ndarray) -> np.ndarray:
     # An edge must also stand out from noise and weave: from what the blur took away, in the calmest place nearby.
     grain = ndimage.uniform_filter(np.square(planes - blurred).mean(axis=0), _COARSE)
     grain = ndimage.minimum_filter(grain, 2 * _COARSE - 1)
-    return np.minimum(steepness, surprise) < np.maximum(_EDGE**2, grain)
+    return np.minimum(steepness, surprise), np.maximum(_EDGE**2, grain)
 
 
 def _cores(smooth: np.ndarray) -> np.ndarray:
-    """Number the largest smooth patches from 1, in reading order. All other pixels get 0."""
+    """Number the largest smooth patches from 1. All other pixels get 0."""
     patches, _ = ndimage.label(smooth)
     sizes = np.bincount(patches.ravel())
     sizes[0] = 0
     largest = np.argsort(-sizes, kind="stable")[:MOST_REGIONS]
-    kept = np.sort(largest[sizes[largest] >= _SMALLEST_CORE])
+    kept = largest[sizes[largest] >= _SMALLEST_CORE]
     numbers = np.zeros(len(sizes), np.int64)
     numbers[kept] = np.arange(1, len(kept) + 1)
     return numbers[patches]
 
 
-def _links(planes: np.ndarray, loose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the two ends of each link between neighbours of which one is `loose`, the most alike first."""
+def _links(planes: np.ndarray, loose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the two ends and the contrast of each link between neighbours of which one is `loose`, faintest first."""
     width, firsts, seconds, contrasts = loose.shape[1], [], [], []
     for axis, step in enumerate((width, 1)):
         first = np.flatnonzero(loose.ravel()[:-step] | loose.ravel()[step:])
@@ -80,7 +85,7 @@ def _links(planes: np.ndarray, loose: np.ndarray) -> tuple[np.ndarray, np.ndarra
     # Whole numbers sort in linear time, and round-off seldom changes their order.
     steps = (np.concatenate(contrasts) * _STEPS_OF_CONTRAST).clip(0, 65535).astype(np.uint16)
     order = np.argsort(steps, kind="stable")
-    return np.concatenate(firsts)[order], np.concatenate(seconds)[order]
+    return np.concatenate(firsts)[order], np.concatenate(seconds)[order], steps[order] / _STEPS_OF_CONTRAST
 
 
 def _flood(numbers: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) -> None:
@@ -106,12 +111,24 @@ def _flood(numbers: np.ndarray, firsts: np.ndarray, seconds: np.ndarray) -> None
 _flooded = accelerated(loop(_flood))(_flood)
 
 
+def _joined(numbers: np.ndarray, firsts: np.ndarray, seconds: np.ndarray, is_faint: np.ndarray) -> np.ndarray:
+    """Join the regions whose shared border is mostly faint, as it is across a narrow neck between two objects."""
+    count, ends = numbers.max() + 1, (numbers[firsts], numbers[seconds])
+    votes = np.bincount(ends[0] * count + ends[1], np.where(is_faint, 1, -1), count**2).reshape(count, count)
+    return csgraph.connected_components(votes + votes.T > 0, directed=False)[1][numbers]
+
+
 def regions_of(image: np.ndarray) -> np.ndarray:
     """Return the (y, x) number of each pixel's region, from 0 to below `MOST_REGIONS`, for a (y, x, channel) image."""
     planes = _logarithms(_filled(np.ascontiguousarray(np.moveaxis(image, -1, 0), np.float32)))
-    numbers = _cores(_is_smooth(planes))
-    _flooded(numbers.ravel(), *_links(planes, numbers == 0))
-    return np.maximum(numbers - 1, 0)
+    slopes, least = _slopes(planes)
+    numbers = _cores(slopes < least).ravel()
+    firsts, seconds, contrasts = _links(planes, numbers.reshape(slopes.shape) == 0)
+    _flooded(numbers, firsts, seconds)
+    is_faint = contrasts**2 < _FAINT**2 * least.take(firsts)
+    numbers = _joined(np.maximum(numbers - 1, 0), firsts, seconds, is_faint)
+    # The largest come first, so that a speck which round-off makes or breaks renumbers only other specks.
+    return np.argsort(np.argsort(-np.bincount(numbers), kind="stable"))[numbers].reshape(slopes.shape)
 
 
 def nearest_regions(images: np.ndarray, samples: np.ndarray, step: int, origin: tuple[int, ...]) -> np.ndarray:

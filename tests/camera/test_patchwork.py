@@ -89,6 +89,12 @@ def test_a_surface_without_edges_is_one_region(light):
     assert not regions_in(light[..., None] * RED).any()
 
 
+@pytest.mark.parametrize("gap", [1, 2, 4])
+def test_no_border_crosses_a_narrow_neck(gap):
+    objects = (abs(X - 42) < 10) * np.select([Y < 30, 30 + gap <= Y], [1, 2])
+    assert_same_division(regions_in(np.array([BLUE, RED, GREEN])[objects] * SHADING), objects)
+
+
 def test_noise_in_a_dark_backdrop_makes_no_regions(rng):
     cube = np.where(OBJECTS[..., None], SCENE, 0.003) + rng.normal(0, 0.01, SCENE.shape)
     assert_same_division(regions_in(cube), OBJECTS)

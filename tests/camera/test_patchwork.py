@@ -112,7 +112,7 @@ def test_the_smallest_regions_join_their_neighbours(monkeypatch):
 @pytest.mark.usefixtures("at_any_size")
 def test_a_mask_changes_no_other_pixel():
     holed = SCENE.copy()
-    holed[14:18, 14:19, 5] = holed[30, :8] = np.nan
+    holed[30:34, 60:65, 5] = holed[30, :8] = np.nan
     known, twins = np.isfinite(holed).all(-1), [spectra.patchwork_metamer(c, RESPONSE, seed=0) for c in (holed, SCENE)]
     np.testing.assert_allclose(twins[0][known], twins[1][known], atol=1e-8)
     assert np.isnan(twins[0][~known]).all()

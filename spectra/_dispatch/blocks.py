@@ -58,14 +58,16 @@ def _random_name(label: str) -> str:
     return f"{label}-{uuid.uuid4().hex}"
 
 
-def lazy_array(label: str, tasks_named: Callable[[str], Any], source: Array, chunks: Any) -> Array:
+def lazy_array(
+    label: str, tasks_named: Callable[[str], Any], source: Array, chunks: Any, others: Sequence[Array] = ()
+) -> Array:
     """Return a Dask array like `source`, from a function that gives its tasks under the name that it is told."""
     import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
 
     name = _random_name(label)
     return da.Array(
-        HighLevelGraph.from_collections(name, tasks_named(name), [source]), name, chunks, meta=meta_of(source)
+        HighLevelGraph.from_collections(name, tasks_named(name), [source, *others]), name, chunks, meta=meta_of(source)
     )
 
 

@@ -5,7 +5,7 @@ Dask's own `overlap` has twice the tasks, and builds every padded block in fresh
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ def _joined(pieces: list[list[Array]]) -> Array:
 
 
 def _run_with_halo(
-    kernel: Kernel, scratch: Scratch, depths: Any, sides: tuple[Any, Any], origin: Any, *sources: Array
+    kernel: Kernel, scratch: Scratch, depths: Any, sides: tuple[Any, Any], origin: Any, sums: Any, *sources: Array
 ) -> Array:
     """Run the kernel on a block and the strips of its neighbours. Corners are cut from the strips above and below."""
     source = iter(sources)
@@ -76,20 +76,29 @@ def _run_with_halo(
     ]
     halo = tuple((depth * (-1 in side), depth * (1 in side)) for depth, side in zip(depths, sides, strict=True))
     with single_threaded(), scratch.in_use():
-        return run_kernel(kernel, _joined(pieces) if len(sources) > 1 else sources[0], halo=halo, origin=origin)
+        return run_kernel(kernel, _joined(pieces) if len(sources) > 1 else sources[0], *sums, halo=halo, origin=origin)
 
 
 def map_neighbourhoods(
-    kernel: Kernel, data: Array, reach: tuple[int, int], *, bands: int, periodic: bool = False, multiple: int = 1
+    kernel: Kernel,
+    data: Array,
+    reach: tuple[int, int],
+    *,
+    bands: int,
+    periodic: bool = False,
+    multiple: int = 1,
+    sums: Sequence[Array] = (),
+    is_summed: bool = False,
 ) -> Array:
-    """Return ``kernel(data, halo=..., origin=...)``, for a kernel that looks `reach` pixels along y and x.
+    """Return ``kernel(data, *sums, halo=..., origin=...)``, for a kernel that looks `reach` pixels along y and x.
 
     The kernel returns a new array without the halo, and itself pads the sides that have none. A block's own
-    pixels begin at `origin`, which is a multiple of `multiple`.
+    pixels begin at `origin`, which is a multiple of `multiple`. `sums` are (..., 1, 1, terms), of each whole image. A
+    kernel that `is_summed` returns one pixel for each block.
     """
     if not is_dask_array(data):
-        return run_kernel(kernel, data, halo=((0, 0), (0, 0)), origin=(0, 0))
-    from dask.task_spec import Task, TaskRef
+        return run_kernel(kernel, data, *sums, halo=((0, 0), (0, 0)), origin=(0, 0))
+    from dask.task_spec import List, Task, TaskRef
 
     data = with_whole_spectra(data)
     chunks = [_merged(sizes, depth, multiple) for sizes, depth in zip(data.chunks[-3:-1], reach, strict=True)]
@@ -110,30 +119,53 @@ def map_neighbourhoods(
         for *batch, row, column in np.ndindex(data.numblocks[:-1]):
             sides = tuple(_sides(*along, periodic) for along in zip((row, column), counts, reach, strict=True))
             sources = (source(name, batch, row, column, *offset) for offset in itertools.product(*sides))
-            key = (name, *batch, row, column, 0)
-            graph[key] = Task(key, run, sides, (starts[0][row], starts[1][column]), *sources)
+            key, totals = (name, *batch, row, column, 0), List(*(TaskRef((s.name, *batch, 0, 0, 0)) for s in sums))
+            graph[key] = Task(key, run, sides, (starts[0][row], starts[1][column]), totals, *sources)
         return graph
 
-    return lazy_array("neighbourhood", layer, data, (*data.chunks[:-1], (bands,)))
+    sizes = [(1,) * count for count in counts] if is_summed else chunks
+    return lazy_array("neighbourhood", layer, data, (*data.chunks[:-3], *sizes, (bands,)), sums)
 
 
-def map_tiles(kernel: Kernel, data: Array, side: int, halo: int, *, bands: int, multiple: int) -> Array:
-    """Do what `map_neighbourhoods` does, on tiles of about `side` that are the same for any array and any chunks."""
-    chunks = []
-    for size in data.shape[-3:-1]:
-        cuts = np.linspace(0, size, -(-size // side) + 1).astype(int)
-        chunks.append(_merged(np.diff(cuts).tolist(), halo, multiple))
-    if is_dask_array(data):
-        tiles = data.rechunk((*data.chunks[:-3], *chunks, -1))
-        return map_neighbourhoods(kernel, tiles, (halo, halo), bands=bands, multiple=multiple)
-    if len(chunks[0]) == len(chunks[1]) == 1:
-        return map_neighbourhoods(kernel, data, (halo, halo), bands=bands)
-    out = array_namespace(data).empty((*data.shape[:-1], bands), dtype=data.dtype, device=device(data))
+def _tile_sizes(data: Array, side: int, halo: int, multiple: int) -> list[tuple[int, ...]]:
+    cuts = (np.linspace(0, size, -(-size // side) + 1).astype(int) for size in data.shape[-3:-1])
+    return [_merged(np.diff(each).tolist(), halo, multiple) for each in cuts]
+
+
+def _on_each_tile(
+    kernel: Kernel, data: Array, chunks: list[tuple[int, ...]], halo: int, sums: Sequence[Array]
+) -> Iterator[tuple[slice, slice, Array]]:
+    """Yield the rows, the columns and the kernel's result for each tile of an eager array."""
     spans = (itertools.pairwise(itertools.accumulate(sizes, initial=0)) for sizes in chunks)
     for (top, bottom), (left, right) in itertools.product(*spans):
         above, before = min(halo, top), min(halo, left)
         below, after = min(halo, data.shape[-3] - bottom), min(halo, data.shape[-2] - right)
         tile = data[..., top - above : bottom + below, left - before : right + after, :]
-        sides = (above, below), (before, after)
-        out[..., top:bottom, left:right, :] = run_kernel(kernel, tile, halo=sides, origin=(top, left))
+        result = run_kernel(kernel, tile, *sums, halo=((above, below), (before, after)), origin=(top, left))
+        yield slice(top, bottom), slice(left, right), result
+
+
+def map_tiles(
+    kernel: Kernel, data: Array, side: int, halo: int, *, bands: int, multiple: int, sums: Sequence[Array] = ()
+) -> Array:
+    """Do what `map_neighbourhoods` does, on tiles of about `side` that are the same for any array and any chunks."""
+    chunks = _tile_sizes(data, side, halo, multiple)
+    if is_dask_array(data) or len(chunks[0]) == len(chunks[1]) == 1:
+        tiles = data.rechunk((*data.chunks[:-3], *chunks, -1)) if is_dask_array(data) else data
+        return map_neighbourhoods(kernel, tiles, (halo, halo), bands=bands, multiple=multiple, sums=sums)
+    out = array_namespace(data).empty((*data.shape[:-1], bands), dtype=data.dtype, device=device(data))
+    for rows, columns, result in _on_each_tile(kernel, data, chunks, halo, sums):
+        out[..., rows, columns, :] = result
     return out
+
+
+def sum_tiles(
+    kernel: Kernel, data: Array, side: int, halo: int, *, terms: int, multiple: int, sums: Sequence[Array]
+) -> Array:
+    """Return the (..., 1, 1, terms) total over the tiles of `map_tiles`, for a kernel that sums each to one pixel."""
+    chunks = _tile_sizes(data, side, halo, multiple)
+    if not is_dask_array(data):
+        return sum(result for *_, result in _on_each_tile(kernel, data, chunks, halo, sums))
+    tiles = data.rechunk((*data.chunks[:-3], *chunks, -1))
+    parts = map_neighbourhoods(kernel, tiles, (halo, halo), bands=terms, multiple=multiple, sums=sums, is_summed=True)
+    return parts.sum(axis=(-3, -2), keepdims=True)

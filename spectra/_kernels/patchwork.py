@@ -13,14 +13,17 @@ from .subspace import Subspace
 _LOWEST_ALPHA, _HIGHEST_ALPHA = -1, 2
 
 
-def region_changes(keys: Array, strengths: Array | float, count: int, waves: np.ndarray, space: Subspace) -> Array:
+def region_changes(
+    keys: Array, strengths: Array | float, count: int, waves: np.ndarray, space: Subspace, mirrored: Any = 0
+) -> Array:
     """Return (key, region, 1 + bands) float64 numbers: each region's α − 1, and then its black.
 
     `keys` are (key, 1, 1), and `strengths` broadcast to them. The blacks are random sums of the (wave, bands) `waves`.
+    Where `mirrored` is 1, each random number lies as far on the other side of its range.
     """
     xp, drawn = array_namespace(keys), 2 + len(waves)
     places = xp.reshape(xp.arange(count * drawn, dtype=xp.int64, device=device(keys)), (count, drawn))
-    numbers = uniforms(keys, places)
+    numbers = xp.abs(uniforms(keys, places) - mirrored)
     alphas, sizes = _LOWEST_ALPHA + (_HIGHEST_ALPHA - _LOWEST_ALPHA) * numbers[..., :1], numbers[..., 1:2]
     blacks = (numbers[..., 2:] - 0.5) @ resident(waves, numbers)
     norms = xp.sqrt(blacks**2 @ resident(space.widths[:, None], numbers))

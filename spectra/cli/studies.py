@@ -78,10 +78,10 @@ def study(
     model: Annotated[
         list[str] | None,
         flag(
-            None, "A method, a network, a saved model or package.module:name; repeat it.", default="wiener, wiener_plus"
+            None, "A method, a network, a saved model or package.module:name; repeat it.", default="wiener, spectra_net"
         ),
     ] = None,
-    preset: Annotated[str, Option(help="quick, or paper.")] = "quick",
+    preset: Annotated[str, Option(help="quick, full or paper.")] = "quick",
     metrics: o.Metrics = o.USUAL_METRICS,
     seeds: Annotated[int, Option(help="How many; two or more give intervals.")] = 1,
     out: Annotated[Path, Option(help="The folder for the report, the tables and the runs.")] = Path("study"),

@@ -26,7 +26,7 @@ class TrainingFlags:
     steps: Annotated[int | None, flag("Training", "Exactly so many.")] = None
     batch: Annotated[int | None, flag("Training", "Patches in a step.")] = None
     patch: Annotated[int | None, flag("Training", "A patch's side in pixels.")] = None
-    loss: Annotated[str | None, flag("Training", "l1, mrae, sam, rmse, or package.module:name.")] = None
+    loss: Annotated[str | None, flag("Training", "l1, mrae, sam, rmse, balanced, or package.module:name.")] = None
     learning_rate: Annotated[float | None, flag("Training", "At the start.", default="the network's own")] = None
     device: Annotated[str | None, flag("Running", "cpu or cuda.", default="a GPU if there is one")] = None
     precision: Annotated[str | None, flag("Running", "float32 or bfloat16.", default="bfloat16 on a GPU")] = None
@@ -74,15 +74,15 @@ def train(
     images: Annotated[Path | None, flag("Scenes", "Measured images of the scenes, in place of a camera.")] = None,
     valid_images: Annotated[Path | None, flag("Scenes", "The same for --valid.")] = None,
     network: Annotated[
-        str,
-        flag("Training", "Such as mst_plus_plus, a checkpoint, or package.module:name.", *NETWORK_FLAGS, default=True),
-    ] = "wiener_plus",
+        str | None,
+        flag("Training", "A name, a checkpoint, or package.module:name.", *NETWORK_FLAGS, default="spectra_net"),
+    ] = None,
     preset: Annotated[str | None, flag("Training", "paper: 300,000 steps of 20 patches of 128, MRAE, min-max.")] = None,
     metamers: Annotated[str | None, flag("Training", f"{_METAMERS}.")] = None,
     scaling: Annotated[str | None, flag("Training", "none, or min-max for each whole image.")] = None,
     every: Annotated[int | None, flag("Running", "Steps between checkpoints.")] = None,
     cache: Annotated[Path | None, flag("Running", "A folder for scenes that exceed memory.", default="--out")] = None,
-    seed: o.Seed = 0,
+    seed: Annotated[int | None, Option(help="For all that is random.", show_default="0")] = None,
 ) -> None:
     """Train a network. For several GPUs, run it as: torchrun --nproc-per-node 4 -m spectra train ...
 
@@ -96,7 +96,7 @@ def train(
         "valid_images": pictures.open(valid_images) if valid_images else None,
     }
     refuse_overwriting([out / "last.safetensors", out / "best.safetensors", cache])
-    start: Any = checkpoints.open(network) if o.names_a_model(network) else network
+    start: Any = checkpoints.open(network) if network and o.names_a_model(network) else network
     choices: dict[str, Any] = {"preset": preset, "scaling": scaling}
     model = spectra.nn.train(
         camera=flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,

@@ -101,7 +101,7 @@ def open_network(
     >>> import spectra
     >>> spectra.nn.wrap(spectra.nn.create(), wavelengths="400:10:700").save(path := "net")
     >>> spectra.nn.open_network(path).name
-    'Wiener+'
+    'SpectraNet'
     """
     grid = None if wavelengths is None else _grids.as_grid(wavelengths)
     if _is_ours(path := _file_at(path)):

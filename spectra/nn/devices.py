@@ -2,12 +2,14 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import random
 import threading
 from collections.abc import Callable, Iterator
 from typing import Literal
 
+import llvmlite.binding
 import numpy as np
 import torch
 import torch.distributed as distributed
@@ -37,13 +39,25 @@ def chosen_device(name: str | None) -> torch.device:
     return torch.device("cuda", index)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Tell whether a device multiplies in bfloat16 natively."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= _AMPERE
+    return device.type == "cpu" and _cpu_has_bfloat16()
+
+
+@functools.cache
+def _cpu_has_bfloat16() -> bool:
+    return bool(llvmlite.binding.get_host_cpu_features().get("avx512bf16"))
+
+
 def working_type(device: torch.device, precision: Precision, *, training: bool) -> torch.dtype:
     """Return the type that a network computes in. For ``"auto"`` that is the fastest that the card has."""
     if precision != "auto":
         return getattr(torch, precision)
-    if device.type != "cuda" or (capability := torch.cuda.get_device_capability(device)) < _VOLTA:
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < _VOLTA:
         return torch.float32
-    return torch.bfloat16 if training and capability >= _AMPERE else torch.float16
+    return torch.bfloat16 if training and has_bfloat16(device) else torch.float16
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:

@@ -1,12 +1,13 @@
 """A network as a model: a function from an image of any size and kind to a cube."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import math
 import threading
-from collections.abc import Callable
-from typing import Any, Self, get_args
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, cast, get_args
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from torch import Tensor, nn
 from .._base import _checks
 from .._base.fingerprints import declared_fingerprint, fingerprint, probed_digest, weights_digest
 from .._dispatch.arrays import Array, ArrayT, asarray_like, needs_gradient
-from .._dispatch.halos import Halo, map_tiles, without_halo
+from .._dispatch.halos import Halo, map_tiles, sum_tiles, without_halo
 from ..camera.camera import Camera, require_camera
 from ..cubes import _grids
 from ..io.files import PathLike
@@ -25,8 +26,9 @@ from ..models.inputs import model_input
 from ..models.storage import pack_camera
 from .devices import Precision, autocast, chosen_device, working_type
 from .networks.blocks import pad_to_multiple
+from .networks.precision import precise
 from .networks.registry import architecture_of
-from .networks.spec import Scaling, spec_of
+from .networks.spec import Scaling, SurveyingNetwork, spec_of
 from .outputs import checked_cubes, cubes_in
 from .scalings import SCALINGS, prepared
 from .storage import FACTS, under, write_checkpoint
@@ -145,55 +147,71 @@ class Network:
         modes = {True: "reduce-overhead", False: None}
         return {graphs: torch.compile(self._placed[0], mode=mode, dynamic=False) for graphs, mode in modes.items()}
 
-    def _through(self, images: Tensor, count: int) -> Tensor:
-        """Return the module's first `count` cubes for prepared images, end to end along the last axis."""
+    @functools.cached_property
+    def _std_keywords(self) -> Mapping[str, Any]:
+        return architecture_of(self.module).std_keywords(self.module)
+
+    @contextlib.contextmanager
+    def _running(self, images: Tensor) -> Iterator[Tensor]:
+        """Yield prepared images as the module takes them, in the context in which it runs."""
         module, device = self._placed
-        # A CUDA graph belongs to one thread, and its next replay overwrites what a backward pass would need.
-        graphs = threading.current_thread() is threading.main_thread() and not needs_gradient(images)
-        run = self._compiled[graphs] if self.compile else module
         with (
             _ONE_AT_A_TIME,
             torch.set_grad_enabled(needs_gradient(images)),
             autocast(device, working_type(device, self.precision, training=False)),
         ):
-            inputs = pad_to_multiple(
-                images[..., :-1].to(device, _type_of(module)).contiguous().movedim(-1, 1), self.multiple
-            )
-            shape = (len(images), self.wavelengths.size, *inputs.shape[2:])
-            mean, *std = checked_cubes(run(laid_out_for(self.module, inputs)), shape, self.name)[:count]
+            inputs = images[..., :-1].to(device, _type_of(module)).contiguous().movedim(-1, 1)
+            yield laid_out_for(self.module, pad_to_multiple(inputs, self.multiple))
+
+    def _cubes(self, images: Tensor, *sums: Tensor, count: int, halo: Halo) -> Tensor:
+        """Return the module's first `count` cubes for prepared images, end to end along the last axis."""
+        # A CUDA graph belongs to one thread, and its next replay overwrites what a backward pass would need.
+        graphs = threading.current_thread() is threading.main_thread() and not needs_gradient(images)
+        run = self._compiled[graphs] if self.compile else self._placed[0]
+        with self._running(images) as inputs:
+            keywords = self._std_keywords if count > 1 else {}
+            output = run(inputs, _as_sums(sums, inputs), **keywords) if sums else run(inputs, **keywords)
+            mean, *std = checked_cubes(output, (len(images), self.wavelengths.size, *inputs.shape[2:]), self.name)[
+                :count
+            ]
             if std and (std[0] < 0).any():
                 raise ValueError(f"{self.name} returned a negative std; let it end in a function such as softplus")
             cubes = torch.cat([mean, *std], 1) if std else mean
             cubes = cubes[..., : images.shape[1], : images.shape[2]].movedim(1, -1).to(images.device, images.dtype)
             known = images[..., -1:].detach()
-            return cubes * torch.where(known > 0, known * SCALINGS[self.scaling][1], torch.nan)
+            return without_halo(cubes * torch.where(known > 0, known * SCALINGS[self.scaling][1], torch.nan), halo)
 
-    def _on_tile(self, tile: Array, *, count: int, halo: Halo, origin: Any) -> Array:
-        images = tile if is_torch_array(tile) else torch.from_dlpack(tile if is_cupy_array(tile) else np.array(tile))
-        images = images.reshape(-1, *tile.shape[-3:])
-        parts = images.split(max(1, _PIXELS_AT_ONCE // (tile.shape[-3] * tile.shape[-2])))
-        cubes = torch.cat([without_halo(self._through(part, count), halo) for part in parts])
-        cubes = cubes.reshape(*tile.shape[:-3], *cubes.shape[1:])
-        return array_namespace(tile).from_dlpack(cubes) if is_cupy_array(tile) else asarray_like(cubes, tile)
+    def _survey(self, images: Tensor, *sums: Tensor, halo: Halo) -> Tensor:
+        """Return the (batch, 1, 1, terms) share of a tile's own pixels in the module's next sum."""
+        with self._running(images) as inputs:
+            terms, step = cast(SurveyingNetwork, self._placed[0]).survey(inputs, _as_sums(sums, inputs))
+            (above, below), (left, right) = halo
+            own = without_halo(terms.movedim(1, -1), ((above // step, below // step), (left // step, right // step)))
+            return own.sum((1, 2), keepdim=True).to(images.device, images.dtype)
 
     def _count_cubes(self, channels: int) -> int:
         """Return 2 if the module gives a standard deviation, and otherwise 1. A lazy result must know beforehand."""
         module, device = self._placed
         image = torch.full((1, channels, _PROBED_SIDE, _PROBED_SIDE), 0.5, dtype=_type_of(module), device=device)
         with _ONE_AT_A_TIME, torch.no_grad():
-            return len(cubes_in(module(pad_to_multiple(image, self.multiple))))
+            return len(cubes_in(module(pad_to_multiple(image, self.multiple), **self._std_keywords)))
 
     def _estimate(self, image: Any, axis: int, allow_other_camera: bool, *, with_std: bool) -> dict[str, Any]:
         record = self.training.get("images", {})
         bare = model_input(image, self.camera, record, axis=axis, allow_other_camera=allow_other_camera)
         count, bands = self._count_cubes(bare.bands) if with_std else 1, self.wavelengths.size
         reach, (height, width) = getattr(self.module, "reach", None), bare.data.shape[-3:-1]
-        whole = reach is None and height * width <= _WHOLE_PIXELS
+        surveys = self.module.surveys if isinstance(self.module, SurveyingNetwork) else ()
+        whole = reach is None and not surveys and height * width <= _WHOLE_PIXELS
         side = int(self.tile or (max(height, width) if whole else _USUAL_TILE))
         multiple = math.lcm(_MULTIPLE, self.multiple)
         halo = math.ceil((_USUAL_HALO if reach is None else reach) / multiple) * multiple
-        kernel, data = functools.partial(self._on_tile, count=count), prepared(bare.data, self.scaling)
-        cubes = map_tiles(kernel, data, side, halo, bands=count * bands, multiple=multiple)
+        data, sums = prepared(bare.data, self.scaling), list[Array]()
+        for terms in surveys if max(height, width) > side else ():
+            kernel = functools.partial(_on_tile, work=self._survey)
+            sums.append(sum_tiles(kernel, data, side, halo, terms=terms, multiple=multiple, sums=tuple(sums)))
+        kernel = functools.partial(_on_tile, work=functools.partial(self._cubes, count=count))
+        cubes = map_tiles(kernel, data, side, halo, bands=count * bands, multiple=multiple, sums=sums)
         parts = [cubes] if count == 1 else [cubes[..., :bands], cubes[..., bands:]]
         return {
             name: bare.restore(part, dim="wavelength", labels=self.wavelengths, attrs=self.light)
@@ -221,6 +239,25 @@ class Network:
         if str(path).casefold().endswith(".npz"):
             raise ValueError(f"{path} is named like a classical model; let a network's name end in .safetensors")
         write_checkpoint(path, *stored_form(self))
+
+
+def _as_sums(sums: Sequence[Tensor], inputs: Tensor) -> list[Tensor]:
+    return [part.flatten(1).to(inputs.device, precise(inputs).dtype) for part in sums]
+
+
+def _as_batch(array: Array) -> Tensor:
+    tensor = array if is_torch_array(array) else torch.from_dlpack(array if is_cupy_array(array) else np.array(array))
+    return tensor.reshape(-1, *array.shape[-3:])
+
+
+def _on_tile(tile: Array, *sums: Array, work: Callable[..., Tensor], halo: Halo, origin: Any) -> Array:
+    """Do some work on a tile of any kind, as tensors of a few images at a time."""
+    size = max(1, _PIXELS_AT_ONCE // (tile.shape[-3] * tile.shape[-2]))
+    batches = zip(*(_as_batch(array).split(size) for array in (tile, *sums)), strict=True)
+    first, *others = (work(*batch, halo=halo) for batch in batches)
+    found = torch.cat([first, *others]) if others else first.contiguous()
+    found = found.reshape(*tile.shape[:-3], *found.shape[1:])
+    return array_namespace(tile).from_dlpack(found) if is_cupy_array(tile) else asarray_like(found, tile)
 
 
 def stored_form(model: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:

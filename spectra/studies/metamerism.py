@@ -100,9 +100,9 @@ def _on_metamers(
 def metamer_training(train: Scenes, valid: Scenes, camera: Camera, **options: Any) -> xr.Dataset:
     """Train with no metamers, a fixed one, a range of α, random blacks and patchworks: Tables 6 and 7, and Fig. 5.
 
-    The arguments and results are those of `less_data`. The loss is L1. The paper's tables, like the curves here, pool
-    the originals with their fundamental metamers; that is the last condition. Its preset takes the noise out of the
-    camera. A classical model is fitted to six metamers of each scene.
+    The arguments and results are those of `less_data`. The paper's tables, like the curves here, pool the originals
+    with their fundamental metamers; that is the last condition. Its preset has the loss L1, and takes the noise out of
+    the camera. A classical model is fitted to six metamers of each scene.
 
     Examples
     --------

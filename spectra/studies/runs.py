@@ -47,7 +47,7 @@ class Training:
     metamers: Metamers | None = None
     fraction: float = 1.0
     changes: Mapping[str, Any] = field(default_factory=dict)
-    """To the preset's recipe."""
+    """To the paper's recipe. Under the other presets each network keeps its own."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,10 @@ def trained(model: Any, variant: Training, seed: int, settings: Settings, monito
     else:
         recipe |= {"valid": monitored.scenes, "valid_conditions": monitored.conditions} if monitored else {}
         recipe.setdefault("progress", settings.progress)
+        if not settings.is_paper:
+            recipe |= {name: settings.training.get(name) for name in variant.changes}
+        if settings.preset == "full":
+            del recipe["preset"]
         result = nn.train(
             scenes, variant.camera, network=model, metamers=variant.metamers, seed=seed, out=folder, **recipe
         )

@@ -24,7 +24,7 @@ from ..scoring.own_metrics import Metrics, split_metrics
 from ..scoring.protocols import ProtocolName
 from ..scoring.scores import USUAL_METRICS
 
-Preset = Literal["quick", "paper"]
+Preset = Literal["quick", "full", "paper"]
 
 PAPER_NPE = 1000
 """The noise that Fu et al. put with their lens."""
@@ -53,7 +53,7 @@ def _grid_of(camera: Camera, wavelengths: Any) -> Any:
 
 def _named(models: Any) -> dict[str, Any]:
     if models is None:
-        models = ["wiener", "wiener_plus"] if importlib.util.find_spec("torch") else ["wiener"]
+        models = ["wiener", "spectra_net"] if importlib.util.find_spec("torch") else ["wiener"]
     if isinstance(models, Mapping):
         named = {str(name): model for name, model in models.items()}
     else:
@@ -82,11 +82,11 @@ class Settings:
     models : name, torch module, factory or model; or a list or dict of them
         Methods of `spectra.fit`, networks of `nn.create`, and torch modules or factories of them as for `nn.train`, are
         trained as the study needs. With a factory, each seed has its own first weights. Studies that train in one way
-        only also take models that are ready. By default Wiener and, with torch, Wiener+.
-    preset : {"quick", "paper"}
-        ``"quick"`` trains for 500 steps, with the library's own metamers and scores. ``"paper"`` has clipped metamers,
-        wrapped borders, each dataset's exposure unless the camera has one, the paper's scores, only the centre of
-        ICVL's scenes for validation, and 300,000 steps.
+        only also take models that are ready. By default Wiener and, with torch, SpectraNet.
+    preset : {"quick", "full", "paper"}
+        ``"quick"`` trains for 500 steps, and ``"full"`` by each network's default recipe. Both have the library's own
+        metamers and scores. ``"paper"`` has clipped metamers, wrapped borders, each dataset's exposure unless the
+        camera has one, the paper's scores, only the centre of ICVL's scenes for validation, and 300,000 steps.
     metrics : list of str and dict
         As for `spectra.audit`.
     seeds : int or sequence of int

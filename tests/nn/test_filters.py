@@ -22,11 +22,12 @@ def batch_of(cube):
     return torch.tensor(cube.values).movedim(-1, 0)[None]
 
 
-def patches_of(scenes, camera, **settings):
+def patches_of(scenes, camera, images=None, **settings):
     """Return the trainer's patches, which by default are whole, unturned scenes."""
     recipe = nn.Recipe(**{"batch": 1, "patch": 4096, "augment": False} | settings)
-    found = read_scenes(scenes, SceneCache(torch.device("cpu"), None), recipe, [camera], None, False)
-    return Patches(found, fitted_to(recipe, found, asked=False), [camera])
+    cameras = [] if images else [camera]
+    found = read_scenes(scenes, SceneCache(torch.device("cpu"), None), recipe, cameras, images, False)
+    return Patches(found, fitted_to(recipe, found, asked=False), cameras)
 
 
 def untrained(train, name, start, standardise, **sensor):

@@ -107,7 +107,8 @@ def test_a_learning_rate_keeps_the_ratio_of_the_groups(train, camera):
 
 @pytest.mark.parametrize("loss", [l1, torch.nn.L1Loss(), nn.Loss(l1=1)], ids=["function", "module", "ours"])
 def test_a_loss_trains_as_its_name_does(train, camera, loss):
-    same_weights(nn.train(train, camera, loss=loss, **SHORT), nn.train(train, camera, **SHORT), atol=1e-5, rtol=0)
+    run = functools.partial(nn.train, train, camera, network="wiener_plus", **SHORT)
+    same_weights(run(loss=loss), run(), atol=1e-5, rtol=0)
 
 
 def test_filters_take_a_loss_in_percent(train):
@@ -296,7 +297,8 @@ if __name__ == "__main__":
         ({"loss": lambda estimate, truth: estimate - truth}, r"the loss returned shape \(2, 31, 8, 8\)"),
         ({"loss": lambda estimate, truth: l1(estimate, truth).detach()}, "the loss has no gradient"),
         ({"loss": lambda estimate, truth, std: std.mean()}, "the network gives none"),
-        ({"optimiser": "adam"}, "optimiser is a str; pass a function"),
+        ({"optimiser": "sgd"}, "optimiser is 'sgd'; choose one of 'adam', 'muon'"),
+        ({"optimiser": 0.1}, "optimiser is a float; pass a function"),
         ({"optimiser": list}, "optimiser returned a list"),
         ({"optimiser": optim.LBFGS}, "LBFGS needs a closure"),
         ({"optimiser": lambda _: optim.SGD(pointwise(3, 31).parameters())}, "other parameters than it was given"),

@@ -78,8 +78,8 @@ def test_a_study_does_not_give_other_code_the_old_weights(train, valid, camera, 
         return spectra.studies.unseen_images(train, valid, camera, **options).rmse
 
     assert study(relu).equals(study(relu))
-    with pytest.raises(ValueError, match="differs in its network"):
-        study(lambda x, _: x.tanh())
+    assert not study(lambda x, _: x.tanh()).equals(study(relu))
+    assert len(list((tmp_path / "runs").iterdir())) == 2
 
 
 def test_a_module_may_draw_from_any_generator(train, camera, tmp_path):

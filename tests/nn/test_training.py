@@ -33,7 +33,8 @@ def camera(nikon):
 @pytest.fixture(scope="module")
 def trained(train, valid, camera, tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
-    return nn.train(train, camera, valid=valid, out=out, steps=150, batch=8, patch=20, every=50), out
+    settings = {"network": "wiener_plus", "steps": 150, "batch": 8, "patch": 20, "every": 50}
+    return nn.train(train, camera, valid=valid, out=out, **settings), out
 
 
 def own_network():
@@ -132,9 +133,11 @@ def test_a_killed_command_resumes(command, train, camera, tmp_path, monkeypatch)
 def test_two_processes_take_the_steps_of_one(command, train, camera, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = [*launcher, "--nproc-per-node", "2", *command, "--steps", "12", "--npe", "0", "--loss", "mrae"]
+    command += ["--precision", "float32"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
     assert (done.returncode, done.stdout.count("after 12 steps")) == (0, 1), done.stderr
-    alone, shared = nn.train(train, camera.replace(npe=0), loss="mrae", **QUICK), spectra.open_model(tmp_path / "run")
+    alone = nn.train(train, camera.replace(npe=0), loss="mrae", precision="float32", **QUICK)
+    shared = spectra.open_model(tmp_path / "run")
     np.testing.assert_allclose(shared.history.loss, alone.history.loss, rtol=1e-3)
     same_weights(shared, alone, atol=2e-3, rtol=0)
 
@@ -176,7 +179,7 @@ def test_measured_pairs_and_bfloat16(train, valid, camera):
     [
         ({"step": 3}, "no setting 'step'; the nearest are 'steps'"),
         ({"patch": 41}, r"patch is 41 but scene 'generated_train_0' has the shape \(40, 48\)"),
-        ({"network": "mst"}, "network is 'mst'; choose one of 'wiener_plus'"),
+        ({"network": "mst"}, "network is 'mst'; choose one of 'spectra_net'"),
         ({"network": torch.nn.Conv2d(3, 30, 1)}, r"returned shape \(4, 30, 12, 12\)"),
         ({"metamers": "all"}, "metamers is 'all'"),
         ({"device": "cuda:99"}, "torch sees"),

@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 from ...camera.camera import Camera
+from .gauge import Gauge
 from .spec import NamedNetwork, Scaling
 
 
@@ -78,10 +80,19 @@ class Architecture:
     """Returns the network as the script behind a scoring protocol runs it on whole images."""
     wiener_matrix: Callable[[nn.Module], Tensor | None] = lambda _: None
     """Returns the (channels, bands) weights, if there are any, that training starts as the Wiener estimate."""
+    gauge: Callable[[nn.Module], Gauge | None] = lambda _: None
+    """Returns any part that training fits to the scenes' gains. The network is then told each patch's as ``gain``."""
     response_matrix: Callable[[nn.Module], Tensor | None] = lambda _: None
     """Returns any (channels, bands) buffer that training fills with the response, which is also a second input."""
     completed_by: Callable[[nn.Module, Camera, np.ndarray], nn.Module] = lambda network, *_: network
     """Returns the network, or a copy with what its authors' checkpoint lacks of a camera on some wavelengths."""
+
+    std_keywords: Callable[[nn.Module], Mapping[str, Any]] = lambda _: {}
+    """Returns any keywords under which the network gives a standard deviation too."""
+    recipe: Callable[[bool], Mapping[str, Any]] = lambda _: {}
+    """Returns the settings of `Recipe` that go with the network, given whether it is trained on metamers."""
+    suits_bfloat16: bool = False
+    """Whether it trains in bfloat16 on a CPU that has it, unless told otherwise."""
 
     @property
     def reach(self) -> int | None:

@@ -23,6 +23,7 @@ from . import (
     mst_l,
     mst_plus_plus,
     restormer,
+    spectra_net,
     ssrnet,
     ssthyper,
     stiebel_unet,
@@ -32,6 +33,7 @@ from .architecture import Architecture
 from .spec import NamedNetwork, spec_of, update_spec
 
 Name = Literal[
+    "spectra_net",
     "wiener_plus",
     "mst_plus_plus",
     "mst_l",
@@ -52,9 +54,10 @@ Name = Literal[
     "gmsr",
     "msfn",
 ]
-DEFAULT: Name = "wiener_plus"
+DEFAULT: Name = "spectra_net"
 NETWORKS: dict[Name, Architecture] = {
-    DEFAULT: Architecture("Wiener+", wiener_plus.WienerPlus, 2e-3, wiener_matrix=wiener_plus.wiener_matrix),
+    DEFAULT: spectra_net.ARCHITECTURE,
+    "wiener_plus": Architecture("Wiener+", wiener_plus.WienerPlus, 2e-3, wiener_matrix=wiener_plus.wiener_matrix),
     "mst_plus_plus": Architecture("MST++", mst_plus_plus.MSTPlusPlus, 4e-4, mst_plus_plus.KEYS),
     "mst_l": Architecture("MST-L", mst_l.MSTL, 4e-4, mst_l.KEYS),
     "mprnet": Architecture("MPRNet", mprnet.MPRNet, 2e-4, mprnet.KEYS),
@@ -85,14 +88,14 @@ def create(name: Name = DEFAULT, *, channels: int = 3, bands: int = 31, **option
     Parameters
     ----------
     name
-        "wiener_plus", "mst_plus_plus", "mst_l", "mprnet", "restormer", "mirnet", "hinet", "hdnet", "awan", "edsr",
-        "hrnet", "hscnn_plus", "stiebel_unet", "hprn", "hysat", "ssrnet", "ssthyper", "gmsr" or "msfn".
+        "spectra_net", "wiener_plus", "mst_plus_plus", "mst_l", "mprnet", "restormer", "mirnet", "hinet", "hdnet",
+        "awan", "edsr", "hrnet", "hscnn_plus", "stiebel_unet", "hprn", "hysat", "ssrnet", "ssthyper", "gmsr" or "msfn".
     channels, bands
         The numbers of channels in the image and of bands in the cube. A network that was published with 31 features
         throughout, such as MST++, keeps them for any other number of bands, and ends in a linear map to the bands.
     **options
-        The network's own: `width` for Wiener+; `shared_gate` for MST-L; `depth`, `width`, `widest`, `prefilter`,
-        `bias` and `selu` for the Stiebel U-Net; `needs_response` for SSRnet.
+        The network's own: `width` for SpectraNet and Wiener+; `shared_gate` for MST-L; `depth`, `width`, `widest`,
+        `prefilter`, `bias` and `selu` for the Stiebel U-Net; `needs_response` for SSRnet.
 
     Returns
     -------

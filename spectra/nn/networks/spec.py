@@ -1,10 +1,10 @@
 """What a torch module does not say of itself, and must keep wherever it is passed."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from torch import nn
+from torch import Tensor, nn
 
 Scaling = Literal["none", "min-max", "8 bits to 12"]
 
@@ -40,3 +40,18 @@ class NamedNetwork(nn.Module):
     def recipe(self) -> dict[str, Any]:
         """The arguments with which `create` builds another like it."""
         return dict(spec_of(self).arguments)
+
+
+class SurveyingNetwork(NamedNetwork):
+    """A network that needs only some sums of the whole image, so that its tiles are exact.
+
+    Its ``forward`` takes those (batch, terms) sums after the images, and without them works them out itself. Apart from
+    them, no output depends on pixels that are more than 32 away.
+    """
+
+    surveys: tuple[int, ...]
+    """The number of terms in each sum. Each takes a pass over the image."""
+
+    def survey(self, images: Tensor, sums: Sequence[Tensor]) -> tuple[Tensor, int]:
+        """Return the (batch, terms, y, x) terms of the next sum after `sums`, and their spacing in pixels."""
+        raise NotImplementedError

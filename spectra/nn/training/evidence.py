@@ -8,7 +8,7 @@ to probes.
 import functools
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,10 @@ class Identity:
         """Refuse a checkpoint of any other run."""
         record = header.get("training", {})
         digests, evidence = record.get("identity", {}), record.get("evidence")
-        other = [name for name, digest in self.digests.items() if digests.get(name) != digest]
+        settings = [field.name for field in fields(Recipe)]  # of which the newer count only once they are used
+        other = [
+            name for name in dict.fromkeys([*self.digests, *settings]) if digests.get(name) != self.digests.get(name)
+        ]
         if evidence is not None and not other:
             if unknown := [name for name, part in evidence.items() if part is None]:
                 raise ValueError(
@@ -242,7 +245,7 @@ def identity_of(
     elif callable(loss):
         parts["loss"] = ["probed", _first_weights(loss)]
         probes["loss"] = loss, _probe_loss, (2, training_set.grid.size, *pixels)
-    if recipe.optimiser:
+    if callable(recipe.optimiser):
         parts["optimiser"] = "probed"
         shapes = [
             weights.shape for part in (module, loss) if isinstance(part, nn.Module) for weights in learnable(part)

@@ -19,7 +19,7 @@ from ...io.files import PathLike
 from ..devices import Precision, own_random_numbers
 from ..factories import NetworkSource, factory_of
 from ..model import Network, stored_form
-from ..networks.registry import DEFAULT, architecture_of
+from ..networks.registry import architecture_of
 from ..projection import Decoder, Projection
 from ..storage import RESULT, write_checkpoint
 from .joint import Joint
@@ -38,7 +38,7 @@ _PAPER = Recipe(steps=12_000, batch=10, patch=32, loss="mrae", learning_rate=1e-
 _PRESETS: dict[str | None, dict[str, Any]] = {
     None: {
         "recipe": Recipe(steps=1000, loss="rmse"),
-        "network": DEFAULT,
+        "network": "wiener_plus",
         "npe": 1000,
         "start": "design",
         "standardise": False,
@@ -178,7 +178,7 @@ def train_filters(
     _checks.number(energy, "energy", 0)
     clear = Camera(np.ones((1, 1)), npe=chosen["npe"], read_noise=read_noise, illuminant=illuminant)
     clear = clear.replace(psf=psf, boundary=boundary, exposure=exposure, bits=bits, jpeg=jpeg)
-    with RunConfig.held(recipe, out, cache, device, precision, compile, every, progress) as config:
+    with RunConfig.held(out, cache, device, precision, compile, every, progress) as config:
         with run_locally():
             statistics = scene_statistics(scenes, config.progress, channels=channels)
         statistics.require_enough_for(channels := int(channels))
@@ -187,7 +187,7 @@ def train_filters(
             scenes,
             [clear.replace(response=np.ones((statistics.grid.size, channels)))],
             chosen.pop("network"),
-            recipe,
+            lambda _: recipe,
             config,
             identified_by=chosen | {"camera": clear, "weights": (smoothness, energy)},
             keeps_patch=bool(preset or settings.get("patch")),

@@ -47,11 +47,11 @@ class Joint(nn.Module):
             response = response * self.clear.exposure / (response @ self.mean_spectrum).mean().clamp_min(1e-6)
         return response * full if self.standardise else response
 
-    def batch(self, patches: Patches, step: int) -> tuple[Tensor, Tensor]:
+    def batch(self, patches: Patches, step: int) -> tuple[Tensor, ...]:
         """Return a step's images through the filters as they stand, with gradients, and the true cubes."""
         if self.projection.upper:  # a coefficient left beyond a bound would never get a gradient again
             self.projection.coefficients.data.clamp_(0, self.projection.upper)
-        return patches.pairs(patches.draws(step), self.projection.response)
+        return patches.batch(step, self.projection.response)
 
     def forward(self, images: Tensor) -> Tensor:
         """Return the estimate for such images."""

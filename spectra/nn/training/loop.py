@@ -18,8 +18,9 @@ from ..._dispatch.tasks import run_locally
 from ..._scenes.sets import scene_seed
 from ...io.files import reading
 from ...scoring.scores import USUAL_METRICS
-from ..devices import own_random_numbers, tuned_convolutions
+from ..devices import Precision, has_bfloat16, own_random_numbers, tuned_convolutions
 from ..model import Network, stored_form
+from ..networks.registry import architecture_of
 from ..storage import BEST, LAST, RESULT, history_in, read_checkpoint, under, within, write_checkpoint
 from .objective import name_of
 from .optimisers import learnable, optimiser_for, packed, restore
@@ -29,6 +30,8 @@ from .steps import Stepper
 
 _STEPS_THAT_REPAY_COMPILING = 5000
 _VALID_BATCHES = 8
+_SCORES = {"l1": "rmse", "balanced": "sam"}
+"""What chooses the best checkpoint under a loss that is not itself a score."""
 _STEPS_BETWEEN_LOOKS = 25  # reading a loss makes the host wait for the GPU
 
 
@@ -37,8 +40,8 @@ class Task:
     """What is to be learned."""
 
     module: nn.Module
-    batch: Callable[[Patches, int], tuple[Tensor, Tensor]]
-    """From the patches and a step to the module's input and the true cubes."""
+    batch: Callable[[Patches, int], tuple[Tensor, ...]]
+    """From the patches and a step to the module's input, the true cubes, and any gains that the module is told."""
     objective: nn.Module
     """From the module's output and the true cubes to the number that is to fall. It may have weights of its own."""
     parameter_groups: Mapping[nn.Module, float]
@@ -62,10 +65,12 @@ class _Run:
             seed(recipe.seed)
             self.optimiser = optimiser_for(task.parameter_groups, recipe)
         self.first_rates = [float(group["lr"]) for group in self.optimiser.param_groups]
-        self.stepper = Stepper(module, objective, self.optimiser, config.device, config.precision, config.processes)
+        is_halved = architecture_of(setup.network).suits_bfloat16 and has_bfloat16(config.device)
+        precision: Precision = "bfloat16" if is_halved and config.precision == "auto" else config.precision
+        self.stepper = Stepper(module, objective, self.optimiser, config.device, precision, config.processes)
         self.losses, self.checks = list[float](), dict[int, dict[str, float]]()
         self.columns = ["mean_loss", *["valid_loss"] * bool(setup.valid_patches), *USUAL_METRICS * bool(setup.validate)]
-        score = "valid_loss" if callable(recipe.loss) else "rmse" if recipe.loss == "l1" else recipe.loss
+        score = "valid_loss" if callable(recipe.loss) else _SCORES.get(recipe.loss, recipe.loss)
         self.monitor = score if setup.validate else "mean_loss"
 
     def history(self) -> xr.Dataset:
@@ -83,7 +88,7 @@ class _Run:
         recipe = dataclasses.asdict(dataclasses.replace(self.recipe, loss="l1", optimiser=None))
         recipe |= {
             "loss": name_of(self.recipe.loss),
-            "optimiser": self.recipe.optimiser and type(self.optimiser).__name__,
+            "optimiser": type(self.optimiser).__name__ if callable(self.recipe.optimiser) else self.recipe.optimiser,
         }
         training = model.training | {"recipe": recipe} | self.setup.identity.record()
         return model.replace(training=training, history=self.history())

@@ -1,5 +1,7 @@
 """Losses from the same sums as the scores."""
 
+from collections.abc import Callable
+
 import torch
 from array_api_compat import torch as xp
 from torch import Tensor
@@ -89,5 +91,25 @@ class Loss(torch.nn.Module):
         return torch.stack([weight * _term(name, sums) for name, weight in asked.items()]).sum().to(real)
 
 
-LOSSES = {name: Loss(**{name: 1}) for name in ("l1", "mrae", "sam", "rmse")}
+def balanced(estimate: Tensor, truth: Tensor, std: Tensor | None = None) -> Tensor:
+    """Return L1 over the root of brightness, plus the distance between unit spectra, for cubes in any units.
+
+    A `std` gets the gradient of its Gaussian likelihood, which leaves the value and the estimate's gradient alone.
+    """
+    brightness, errors = truth.abs().mean(1, keepdim=True), estimate - truth
+    level = brightness.mean().clamp_min(1e-12)
+    size = (errors.abs().mean(1, keepdim=True) * (brightness / level + 0.2).rsqrt()).mean() / level
+    found, true = (
+        cube * (cube.square().sum(1, keepdim=True) + (1e-3 * level) ** 2).rsqrt() for cube in (estimate, truth)
+    )
+    value = size + ((found - true).square().sum(1) + 1e-6).sqrt().mean()
+    if std is None:
+        return value
+    std = std[..., ::2, ::2] + 1e-5 * level  # a quarter of the pixels is plenty
+    surprise = (std.log() + (errors.detach()[..., ::2, ::2] / std).square() / 2).mean()
+    return value + (surprise - surprise.detach())
+
+
+LOSSES: dict[str, Callable[..., Tensor]] = {name: Loss(**{name: 1}) for name in ("l1", "mrae", "sam", "rmse")}
+LOSSES["balanced"] = balanced
 """The losses that a recipe can name."""

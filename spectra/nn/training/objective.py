@@ -71,6 +71,7 @@ class Objective(nn.Module):
         penalty: Callable[[], Tensor] | None = None,
     ) -> None:
         super().__init__()
+        self.is_named = isinstance(loss, str)
         loss = LOSSES[loss] if isinstance(loss, str) else loss
         # Copies of this module share a closure, so that whatever any other callable holds is never copied.
         self.loss = own_copy(loss).float() if isinstance(loss, nn.Module) else lambda *a, **std: loss(*a, **std)
@@ -80,7 +81,7 @@ class Objective(nn.Module):
 
     def _users_loss(self, truth: Tensor, outputs: list[Tensor]) -> Tensor:
         cubes = _unmasked(truth, outputs) if self.is_masked else [truth, *outputs]
-        filled, estimate, *std = (part.contiguous() for part in cubes)  # as a plain loop would have them
+        filled, estimate, *std = cubes if self.is_named else (part.contiguous() for part in cubes)  # as in a plain loop
         if self.needs_std and not std:
             raise ValueError("the loss takes a std, but the network gives none; let it return (mean, std)")
         value = self.loss(estimate, filled, std=std[0]) if std else self.loss(estimate, filled)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ..storage import within
+from .muon import Muon
 from .recipes import OptimiserFactory, Recipe
 
 _NO_SETTINGS = {"params", "fused", "foreach", "capturable"}  # the last three choose between ways to one result
@@ -43,7 +44,8 @@ def optimiser_for(groups: Mapping[nn.Module, float], recipe: Recipe) -> Optimize
     if recipe.optimiser is None:
         rated = [{"params": weights, "lr": rate} for part, rate in groups.items() if (weights := learnable(part))]
         return torch.optim.Adam(rated, fused=True)
-    optimiser = made_by(recipe.optimiser, [weights for part in groups for weights in learnable(part)])
+    factory = Muon if isinstance(recipe.optimiser, str) else recipe.optimiser
+    optimiser = made_by(factory, [weights for part in groups for weights in learnable(part)])
     if recipe.learning_rate is not None:
         fastest = max(group["lr"] for group in optimiser.param_groups)
         for group in optimiser.param_groups:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,10 +20,11 @@ from ...camera.masks import known_pixels, with_masks_filled
 from ...camera.metamers import seen_by, smooth_black
 from ...camera.stages.stage import Frame, Stage, Window, run
 from ..devices import random_seed
-from ..scalings import stretched
+from ..scalings import prepared, stretched
+from .cache import Kept
 from .dataset import Levels, Scene, TrainingSet
 from .patchwork import as_patchwork
-from .recipes import Recipe
+from .recipes import Metamers, Recipe
 
 Pair = tuple[int, int]
 
@@ -42,11 +43,24 @@ class Draw:
     alpha: float
     strength: float
     seed: int
+    brightness: float = 1.0
+    is_mirrored: bool = False
+    """Whether its random blacks are the opposite of those that the seed gives."""
 
     @property
     def shape(self) -> Pair:
         """That of the turned scene."""
         return self.scene.shape[::-1] if self.turn & 1 else self.scene.shape
+
+
+def _change(wanted: Metamers | None, chance: float, alpha: float, strength: float) -> tuple[float, float]:
+    """Return a patch's α and strength, from three numbers between 0 and 1."""
+    if not wanted or chance >= wanted.share:
+        return 1.0, 0.0
+    return (
+        float(np.interp(alpha, (0, 1), wanted.alpha)) if wanted.alpha else 1.0,
+        float(np.interp(strength, (0, 1), wanted.strength)) if wanted.strength else float(wanted.patchwork),
+    )
 
 
 def _layout(draw: Draw, origin: Pair) -> list[list[int]]:
@@ -86,6 +100,16 @@ class Patches:
     cameras: Sequence[Camera] = ()
     rank: int = 0
     processes: int = 1
+    gains: Mapping[Kept, float] | None = None
+    """Each scene's, for a network that is told them."""
+
+    @property
+    def keeps_brightness(self) -> bool:
+        """Whether an image is known to tell how bright its scene is."""
+        return bool(self.cameras) and self.cameras[0].exposure is None and self.recipe.scaling == "none"
+
+    def _brightness(self, draws: list[Draw]) -> Tensor:
+        return self._for_each([[draw.brightness] for draw in draws])
 
     @functools.cached_property
     def _chances(self) -> tuple[list[Scene], np.ndarray]:
@@ -97,19 +121,17 @@ class Patches:
         """Choose a step's patches."""
         scenes, chances = self._chances
         recipe, wanted = self.recipe, self.recipe.metamers
-        generator, draws = np.random.default_rng([recipe.seed, step]), []
-        for index in generator.choice(len(scenes), recipe.batch, p=chances):
-            turn, camera, seed = generator.integers(
-                (8 if recipe.augment else 1, len(self.cameras) or 1, 1 << 62)
-            ).tolist()
-            top, left = generator.integers(np.array(scenes[index].shape[:: -1 if turn & 1 else 1]) - recipe.patch + 1)
-            chance, alpha, strength = generator.random(3)
-            replaced = wanted and chance < wanted.share
-            alpha = np.interp(alpha, (0, 1), wanted.alpha) if replaced and wanted.alpha else 1.0
-            strength = np.interp(strength, (0, 1), wanted.strength) if replaced and wanted.strength else 0.0
-            strength = 1.0 if replaced and wanted.patchwork else strength
-            draws.append(Draw(scenes[index], turn, (int(top), int(left)), camera, float(alpha), float(strength), seed))
-        return draws[self.rank :: self.processes]
+        generator, draws, has_twins = np.random.default_rng([recipe.seed, step]), [], bool(recipe.twins and wanted)
+        for index in generator.choice(len(scenes), -(-recipe.batch // (1 + has_twins)), p=chances):
+            scene, counts = scenes[index], (8 if recipe.augment else 1, len(self.cameras) or 1, 1 << 62)
+            turn, camera, seed = generator.integers(counts).tolist()
+            top, left = generator.integers(np.array(scene.shape[:: -1 if turn & 1 else 1]) - recipe.patch + 1).tolist()
+            uniforms, brightness = generator.random(3), generator.lognormal(0, recipe.jitter) if recipe.jitter else 1.0
+            place = scene, turn, (top, left), camera
+            draws.append(Draw(*place, *_change(wanted, *uniforms), seed, brightness))
+            if has_twins:
+                draws.append(Draw(*place, *_change(wanted, *1 - uniforms), seed, brightness, is_mirrored=True))
+        return draws[self.rank : recipe.batch : self.processes]
 
     def _cut(self, draws: list[Draw], origins: list[Pair], sides: Pair, boundary: str = "edge") -> Tensor:
         layouts = np.array([_layout(draw, origin) for draw, origin in zip(draws, origins, strict=True)], np.int64)
@@ -132,13 +154,15 @@ class Patches:
         windows, regions = windows[..., : grid.size], windows[..., grid.size :]
         upper = torch.fmax(windows.amax(-1, keepdim=True), floors)
         if wanted.patchwork:
-            seeds, count = [draw.seed for draw in draws], max(draw.scene.regions for draw in draws)
+            seeds, count = [(d.seed, d.is_mirrored) for d in draws], max(draw.scene.regions for draw in draws)
             return as_patchwork(windows, regions, upper, seeds, strengths, count=count, space=space, grid=grid)
         if wanted.alpha:
             bound = upper if wanted.negatives == "project" else unbounded
             windows, _ = metamers(windows, alphas, bound, space=space, negatives=wanted.negatives)
         if wanted.strength:
-            blacks = self._for_each([draw.strength * smooth_black(space, grid, draw.seed) for draw in draws])
+            blacks = self._for_each(
+                [(-1) ** d.is_mirrored * d.strength * smooth_black(space, grid, d.seed) for d in draws]
+            )
             twins, _ = metamers(windows, ones, upper, space=space, negatives="project", black=blacks)
             windows = twins if all(draw.strength for draw in draws) else torch.where(strengths > 0, twins, windows)
         return windows
@@ -157,6 +181,7 @@ class Patches:
         origins = np.maximum(corners - corners % period - overlap, 0)
         data = self._cut(draws, (origins - reach).tolist(), tuple((side + 2 * reach).tolist()), camera.boundary)
         data = self._as_metamers(data, draws, camera) if self.recipe.metamers else data
+        data = data * self._brightness(draws) if self.recipe.jitter and self.keeps_brightness else data
         windows = [Window(origin, draw.shape) for origin, draw in zip(origins.tolist(), draws, strict=True)]
         frame = Frame(data, draws[0].seed, windows=windows, masked=any(draw.scene.masked for draw in draws))
         inside = data[:, reach[0] : reach[0] + side, reach[1] : reach[1] + side]
@@ -197,16 +222,33 @@ class Patches:
             images, cubes = stored[..., bands:], stored[..., :bands]
         if any(draw.scene.masked for draw in draws):
             images, cubes = with_masks_filled(images, levels.mean), torch.where(known_pixels(images), cubes, torch.nan)
+        if self.recipe.jitter and not self.keeps_brightness:  # the image of a brighter scene would be the same
+            cubes = cubes * self._brightness(draws)
         if self.recipe.scaling == "min-max":
             images = stretched(images, levels.lowest, levels.highest)
         return images.contiguous().movedim(-1, 1), cubes.contiguous().movedim(-1, 1)
+
+    def batch(self, step: int, response: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Return a step's `pairs`, and if the scenes' gains are known, the (patch, 1, 1, 1) gains."""
+        draws = sorted(self.draws(step), key=lambda draw: draw.camera)
+        gains = self.gains and [self._for_each([[self.gains[d.scene.kept] / d.brightness] for d in draws])]
+        return *self.pairs(draws, response), *(gains or ())
+
+    def whole(self, scene: Scene) -> tuple[Tensor, Tensor]:
+        """Return a whole scene's (y, x, channels) image as a network would get it, and its cube."""
+        grid, draw = self.training_set.grid, Draw(scene, 0, (0, 0), 0, 1.0, 0.0, self.recipe.seed)
+        (stored,) = self._cut([draw], [draw.corner], scene.shape)
+        cube, image = stored[..., : grid.size], stored[..., grid.size :]
+        image = self.cameras[0].capture(cube, seed=draw.seed, wavelengths=grid) if self.cameras else image
+        return prepared(image, self.recipe.scaling)[..., :-1], torch.where(known_pixels(image), cube, torch.nan)
 
     def wiener_matrix(self, response: Tensor | None = None) -> Tensor:
         """Return the best (channels, bands) linear map on these patches, with their noise, metamers and scaling."""
         whole, gram, cross = dataclasses.replace(self, rank=0, processes=1), np.zeros(1), np.zeros(1)
         batches = -(-_PIXELS_FOR_WIENER // (self.recipe.batch * self.recipe.patch**2))
         for index in range(min(batches, _MOST_BATCHES_FOR_WIENER)):
-            pair = whole.pairs(whole.draws(index), response)
+            images, cubes, *gains = whole.batch(index, response)
+            pair = images / gains[0] if gains else images, cubes
             images, cubes = (part.movedim(1, -1).flatten(0, 2).double() for part in pair)
             images = images * cubes.isfinite().all(1, keepdim=True)
             gram, cross = gram + to_host(images.T @ images), cross + to_host(images.T @ cubes.nan_to_num())

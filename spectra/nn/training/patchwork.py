@@ -17,16 +17,19 @@ def as_patchwork(
     windows: Tensor,
     regions: Tensor,
     upper: Tensor,
-    seeds: Sequence[int],
+    seeds: Sequence[tuple[int, bool]],
     strengths: Tensor,
     *,
     count: int,
     space: Subspace,
     grid: np.ndarray,
 ) -> Tensor:
-    """Do to (patch, y, x, bands) windows what `patchwork_metamer` does, given their regions' numbers below `count`."""
-    keys = upload(np.array([[[patchwork_key(seed)]] for seed in seeds]), windows)
-    changes = region_changes(keys, strengths[:, 0], count, black_waves(space, grid), space)
+    """Do to (patch, y, x, bands) windows what `patchwork_metamer` does, given their regions' numbers below `count`.
+
+    Each seed comes with whether its changes are to be mirrored.
+    """
+    keys, mirrored = upload(np.array([[[patchwork_key(seed), flag]] for seed, flag in seeds]), windows).split(1, -1)
+    changes = region_changes(keys, strengths[:, 0], count, black_waves(space, grid), space, mirrored)
     firsts = torch.arange(0, len(seeds) * count, count, device=windows.device)[:, None, None, None]
     alphas, blacks = pixel_changes(changes.flatten(0, 1), regions.long() + firsts, windows.dtype)
     return metamers(windows, alphas, upper, space=space, negatives="project", black=blacks)[0]

@@ -12,7 +12,8 @@ from ..._base.fingerprints import added_field
 
 Range = float | tuple[float, float]
 Negatives = Literal["project", "clip"]
-LossName = Literal["l1", "mrae", "sam", "rmse"]
+LossName = Literal["l1", "mrae", "sam", "rmse", "balanced"]
+OptimiserName = Literal["adam", "muon"]
 Schedule = Literal["cosine", "constant"]
 TrainedScaling = Literal["none", "min-max"]
 MetamersName = Literal["none", "fixed", "range", "random", "patchwork"]
@@ -88,15 +89,18 @@ METAMERS = {
 class Recipe:
     """What decides the weights that a run ends with. `train` takes each of these as a keyword.
 
+    The defaults here are those of the published networks, Wiener+ and your own. SpectraNet has its own.
+
     Parameters
     ----------
     steps, batch, patch : int
         So many steps, each on so many random squares of this side. Processes share the batch.
-    loss : {"l1", "mrae", "sam", "rmse"} or callable
+    loss : {"l1", "mrae", "sam", "rmse", "balanced"} or callable
         A `Loss`, or any function or module from ``(estimate, truth)``, as (batch, bands, y, x), to one number. It is
-        never given NaN. A module is copied, and its parameters are learned too.
-    optimiser : callable, optional
-        From a list of parameters to a torch optimiser, such as ``torch.optim.AdamW``. By default Adam.
+        never given NaN. A module is copied, and its parameters are learned too. ``"balanced"`` weighs a spectrum's
+        shape and size alike, and trains any standard deviation by its likelihood.
+    optimiser : {"adam", "muon"} or callable, optional
+        Or a function from a list of parameters to a torch optimiser, such as ``torch.optim.AdamW``. By default Adam.
     learning_rate : float, optional
         By default your optimiser's, or else the network's published one, and 4e-4 for your own network. It is that of
         the optimiser's fastest group, and any others keep their ratio to it.
@@ -104,6 +108,11 @@ class Recipe:
         The cosine takes each group's rate down to 1e-6.
     augment : bool
         Turn and flip the scenes, before they are photographed.
+    jitter : float, optional
+        Make each patch's scene brighter or darker, by a factor whose logarithm has this standard deviation.
+    twins : bool
+        With metamers, show each patch twice in its batch, with opposite changes. What the two have in common then
+        cancels in the gradient, and the faint trace that a lens leaves is learned many times sooner.
     scaling : {"none", "min-max"}
         ``"min-max"`` maps each whole image to [0, 1], as MST++ does, and so loses absolute brightness.
     metamers : Metamers or {"none", "fixed", "range", "random", "patchwork"}, optional
@@ -120,10 +129,12 @@ class Recipe:
     batch: int = 16
     patch: int = 48
     loss: LossName | LossFunction = "l1"
-    optimiser: OptimiserFactory | None = added_field(None)  # noqa: RUF009
+    optimiser: OptimiserName | OptimiserFactory | None = added_field(None)  # noqa: RUF009
     learning_rate: float | None = None
     schedule: Schedule = "cosine"
     augment: bool = True
+    jitter: float | None = added_field(None)
+    twins: bool = added_field(False)
     scaling: TrainedScaling = "none"
     metamers: Any = None
     seed: int = 0
@@ -138,7 +149,15 @@ class Recipe:
             _checks.one_of(self.loss, get_args(LossName), "loss")
         elif isinstance(self.loss, type):
             raise TypeError(f"loss is the class {self.loss.__name__}; pass an instance, as in {self.loss.__name__}()")
-        if not (self.optimiser is None or callable(self.optimiser)):
+        if self.jitter is not None:
+            _checks.number(self.jitter, "jitter", 0, 2)
+            object.__setattr__(self, "jitter", float(self.jitter) or None)
+        _checks.one_of(self.twins, (False, True), "twins")
+        object.__setattr__(self, "twins", bool(self.twins))
+        if isinstance(self.optimiser, str):
+            _checks.one_of(self.optimiser, get_args(OptimiserName), "optimiser")
+            object.__setattr__(self, "optimiser", None if self.optimiser == "adam" else self.optimiser)
+        elif not (self.optimiser is None or callable(self.optimiser)):
             raise TypeError(
                 f"optimiser is a {type(self.optimiser).__name__}; pass a function that makes one, "
                 "such as lambda parameters: torch.optim.AdamW(parameters, lr=1e-3)"
@@ -156,25 +175,27 @@ class Recipe:
 
 
 class Settings(TypedDict, total=False):
-    """The fields of `Recipe`, as keywords of `train` and `train_filters`. None leaves one as the preset has it."""
+    """The fields of `Recipe`, as keywords of `train` and `train_filters`. None leaves one at its default."""
 
     steps: int | None
     batch: int | None
     patch: int | None
     loss: LossName | LossFunction | None
-    optimiser: OptimiserFactory | None
+    optimiser: OptimiserName | OptimiserFactory | None
     learning_rate: float | None
     schedule: Schedule | None
     augment: bool | None
+    jitter: float | None
+    twins: bool | None
     scaling: TrainedScaling | None
     metamers: Metamers | MetamersName | None
     seed: int | None
 
 
-PRESETS = {
-    None: Recipe(),
-    "quick": Recipe(steps=500, batch=6, patch=80),
-    "paper": Recipe(steps=300_000, batch=20, patch=128, loss="mrae", scaling="min-max"),
+PRESETS: dict[Preset | None, dict[str, Any]] = {
+    None: {},
+    "quick": {"steps": 500, "batch": 6, "patch": 80},
+    "paper": {"steps": 300_000, "batch": 20, "patch": 128, "loss": "mrae", "scaling": "min-max"},
 }
 
 

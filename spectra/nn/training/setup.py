@@ -54,7 +54,6 @@ class RunConfig:
     @contextlib.contextmanager
     def held(
         cls,
-        recipe: Recipe,
         out: PathLike | None,
         cache: PathLike | None,
         device: str | None,
@@ -68,10 +67,6 @@ class RunConfig:
         if every is not None:
             _checks.number(every, "every", 1, whole=True)
         rank, processes = join_processes(place := chosen_device(device))
-        if recipe.batch % processes:
-            raise ValueError(
-                f"batch is {recipe.batch}, which {processes} processes cannot share evenly; pass a multiple"
-            )
         folder = None if out is None else made_folder(out)
         overflow = Path(cache).expanduser() if cache else folder
         progress = False if rank else progress
@@ -130,7 +125,7 @@ def set_up(
     scenes: Scenes,
     cameras: Sequence[Camera],
     network: NetworkSource,
-    recipe: Recipe,
+    recipe_for: Callable[[nn.Module | None], Recipe],
     config: RunConfig,
     *,
     identified_by: Mapping[str, Any],
@@ -143,10 +138,11 @@ def set_up(
 ) -> Setup:
     """Read the scenes and make the network.
 
+    The recipe may depend on the module, except in what reading the scenes needs, for which it is asked with None.
     Unless it `keeps_patch`, patches shrink to the smallest scene. A run is `identified_by` any further settings.
     """
     factory, earlier = factory_of(network), network if isinstance(network, Network) else None
-    given = earlier.module if earlier else network
+    given, recipe = earlier.module if earlier else network, recipe_for(None)
     held = [set(part.parameters()) if isinstance(part, nn.Module) else set() for part in (given, recipe.loss)]
     if held[0] & held[1]:
         raise ValueError("the loss holds the network's weights, but each is copied; use an optimiser's weight_decay")
@@ -167,7 +163,12 @@ def set_up(
 
     data = read(scenes, images)
     labels = data.images.get("labels")
-    recipe = fitted_to(recipe, data, keeps_patch)
+    module = first_module(factory, data.images["channels"], data.grid.size, recipe.seed)
+    recipe = fitted_to(recipe_for(module), data, keeps_patch)
+    if recipe.batch % config.processes:
+        raise ValueError(
+            f"batch is {recipe.batch}, which {config.processes} processes cannot share evenly; pass a multiple"
+        )
     if recipe.patch % multiple:
         raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
     if earlier:
@@ -180,7 +181,6 @@ def set_up(
         valid_patches = Patches(
             valid_data, fitted_to(dataclasses.replace(recipe, patch=side), valid_data, asked=True), cameras
         )
-    module = first_module(factory, data.images["channels"], data.grid.size, recipe.seed)
     identity = identity_of(
         module,
         recipe,

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from ..devices import Precision, autocast, working_type
 from ..model import laid_out_for, own_copy
+from ..networks.registry import architecture_of
 
-_Run = Callable[[Tensor, Tensor], Tensor]
+_Run = Callable[..., Tensor]
 _STEPS_TO_RECORD_GRAPHS = 3  # torch warms up, records and first replays a CUDA graph in a step each
 
 
@@ -20,10 +21,12 @@ class _Forward(nn.Module):
     def __init__(self, module: nn.Module, objective: Callable[[Any, Tensor], Tensor], dtype: torch.dtype) -> None:
         super().__init__()
         self.module, self.objective, self.dtype = module, objective, dtype
+        self.keywords = dict(architecture_of(module).std_keywords(module))
 
-    def forward(self, inputs: Tensor, truth: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, truth: Tensor, gain: Tensor | None = None) -> Tensor:
+        keywords = self.keywords if gain is None else self.keywords | {"gain": gain}
         with autocast(inputs.device, self.dtype):
-            output = self.module(laid_out_for(self.module, inputs))
+            output = self.module(laid_out_for(self.module, inputs), **keywords)
         return self.objective(output, truth)
 
 
@@ -47,11 +50,11 @@ class Stepper:
         self._fallback: _Run | None = None
         self._steps = 0
 
-    def mean_loss(self, batches: Iterable[tuple[Tensor, Tensor]]) -> float:
+    def mean_loss(self, batches: Iterable[tuple[Tensor, ...]]) -> float:
         """Return the mean loss of some batches in evaluation mode. A copy takes them, so nothing of the run changes."""
         forward = own_copy(self._forward).to(self._device).eval()
         with torch.no_grad():
-            losses = [forward(inputs.to(self._device), truth.to(self._device)) for inputs, truth in batches]
+            losses = [forward(*(part.to(self._device) for part in batch)) for batch in batches]
         return torch.stack(losses).mean().item()
 
     def compile(self, *, or_else_run_as_is: bool) -> None:
@@ -61,28 +64,28 @@ class Stepper:
         """
         as_is = self._run
 
-        def compile_and_run(inputs: Tensor, truth: Tensor) -> Tensor:
+        def compile_and_run(*batch: Tensor) -> Tensor:
             self._run = torch.compile(as_is, mode="reduce-overhead", dynamic=False)
-            return self._run(inputs, truth)
+            return self._run(*batch)
 
         self._run, self._fallback = compile_and_run, as_is if or_else_run_as_is else None
 
-    def _differentiated(self, inputs: Tensor, truth: Tensor) -> Tensor:
+    def _differentiated(self, batch: list[Tensor]) -> Tensor:
         self.optimiser.zero_grad()
-        loss = self._run(inputs, truth)
+        loss = self._run(*batch)
         self.scaler.scale(loss).backward()
         return loss.detach().clone()  # the next replay of a CUDA graph overwrites its results
 
-    def step(self, inputs: Tensor, truth: Tensor) -> Tensor:
-        """Take a step, and return its loss."""
-        inputs, truth = inputs.to(self._device), truth.to(self._device)
+    def step(self, *parts: Tensor) -> Tensor:
+        """Take a step on the inputs, the truth and any gains, and return its loss."""
+        batch = [part.to(self._device) for part in parts]
         try:
-            loss = self._differentiated(inputs, truth)
+            loss = self._differentiated(batch)
         except Exception as error:
             if self._fallback is None:
                 raise
             self._run = self._fallback
-            loss = self._differentiated(inputs, truth)  # which raises again if the compiler was not at fault
+            loss = self._differentiated(batch)  # which raises again if the compiler was not at fault
             reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
             warnings.warn(f"training goes on more slowly, since torch.compile failed ({reason})", RuntimeWarning, 2)
         self._steps += 1

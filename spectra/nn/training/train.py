@@ -1,9 +1,8 @@
 """Training a network on simulated or measured images."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack, get_args
-
-from torch import nn
+from typing import Any, Unpack
 
 from ..._base import _checks
 from ..._base.messages import option
@@ -12,14 +11,17 @@ from ...camera.camera import Camera
 from ...evaluation.conditions import Condition
 from ...io.files import PathLike
 from ..devices import Precision
-from ..factories import NetworkSource, factory_of
+from ..factories import NetworkSource
 from ..model import Network
-from ..networks.registry import DEFAULT, architecture_of
+from ..networks.registry import architecture_of
 from ..networks.spec import spec_of
+from .choices import chosen
 from .dataset import cameras_of
+from .gains import gauged
 from .loop import Task, learn
 from .objective import Objective
-from .recipes import PRESETS, Preset, Settings, changed
+from .patches import Patches
+from .recipes import Preset, Settings
 from .response import give_response
 from .setup import RunConfig, set_up
 
@@ -28,7 +30,7 @@ def train(
     scenes: Scenes,
     camera: Camera | Sequence[Camera] | None = None,
     *,
-    network: NetworkSource = DEFAULT,
+    network: NetworkSource | None = None,
     multiple: int = 1,
     images: Mapping[Any, Any] | None = None,
     valid: Scenes | None = None,
@@ -55,12 +57,12 @@ def train(
     camera : Camera, or a list of them
         Patches are photographed on the training device, each by one of these. They may differ in lens, noise, bits
         and JPEG. The first is the model's own, and takes the validation images.
-    network : str, callable, torch.nn.Module or Network
-        A name for `create`; a module from (batch, channels, y, x) to (batch, bands, y, x), or to a pair of those, the
-        mean and the standard deviation; or a factory of modules, such as their class. A factory takes no arguments, or
-        ``channels`` and ``bands``, and is called under the run's `seed`. A module is copied. One that was trained
-        before keeps its scaling, unless you name another. A `Network` also keeps its `multiple`, and its record of the
-        scenes that it has seen.
+    network : str, callable, torch.nn.Module or Network, optional
+        By default SpectraNet. It may be a name for `create`; a module from (batch, channels, y, x) to (batch, bands, y,
+        x), or to a pair of those, the mean and the standard deviation; or a factory of modules, such as their class. A
+        factory takes no arguments, or ``channels`` and ``bands``, and is called under the run's `seed`. A module is
+        copied. One that was trained before keeps its scaling, unless you name another. A `Network` also keeps its
+        `multiple`, and its record of the scenes that it has seen.
     multiple : int
         As for `wrap`.
     images, valid_images : Mapping of str to DataArray, optional
@@ -70,19 +72,20 @@ def train(
     valid_conditions : Mapping of str to Condition, optional
         Those scores are pooled over these.
     preset : {None, "quick", "paper"}
-        By default 2000 steps of 16 patches of 48 pixels, with L1; ``"quick"`` is 500 of 6 of 80.
+        By default the network's own recipe, or else `Recipe`'s. ``"quick"`` makes it 500 steps of 6 patches of 80.
         ``"paper"`` is the recipe of MST++ and of Fu et al.: 300,000 steps of 20 patches of 128 pixels, with MRAE and
         min-max scaling.
     out : path, optional
-        A folder for ``last.safetensors`` and ``best.safetensors``. A run that is there is resumed, and
-        any other run is refused.
+        A folder for ``last.safetensors`` and ``best.safetensors``. A run that is there is resumed, with its own
+        network and settings where you name none. Any other run is refused.
     every : int, optional
         The steps between checkpoints; by default a tenth of the run, from 10 to 1000.
     device : str, optional
         By default a GPU if there is one.
     precision : {"auto", "float32", "bfloat16", "float16"}
         By default bfloat16 on an NVIDIA GPU that has it, float16 with loss scaling on older ones such as the T4, and
-        otherwise float32. Weights, simulation and loss stay in float32.
+        otherwise float32. SpectraNet also takes bfloat16 on a CPU that has it. Weights, simulation and loss stay in
+        float32.
     compile : bool, optional
         By default on a GPU, for 5000 steps or more, if torch can compile there.
     cache : path, optional
@@ -109,24 +112,20 @@ def train(
     >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
     >>> model = spectra.nn.train(spectra.datasets.generated_scenes(2, split="train"), camera, steps=3, patch=16)
     >>> model.name, model.history.step.values
-    ('Wiener+', array([1, 2, 3]))
+    ('SpectraNet', array([1, 2, 3]))
     """
-    _checks.one_of(preset, (None, *get_args(Preset)), "preset")
-    factory_of(network)  # which refuses anything else before a folder is made
     _checks.number(multiple, "multiple", 1, 1024, whole=True)
-    expected = spec_of(network).scaling if isinstance(network, nn.Module) else "none"
-    expected = network.scaling if isinstance(network, Network) else expected
-    scaling = settings.get("scaling") or (None if expected == "none" else expected)
-    recipe = changed(PRESETS[preset], {**settings, "scaling": scaling})
+    choices = chosen(network, preset, settings, out)
+    recipe = choices.recipe()
     cameras = cameras_of(camera, images, recipe)
     if (valid_images is not None) != (images is not None and valid is not None):
         raise ValueError("valid_images goes with images and valid; pass all three, or leave it out")
-    with RunConfig.held(recipe, out, cache, device, precision, compile, every, progress) as config:
+    with RunConfig.held(out, cache, device, precision, compile, every, progress) as config:
         setup = set_up(
             scenes,
             cameras,
-            network,
-            recipe,
+            choices.network,
+            choices.recipe,
             config,
             identified_by={"camera": cameras, "valid_conditions": valid_conditions},
             keeps_patch=preset == "paper" or bool(settings.get("patch")),
@@ -136,17 +135,21 @@ def train(
             valid_images=valid_images,
             valid_conditions=valid_conditions,
         )
-        module, objective = setup.network, Objective(recipe.loss, is_masked=setup.is_masked)
-        if not (scaling or setup.earlier) and (expected := spec_of(module).scaling) != "none":
+        module, objective = setup.network, Objective(setup.recipe.loss, is_masked=setup.is_masked)
+        is_settled = settings.get("scaling") or setup.earlier or recipe.scaling != "none"
+        if not is_settled and (expected := spec_of(module).scaling) != "none":
             raise ValueError(
                 f"the factory's network expects the scaling {expected!r}; pass one as " + option("scaling")
             )
+        if (gauge := architecture_of(module).gauge(module)) is not None:
+            patches, valid_patches = gauged(gauge, setup.patches, setup.valid_patches)
+            setup = dataclasses.replace(setup, patches=patches, valid_patches=valid_patches)
         if (matrix := architecture_of(module).wiener_matrix(module)) is not None and not matrix.any():
             matrix.data.copy_(setup.patches.wiener_matrix())
         give_response(module, setup.patches)
         task = Task(
             module,
-            lambda patches, step: patches.pairs(patches.draws(step)),
+            Patches.batch,
             objective,
             dict.fromkeys([module, objective], setup.learning_rate),
             lambda: setup.as_model(module, cameras[0] if cameras else None),

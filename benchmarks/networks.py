@@ -86,6 +86,10 @@ def cpu_rows():
     model, plain = spectra.nn.wrap(spectra.nn.create("mst_plus_plus"), wavelengths=GRID), PlainMSTPlusPlus().eval()
     times = medians({0: lambda: model(image), 1: without_gradient(plain, image.movedim(-1, 0)[None].contiguous())})
     yield "MST++ on 482×512", "the plain transcription", "1.5×", f"{times[1] / times[0]:.1f}×"
+    small = spectra.nn.wrap(spectra.nn.create("spectra_net"), wavelengths=GRID)
+    times = medians({0: lambda: model(image), 1: lambda: small(image), 2: lambda: small.predict(image)})
+    yield "SpectraNet on 482×512", "our MST++", "5×", f"{times[0] / times[1]:.1f}×"
+    yield "The same with error bars", "our MST++", "", f"{times[0] / times[2]:.1f}×"
     with batches(recipe, cpu) as batch:
         times = medians({0: lambda: batch(1), 1: plain_batch(recipe)})
         yield "20 patches of 128×128, simulated", "clipped and wrapped, in SciPy", "", f"{times[1] / times[0]:.1f}×"

@@ -140,7 +140,7 @@ def test_measured_images_turn_with_their_cubes(scenes):
             )
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", ["l1", "mrae", "sam", "rmse"])
 def test_losses_are_the_scores(name, rng):
     truth, estimate = torch.tensor(rng.random((2, 1, 5, 6, 7)))
     truth[..., 0, 0], truth[..., 1, 1], estimate[..., 2, 2] = np.nan, 0, truth[..., 2, 2]

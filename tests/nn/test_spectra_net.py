@@ -144,7 +144,7 @@ def test_jitter_is_a_brighter_or_darker_scene(nikon, scenes, exposure):
 
 def test_the_balanced_loss():
     estimate, truth = torch.tensor([[1.0, 1.0], [2.0, 0.0]]).reshape(2, 1, 2, 1, 1)
-    expected = 1 / 1.2**0.5 + 2 * np.sin(np.pi / 8)  # a mean error and brightness of 1, and the chord of 45°
+    expected = 1 / 1.2**0.5 + np.pi / 4  # the mean error and the brightness are 1
     assert balanced(estimate, truth).item() == pytest.approx(expected, rel=1e-5)
     std = torch.full_like(truth, 1000.0, requires_grad=True)
     (value := balanced(1000 * estimate, 1000 * truth, std)).backward()

@@ -118,7 +118,7 @@ class SpectraNet(SurveyingNetwork):
         half = F.interpolate(self.from_quarter(quarter), scale_factor=2).add_(half)
         hidden = self.hidden(F.interpolate(self.from_half(half), scale_factor=2).add_(full)).relu_()
         grey = grey * self.gauge.unit
-        mean = torch.addcmul(self.linear(light * self.gauge.unit), grey, precise(self.correction(hidden)))
+        mean = self.linear(light * self.gauge.unit).addcmul_(precise(self.correction(hidden)), grey)
         mean = crop_like(mean, images).to(images.dtype)
         if not with_std:
             return mean

@@ -56,6 +56,7 @@ class Scene:
     """For a camera that is being learned, whose `Levels` follow from this."""
     regions: int
     """How many the cache numbers; none, unless the run has patchwork metamers."""
+    exceeds_one: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,7 +142,8 @@ def _cached(
     if recipe.metamers and recipe.metamers.patchwork:
         numbers = region_numbers(values, cameras[0].weights(grid))
         values, regions = np.concatenate([values, numbers], axis=-1), int(numbers.max()) + 1
-    scene = Scene(scene_cache.put(values), values.shape[:2], *digests, masked, bounded, np.array(levels), mean, regions)
+    facts = masked, bounded, np.array(levels), mean, regions, bool((cube.data > 1).any())
+    scene = Scene(scene_cache.put(values), values.shape[:2], *digests, *facts)
     return scene, grid, light_of(cube), record
 
 

@@ -57,7 +57,7 @@ def gauged(gauge: Gauge, patches: Patches, valid: Patches | None) -> tuple[Patch
     """Fit a gauge to the training scenes, and return the patches with their scenes' true gains."""
     if patches.keeps_brightness:
         gauge.load_state_dict(Gauge().state_dict())  # it may have been fitted to another camera
-        return patches, valid
+        return dataclasses.replace(patches, gains={}), valid and dataclasses.replace(valid, gains={})
     sums = _sums(gauge, patches)
     weights = patches.cameras[0].weights(patches.training_set.grid) if patches.cameras else _fitted_weights(sums)
     gauge.fit(sums.gauge, _gains(sums, weights))

@@ -92,17 +92,14 @@ class Loss(torch.nn.Module):
 
 
 def balanced(estimate: Tensor, truth: Tensor, std: Tensor | None = None) -> Tensor:
-    """Return L1 over the root of brightness, plus the distance between unit spectra, for cubes in any units.
+    """Return L1 over the root of brightness, plus the spectral angle, for cubes in any units.
 
     A `std` gets the gradient of its Gaussian likelihood, which leaves the value and the estimate's gradient alone.
     """
-    brightness, errors = truth.abs().mean(1, keepdim=True), estimate - truth
+    brightness, errors = truth.mean(1).abs(), estimate - truth
     level = brightness.mean().clamp_min(1e-12)
-    size = (errors.abs().mean(1, keepdim=True) * (brightness / level + 0.2).rsqrt()).mean() / level
-    found, true = (
-        cube * (cube.square().sum(1, keepdim=True) + (1e-3 * level) ** 2).rsqrt() for cube in (estimate, truth)
-    )
-    value = size + ((found - true).square().sum(1) + 1e-6).sqrt().mean()
+    weights = (brightness / level + 0.2).rsqrt() / (level * truth.numel())
+    value = (errors.abs().sum(1) * weights).sum() + LOSSES["sam"](estimate, truth)
     if std is None:
         return value
     std = std[..., ::2, ::2] + 1e-5 * level  # a quarter of the pixels is plenty

@@ -101,7 +101,7 @@ class Patches:
     rank: int = 0
     processes: int = 1
     gains: Mapping[Kept, float] | None = None
-    """Each scene's, for a network that is told them."""
+    """Each scene's, for a network that is told them. Where images keep their brightness, all are 1."""
 
     @property
     def keeps_brightness(self) -> bool:
@@ -152,7 +152,8 @@ class Patches:
         numbers = self._for_each([[d.alpha, 1 if d.scene.bounded else np.inf, np.inf, 1, d.strength] for d in draws])
         alphas, floors, unbounded, ones, strengths = numbers.split(1, -1)
         windows, regions = windows[..., : grid.size], windows[..., grid.size :]
-        upper = torch.fmax(windows.amax(-1, keepdim=True), floors)
+        is_over = any(draw.scene.bounded and draw.scene.exceeds_one for draw in draws)
+        upper = torch.fmax(windows.amax(-1, keepdim=True), floors) if is_over else floors
         if wanted.patchwork:
             seeds, count = [(d.seed, d.is_mirrored) for d in draws], max(draw.scene.regions for draw in draws)
             return as_patchwork(windows, regions, upper, seeds, strengths, count=count, space=space, grid=grid)
@@ -181,7 +182,7 @@ class Patches:
         origins = np.maximum(corners - corners % period - overlap, 0)
         data = self._cut(draws, (origins - reach).tolist(), tuple((side + 2 * reach).tolist()), camera.boundary)
         data = self._as_metamers(data, draws, camera) if self.recipe.metamers else data
-        data = data * self._brightness(draws) if self.recipe.jitter and self.keeps_brightness else data
+        data = data.mul_(self._brightness(draws)) if self.recipe.jitter and self.keeps_brightness else data
         windows = [Window(origin, draw.shape) for origin, draw in zip(origins.tolist(), draws, strict=True)]
         frame = Frame(data, draws[0].seed, windows=windows, masked=any(draw.scene.masked for draw in draws))
         inside = data[:, reach[0] : reach[0] + side, reach[1] : reach[1] + side]
@@ -231,8 +232,10 @@ class Patches:
     def batch(self, step: int, response: Tensor | None = None) -> tuple[Tensor, ...]:
         """Return a step's `pairs`, and if the scenes' gains are known, the (patch, 1, 1, 1) gains."""
         draws = sorted(self.draws(step), key=lambda draw: draw.camera)
-        gains = self.gains and [self._for_each([[self.gains[d.scene.kept] / d.brightness] for d in draws])]
-        return *self.pairs(draws, response), *(gains or ())
+        if self.gains is None:
+            return self.pairs(draws, response)
+        gains = [[1.0 if self.keeps_brightness else self.gains[d.scene.kept] / d.brightness] for d in draws]
+        return *self.pairs(draws, response), self._for_each(gains)
 
     def whole(self, scene: Scene) -> tuple[Tensor, Tensor]:
         """Return a whole scene's (y, x, channels) image as a network would get it, and its cube."""

@@ -30,8 +30,7 @@ Place = tuple[Any, Any, Any]
 
 _ALIGNMENT = WIDTH * 8
 _FEWEST_TO_TRANSPOSE = 4
-_CROWDING_STEP = 1 << 14  # bands that lie a multiple of so many bytes apart share few sets of the cache
-_TILES_AHEAD = 4
+_CROWDING_STEP = 1 << 12  # bands that lie a multiple of so many bytes apart share few sets of the cache
 
 
 class Tile(types.Type):
@@ -323,15 +322,12 @@ def prefetch(ahead: tuple[int, int, int], turn: int) -> None:
 
 
 @helper
-def read_ahead(stack: np.ndarray, place: Place, tile: int) -> tuple[int, int]:
-    """Return the address and the step from band to band at which to prefetch while working on a tile of a view."""
-    start, line = _start(stack, place), _bytes_in_lanes(stack)
-    if stack.strides[2] != stack.itemsize:
-        return start + (RUN + tile) * WIDTH * stack.strides[2], line
-    return start + (tile + (_TILES_AHEAD if _is_in_place(stack, place) else RUN)) * line, stack.strides[3]
+def read_ahead(stack: np.ndarray, place: Place, tile: int) -> tuple[tuple[int, int, int], int]:
+    """Return what `prefetch_band` needs while a tile is worked on."""
+    return look_ahead(stack, place), tile * stack.shape[3]
 
 
 @helper
-def prefetch_band(ahead: tuple[int, int], band: int) -> None:
-    """Start reading one cache line that `read_ahead` found."""
-    prefetch_line(ahead[0] + band * ahead[1])
+def prefetch_band(ahead: tuple[tuple[int, int, int], int], band: int) -> None:
+    """Do a band's turn of `prefetch`."""
+    prefetch(ahead[0], ahead[1] + band)

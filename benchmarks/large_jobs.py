@@ -40,7 +40,7 @@ def peak(*arguments):
 def memory_rows(folder):
     pixels = (255 * spectra.to_srgb(standard()[0]).values).astype(np.uint8)
     Image.fromarray(pixels).resize((6000, 4000)).save(folder / "photo.jpg")
-    for name in ("wiener_plus", "mst_plus_plus"):
+    for name in ("spectra_net", "wiener_plus", "mst_plus_plus"):
         spectra.nn.wrap(spectra.nn.create(name), wavelengths=GRID, scaling="min-max").save(folder / name)
         command = "reconstruct", folder / "photo.jpg", "--encoding", "linear", "--model", folder / name
         yield (
@@ -75,7 +75,7 @@ def training_rows():
     train, valid, camera = cave()
     runs = {
         "Wiener": lambda: spectra.fit("wiener", train, camera),
-        "Wiener+, 6,000 steps": lambda: spectra.nn.train(train, camera, steps=6000),
+        "Wiener+, 6,000 steps": lambda: spectra.nn.train(train, camera, network="wiener_plus", steps=6000),
     }
     for precision in ("float32", "bfloat16"):
         settings = {"network": "mst_plus_plus", "steps": 500, "batch": 4, "patch": 32, "precision": precision}

@@ -1,14 +1,17 @@
 """Studies of validating and training on metamers."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, get_args
 
 import xarray as xr
 
+from .._base import _checks
 from .._scenes.sets import Scenes
 from .._scenes.tasks import from_each_scene
 from ..camera.camera import Camera
 from ..camera.metamers import clipping_error
+from ..nn.training.recipes import MetamersName
 from ..scoring.own_metrics import metrics_in
 from .exporting import exporting
 from .runs import Training, Trial, run_study
@@ -25,6 +28,7 @@ _TRAININGS = {
     "random": "random blacks",
     "patchwork": "patchworks",
 }
+_ALL = get_args(MetamersName)
 
 
 def _clipping(camera: Camera, _name: Any, cube: xr.DataArray, _extra: None) -> xr.Dataset:
@@ -72,22 +76,24 @@ def metamer_validation(train: Scenes | None, valid: Scenes, camera: Camera | Non
 
 
 def _on_metamers(
-    study: str, train: Scenes, valid: Scenes, camera: Camera, settings: Settings, lens: bool
+    study: str, train: Scenes, valid: Scenes, camera: Camera, settings: Settings, trainings: Any, lens: bool
 ) -> xr.Dataset:
+    for name in (names := [trainings] if isinstance(trainings, str) else list(trainings)) or [None]:
+        _checks.one_of(name, list(_TRAININGS), "a training")
     found = surveyed(train, valid, settings.models, settings.progress)
     camera = settings.camera(camera, found.dataset, npe=PAPER_NPE if lens else 0)
     cameras = {"": camera}
     if lens:
         cameras = {", no lens": camera.replace(psf=None), ", lens": camera.replace(psf=lens_of(camera, found.grid))}
     variants = {
-        label + optics: Training(train, own, settings.metamers(name), changes={"loss": "l1"})
-        for name, label in _TRAININGS.items()
+        _TRAININGS[name] + optics: Training(train, own, settings.metamers(name), changes={"loss": "l1"})
+        for name in names
         for optics, own in cameras.items()
     }
     condition = functools.partial(settings.condition, found.dataset)
     pair = {ORIGINAL: condition(), FUNDAMENTAL: condition(alpha=0.0)}
     trial = Trial(valid, pair | {RANDOM: condition(strength=0.5), PATCHWORK: condition(patchwork=True)})
-    preview = _TRAININGS["range"] + list(cameras)[-1]
+    preview = _TRAININGS["range" if "range" in names else names[-1]] + list(cameras)[-1]
     results = run_study(study, settings, variants, [trial], monitored=Trial(valid, pair), preview=preview)
     scores = results[[*metrics_in(results), "scored"]].sel(condition=list(pair))
     pooled = scores.mean("condition", skipna=False).assign(scored=scores.scored.all("condition"))
@@ -97,12 +103,15 @@ def _on_metamers(
 
 
 @exporting
-def metamer_training(train: Scenes, valid: Scenes, camera: Camera, **options: Any) -> xr.Dataset:
+def metamer_training(
+    train: Scenes, valid: Scenes, camera: Camera, *, trainings: Sequence[MetamersName] = _ALL, **options: Any
+) -> xr.Dataset:
     """Train with no metamers, a fixed one, a range of α, random blacks and patchworks: Tables 6 and 7, and Fig. 5.
 
     The arguments and results are those of `less_data`. The paper's tables, like the curves here, pool the originals
     with their fundamental metamers; that is the last condition. Its preset has the loss L1, and takes the noise out of
-    the camera. A classical model is fitted to six metamers of each scene.
+    the camera. A classical model is fitted to six metamers of each scene. `trainings` chooses among the ways to train,
+    by their names in `nn.Recipe`.
 
     Examples
     --------
@@ -112,11 +121,13 @@ def metamer_training(train: Scenes, valid: Scenes, camera: Camera, **options: An
     >>> spectra.studies.metamer_training(train, valid, camera, models="wiener").training.values.tolist()
     ['no metamers', 'fixed metamer', 'α from −1 to 2', 'random blacks', 'patchworks']
     """
-    return _on_metamers("metamer_training", train, valid, camera, Settings(**options), lens=False)
+    return _on_metamers("metamer_training", train, valid, camera, Settings(**options), trainings, lens=False)
 
 
 @exporting
-def aberration_advantage(train: Scenes, valid: Scenes, camera: Camera, **options: Any) -> xr.Dataset:
+def aberration_advantage(
+    train: Scenes, valid: Scenes, camera: Camera, *, trainings: Sequence[MetamersName] = _ALL, **options: Any
+) -> xr.Dataset:
     """Do what `metamer_training` does, with and without a lens: Table 8, and Figs. 6 and 7.
 
     The lens is the camera's, or else the built-in one, and each model is validated as it was trained. The paper's
@@ -130,4 +141,4 @@ def aberration_advantage(train: Scenes, valid: Scenes, camera: Camera, **options
     >>> spectra.studies.aberration_advantage(train, valid, camera, models="wiener").training.values.tolist()[:2]
     ['no metamers, no lens', 'no metamers, lens']
     """
-    return _on_metamers("aberration_advantage", train, valid, camera, Settings(**options), lens=True)
+    return _on_metamers("aberration_advantage", train, valid, camera, Settings(**options), trainings, lens=True)

@@ -273,3 +273,13 @@ def test_a_ready_model_keeps_to_its_camera(wiener, two):
     for changes, message in (({"exposure": 0.2}, "its exposure is 0.2"), ({"illuminant": "A"}, "response or light")):
         with pytest.raises(ValueError, match=f"the model Wiener does not fit the study's camera: .*{message}"):
             studies.metamer_validation(None, two, wiener.camera.replace(**changes), models=wiener)
+
+
+def test_the_full_preset_keeps_each_networks_recipe_for_chosen_trainings(train, two, camera, tmp_path):
+    options = {"models": "spectra_net", "preset": "full", "training": {"steps": 1, "batch": 2}, "out": tmp_path}
+    results = studies.metamer_training(train, two, camera, trainings=["fixed"], **options)
+    assert results.training.values.tolist() == ["fixed metamer"]
+    (recipe,) = (spectra.open_model(path).training["recipe"] for path in (tmp_path / "runs").iterdir())
+    assert (recipe["loss"], recipe["optimiser"], recipe["twins"]) == ("balanced", "muon", True)
+    with pytest.raises(ValueError, match="a training is 'alpha'"):
+        studies.metamer_training(train, two, camera, trainings="alpha", **options)

@@ -7,6 +7,8 @@ import pytest
 # Idle threads of torch and BLAS would spin on the core that another worker needs. Both read this when imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+if "PYTEST_XDIST_WORKER" in os.environ:  # on tiny tensors, torch then does better with one thread
+    os.environ.setdefault("MKL_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):

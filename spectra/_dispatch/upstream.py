@@ -18,6 +18,13 @@ def is_in_torch_func(torch: Any, tensor: Any) -> bool:
     return torch._C._are_functorch_transforms_active() or torch._C._functorch.is_legacy_batchedtensor(tensor)
 
 
+def hdf5_lock() -> Any:
+    """Return the lock that keeps threads out of HDF5. Older h5py does not take it to read or write a raw chunk."""
+    from h5py._objects import phil
+
+    return phil
+
+
 def as_dask_tasks(graph: dict[Any, Any]) -> dict[Any, Any]:
     """Return a graph with a `Task` for each tuple. Dask's own arrays still make both kinds."""
     from dask._task_spec import convert_legacy_graph

@@ -13,6 +13,7 @@ import imagecodecs
 import numpy as np
 
 from .._dispatch.threads import in_spans
+from .._dispatch.upstream import hdf5_lock
 from .bands import is_unit_name, is_wavelength_name
 from .files import reading
 from .stored import CF_ATTRS
@@ -40,7 +41,8 @@ def _inflated(dataset: h5py.Dataset) -> np.ndarray | None:
     out, size = np.empty(dataset.shape, dtype), math.prod(shape) * dtype.itemsize
 
     def inflate(first: int, last: int) -> None:
-        packed = [dataset.id.read_direct_chunk(chunk.chunk_offset)[1] for chunk in chunks[first:last]]
+        with hdf5_lock():
+            packed = [dataset.id.read_direct_chunk(chunk.chunk_offset)[1] for chunk in chunks[first:last]]
         plain, ordered = np.empty(size, np.uint8), np.empty((size // dtype.itemsize, dtype.itemsize), np.uint8)
         for chunk, content in zip(chunks[first:last], packed, strict=True):
             # The stream's own checksum is verified, so HDF5's after it adds nothing.
@@ -70,7 +72,8 @@ def create_deflated(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Da
         for chunk, place in zip(chunks, places[first:last], strict=True):
             chunk[tuple(map(slice, values[place].shape))] = values[place]
             content = imagecodecs.deflate_encode(chunk.view(np.uint8).reshape(-1, values.itemsize).T.copy(), _LEVEL)
-            dataset.id.write_direct_chunk([part.start for part in place], content)
+            with hdf5_lock():
+                dataset.id.write_direct_chunk([part.start for part in place], content)
 
     in_spans(deflate, len(places), 8)
     return dataset

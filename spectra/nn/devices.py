@@ -2,17 +2,17 @@
 
 import atexit
 import contextlib
-import functools
 import os
 import random
 import threading
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-import llvmlite.binding
 import numpy as np
 import torch
 import torch.distributed as distributed
+
+from .._dispatch.simd.compiled import cpu_has
 
 Precision = Literal["auto", "float32", "float16", "bfloat16"]
 
@@ -43,12 +43,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Tell whether a device multiplies in bfloat16 natively."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= _AMPERE
-    return device.type == "cpu" and _cpu_has_bfloat16()
-
-
-@functools.cache
-def _cpu_has_bfloat16() -> bool:
-    return bool(llvmlite.binding.get_host_cpu_features().get("avx512bf16"))
+    return device.type == "cpu" and cpu_has("avx512bf16")
 
 
 def working_type(device: torch.device, precision: Precision, *, training: bool) -> torch.dtype:

@@ -142,7 +142,7 @@ class Network:
         return module, device
 
     @functools.cached_property
-    def _compiled(self) -> dict[bool, Callable[[Tensor], Any]]:
+    def _compiled(self) -> dict[bool, Callable[..., Any]]:
         """The compiled module, with CUDA graphs and without."""
         modes = {True: "reduce-overhead", False: None}
         return {graphs: torch.compile(self._placed[0], mode=mode, dynamic=False) for graphs, mode in modes.items()}

@@ -1,7 +1,9 @@
 """The private parts of other libraries still do what we use them for."""
 
+import concurrent.futures
 import operator
 
+import h5py
 import numba
 import numpy as np
 import pytest
@@ -59,3 +61,11 @@ def test_only_the_part_that_is_asked_for_is_read():
     assert variable[2:8][[0, 2]].values.tolist() == [2, 4]
     assert variable.values.sum() == variable.values.sum() == 45
     assert sizes == [3, 10]
+
+
+def test_the_hdf5_lock_keeps_other_threads_out_of_h5py(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        with upstream.hdf5_lock():
+            made = pool.submit(file.create_group, "a")
+            assert not concurrent.futures.wait([made], 0.1).done
+        assert made.result().name == "/a"

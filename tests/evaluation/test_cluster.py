@@ -48,6 +48,7 @@ def assert_same(found, expected):
 
 
 def test_workers_read_each_scene_once_and_get_the_model_once(serial, client, folder, wiener, tmp_path):
+    client.amm.stop()  # Dask's memory manager would take the model from a worker that is idle for a moment
     found = spectra.audit(Watched(wiener, tmp_path, pause=0.01), WatchedScenes(spectra.open_scenes(folder), tmp_path))
     assert_same(found, serial)
     workers = set(map(str, client.run(os.getpid).values()))

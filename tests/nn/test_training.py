@@ -133,10 +133,10 @@ def test_a_killed_command_resumes(command, train, camera, tmp_path, monkeypatch)
 def test_two_processes_take_the_steps_of_one(command, train, camera, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = [*launcher, "--nproc-per-node", "2", *command, "--steps", "12", "--npe", "0", "--loss", "mrae"]
-    command += ["--precision", "float32"]
+    command += ["--network", "wiener_plus"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
     assert (done.returncode, done.stdout.count("after 12 steps")) == (0, 1), done.stderr
-    alone = nn.train(train, camera.replace(npe=0), loss="mrae", precision="float32", **QUICK)
+    alone = nn.train(train, camera.replace(npe=0), loss="mrae", network="wiener_plus", **QUICK)
     shared = spectra.open_model(tmp_path / "run")
     np.testing.assert_allclose(shared.history.loss, alone.history.loss, rtol=1e-3)
     same_weights(shared, alone, atol=2e-3, rtol=0)

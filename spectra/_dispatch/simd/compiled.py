@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding
 import numba
 import numpy as np
 
@@ -15,6 +16,12 @@ IS_COMPILER_OFF = bool(numba.config.DISABLE_JIT)
 """Whether ``NUMBA_DISABLE_JIT`` is set. Loops cannot run as Python, so the array forms then serve."""
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+
+
+@functools.cache
+def cpu_has(feature: str) -> bool:
+    """Tell whether this processor has some instructions, by LLVM's name for them."""
+    return bool(llvmlite.binding.get_host_cpu_features().get(feature))
 
 
 def helper(function: Callable[..., Any], *, inline: bool = True, allocates: bool = False) -> Any:

@@ -142,8 +142,8 @@ def _cached(
     if recipe.metamers and recipe.metamers.patchwork:
         numbers = region_numbers(values, cameras[0].weights(grid))
         values, regions = np.concatenate([values, numbers], axis=-1), int(numbers.max()) + 1
-    facts = masked, bounded, np.array(levels), mean, regions, bool((cube.data > 1).any())
-    scene = Scene(scene_cache.put(values), values.shape[:2], *digests, *facts)
+    kept, exceeds_one = scene_cache.put(values), bool((cube.data > 1).any())
+    scene = Scene(kept, values.shape[:2], *digests, masked, bounded, np.array(levels), mean, regions, exceeds_one)
     return scene, grid, light_of(cube), record
 
 

@@ -31,9 +31,10 @@ def _sums(gauge: Gauge, patches: Patches) -> _Sums:
     for scene in patches.training_set.scenes.values():
         image, cube = (part.cpu() for part in patches.whole(scene))
         pixels, spectra = (part.flatten(0, 1)[:: -(-scene.kept.count // _MOST_PIXELS)] for part in (image, cube))
-        clear = spectra.isfinite().all(1) & ((pixels < image.max()).all(1) | (pixels == image.max()).any(1).all())
-        pixels, spectra = (to_host(part[clear]).astype(float) for part in (pixels, spectra))
-        found.append((gauge.terms(image.movedim(-1, 0)[None]).sum((2, 3)), spectra.T @ spectra, spectra.T @ pixels))
+        is_saturated = (pixels == image.max()).any(1)
+        clear = spectra.isfinite().all(1) & (~is_saturated | is_saturated.all())  # a flat image is all at its peak
+        seen, true = (to_host(part[clear]).astype(float) for part in (pixels, spectra))
+        found.append((gauge.terms(image.movedim(-1, 0)[None]).sum((2, 3)), true.T @ true, true.T @ seen))
     terms, grams, crosses = zip(*found, strict=True)
     return _Sums(torch.cat(terms), np.array(grams), np.array(crosses))
 

@@ -87,6 +87,7 @@ def cpu_rows():
     times = medians({0: lambda: model(image), 1: without_gradient(plain, image.movedim(-1, 0)[None].contiguous())})
     yield "MST++ on 482×512", "the plain transcription", "1.5×", f"{times[1] / times[0]:.1f}×"
     small = spectra.nn.wrap(spectra.nn.create("spectra_net"), wavelengths=GRID)
+    small.module.log_std.weight.data.normal_(0, 0.01)  # or it would give no error bars
     times = medians({0: lambda: model(image), 1: lambda: small(image), 2: lambda: small.predict(image)})
     yield "SpectraNet on 482×512", "our MST++", "5×", f"{times[0] / times[1]:.1f}×"
     yield "The same with error bars", "our MST++", "", f"{times[0] / times[2]:.1f}×"

@@ -202,7 +202,8 @@ def main():
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--steps", type=int, help="for a rehearsal, which leaves the page as it is")
     given = parser.parse_args()
-    runs = [Experiment(given.cave, given.response, given.out / f"seed_{seed}", seed, given.steps) for seed in range(3)]
+    out = given.out if given.steps is None else given.out / f"rehearsal_{given.steps}"
+    runs = [Experiment(given.cave, given.response, out / f"seed_{seed}", seed, given.steps) for seed in range(3)]
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // len(runs))))
     with ProcessPoolExecutor(len(runs), multiprocessing.get_context("spawn")) as pool:
         for number, name in enumerate(given.tables, 1):

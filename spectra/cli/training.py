@@ -40,8 +40,8 @@ class TrainingFlags:
 _METAMERS = "fixed, range, random, patchwork, or values of α such as -1:2"
 
 
-def _metamers(text: str | None) -> Any:
-    if text is None or text.isalpha():
+def _metamers(text: str) -> Any:
+    if text.isalpha():
         return text
     try:
         ends = [float(end) for end in text.split(":", 1)]
@@ -97,18 +97,24 @@ def train(
     }
     refuse_overwriting([out / "last.safetensors", out / "best.safetensors", cache])
     start: Any = checkpoints.open(network) if network and o.names_a_model(network) else network
-    choices: dict[str, Any] = {"preset": preset, "scaling": scaling}
+    choices: dict[str, Any] = {"preset": preset, "scaling": scaling} | (
+        {"metamers": _metamers(metamers)} if metamers else {}
+    )
+    is_first = int(os.environ.get("RANK", 0)) == 0
+    if is_first and (out.expanduser() / "last.safetensors").exists():
+        print(
+            f"Resuming the run in {out}, with its own settings where you name none. For a new run, pass another --out."
+        )
     model = spectra.nn.train(
         camera=flags.build(files.wavelengths, usual_npe=o.USUAL_NPE) if simulated else None,
         network=start,
         out=out,
         every=every,
         cache=cache,
-        metamers=_metamers(metamers),
         seed=seed,
         **sets | choices | training.keywords(),
     )
-    if int(os.environ.get("RANK", 0)) == 0 and model.history is not None and model.history.sizes["step"]:
+    if is_first and model.history is not None and model.history.sizes["step"]:
         picture = _draw_history(model.history, out.expanduser())
         last = model.history.drop_dims("step").isel(checkpoint=-1)
         scores = ", ".join(f"{str(name).replace('_', ' ')} {float(value):.4g}" for name, value in last.items())

@@ -51,9 +51,18 @@ def _grid_of(camera: Camera, wavelengths: Any) -> Any:
     return checked_response(camera.response)[1] if wavelengths is None else _grids.as_grid(wavelengths)
 
 
+def _default_models(out: PathLike | None) -> list[str]:
+    """Return Wiener and any default network, which is Wiener+ for a study that was begun with that alone."""
+    if not importlib.util.find_spec("torch"):
+        return ["wiener"]
+    from ..nn.storage import LAST, read_checkpoint
+
+    runs = Path(out).expanduser().glob(f"runs/*/{LAST}") if out is not None else ()
+    begun = {read_checkpoint(path)[0].get("name") for path in runs}
+    return ["wiener", "wiener_plus" if begun == {"Wiener+"} else "spectra_net"]
+
+
 def _named(models: Any) -> dict[str, Any]:
-    if models is None:
-        models = ["wiener", "spectra_net"] if importlib.util.find_spec("torch") else ["wiener"]
     if isinstance(models, Mapping):
         named = {str(name): model for name, model in models.items()}
     else:
@@ -126,7 +135,7 @@ class Settings:
         for name in self.training.keys() & {"seed", "metamers", "network", "out", "preset", "valid"}:
             raise ValueError(f"training has {name!r}, which the study sets itself; leave it out")
         object.__setattr__(self, "seeds", tuple(dict.fromkeys(map(int, seeds))))
-        object.__setattr__(self, "models", _named(self.models))
+        object.__setattr__(self, "models", _named(_default_models(self.out) if self.models is None else self.models))
         object.__setattr__(self, "out", None if self.out is None else made_folder(self.out))
 
     @property

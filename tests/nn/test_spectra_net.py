@@ -111,6 +111,32 @@ def test_automatic_exposure_is_undone_from_the_whole_image(scenes, camera, tmp_p
         assert abs(error) < 2 * model.module.gauge.spread < 0.6
 
 
+def test_further_training_keeps_the_gauge_only_for_the_same_exposure(scenes, camera):
+    first, few = nn.train(scenes, camera.replace(exposure=0.05), steps=0), dict(list(scenes.items())[4:6])
+    same, other = (nn.train(few, camera.replace(exposure=level), network=first, steps=0) for level in (0.05, 0.005))
+    torch.testing.assert_close(same.module.gauge.state_dict(), first.module.gauge.state_dict())
+    assert other.module.gauge.unit > 5 * first.module.gauge.unit
+
+
+def test_two_measured_images_at_one_gain_do_not_widen_the_bars(scenes, camera):
+    few = dict(list(scenes.items())[:2])
+    model = nn.train(few, images={name: camera.capture(cube, seed=0) for name, cube in few.items()}, steps=0)
+    assert model.module.gauge.spread < 0.03
+
+
+def test_learned_filters_get_trained_error_bars(scenes):
+    model = nn.train_filters(scenes, 3, network="spectra_net", start="ones", **SHORT)
+    assert model.module.log_std.weight.any()
+    assert list(model.predict(np.ones((4, 4, 3)))) == ["mean", "std"]
+
+
+def test_a_study_that_began_with_wiener_plus_goes_on_with_it(train, valid, camera, tmp_path):
+    options = {"fractions": [1], "training": SHORT, "out": tmp_path}
+    spectra.studies.less_data(train, valid, camera, models="wiener_plus", **options)
+    assert list(spectra.studies.Settings(out=tmp_path).models) == ["wiener", "wiener_plus"]
+    assert list(spectra.studies.Settings().models) == ["wiener", "spectra_net"]
+
+
 def test_the_gauges_spread_is_its_error_on_scenes_left_out(rng):
     gauge, gains = Gauge(), np.exp(rng.normal(0, 0.4, 30))
     gauge.fit(gauge.terms(torch.ones(30, 3, 2, 2)).sum((2, 3)), gains)  # images that tell nothing
@@ -150,7 +176,11 @@ def test_the_balanced_loss():
     (value := balanced(1000 * estimate, 1000 * truth, std)).backward()
     assert value.item() == pytest.approx(expected, rel=1e-5)
     assert std.grad.abs().max() < 1e-7  # the std is the error
-    assert balanced(estimate, 0 * truth).isfinite()
+    assert balanced(estimate, 0 * truth).item() == 0
+    beside_black = [
+        torch.nn.functional.pad(cube, (0, 999), value=level) for cube, level in ((estimate, 1e-3), (truth, 0))
+    ]
+    assert balanced(*beside_black).item() == pytest.approx(np.pi / 4, abs=0.01)
 
 
 @pytest.mark.parametrize("shape", [(2, 16, 40), (2, 40, 16)])
@@ -180,7 +210,7 @@ def test_settings_that_are_left_out_come_from_the_stored_run(scenes, camera, tmp
     settings = {"network": "wiener_plus", "metamers": "range", "seed": 3, "jitter": 0.1, "loss": "sam"} | SHORT
     first = nn.train(scenes, camera, out=tmp_path, **settings)
     same_weights(nn.train(scenes, camera, out=tmp_path), first)
-    for name, value in {"metamers": "none", "jitter": 0, "network": "spectra_net", "optimiser": "muon"}.items():
+    for name, value in {"metamers": None, "jitter": 0, "network": "spectra_net", "optimiser": "muon"}.items():
         with pytest.raises(ValueError, match=f"differs in its {name}"):
             nn.train(scenes, camera, out=tmp_path, **{name: value})
 

@@ -52,11 +52,18 @@ class Gauge(nn.Module):
         return logs.clamp(self.limits[0], self.limits[1]).exp()[:, None, None, None]
 
     def fit(self, sums: Tensor, gains: np.ndarray) -> None:
-        """Fit to some scenes' sums and true gains, with the ridge that does best on each scene when it is left out."""
+        """Fit to some scenes' sums and true gains, with the ridge that does best on each scene when it is left out.
+
+        An earlier fit is kept if these scenes agree with it, since a model is often trained further on only a few.
+        """
+        errors = np.log(self(sums.to(self.powers.device)).numpy(force=True).ravel() / gains)
+        if np.sqrt(np.mean(errors**2)) < 2 * self.spread.item():
+            return
         features, logs = self._log_means(sums.to(self.powers.device)).numpy(force=True).astype(float), np.log(gains)
         centre, sizes, count = features.mean(0), features.std(0) + 1e-2, len(logs)
         features, level = (features - centre) / sizes, logs.mean()
-        spread, weights, centred = _USUAL_SPREAD, np.zeros(len(_POWERS)), logs - level
+        weights, centred = np.zeros(len(_POWERS)), logs - level
+        spread = min(_USUAL_SPREAD, 3 * logs.std()) if count > 1 else _USUAL_SPREAD  # a few scenes may agree by luck
 
         def with_ridge(ridge: float) -> tuple[float, np.ndarray]:
             solver = np.linalg.solve(features.T @ features + ridge * count * np.eye(len(_POWERS)), features.T)

@@ -135,10 +135,10 @@ def _own(part: str) -> Any:
 
 
 def _std_keywords(network: nn.Module) -> dict[str, bool]:
-    """Ask for error bars, unless some other loop has trained the estimate without them."""
+    """Ask for error bars if they are to be trained, or have been."""
     if not isinstance(network, SpectraNet):
         return {}
-    return {"with_std": bool(network.training or network.log_std.weight.any() or not network.correction.weight.any())}
+    return {"with_std": bool(network.training or network.log_std.weight.any())}
 
 
 ARCHITECTURE = Architecture(

@@ -63,4 +63,5 @@ def chosen(
     expected = spec_of(network).scaling if isinstance(network, nn.Module) else "none"
     expected = network.scaling if isinstance(network, Network) else expected
     given = {name: value for name, value in settings.items() if value is not None}
+    given |= {"metamers": "none"} if settings.get("metamers", "") is None else {}  # which is no setting left out
     return Choices(network, preset, given if expected == "none" else {"scaling": expected} | given, stored)

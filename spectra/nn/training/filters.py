@@ -151,7 +151,8 @@ def train_filters(
     smoothness, energy : float
         The paper's α and β.
     valid, out, every, device, precision, compile, cache, progress, **settings
-        As for `train`, without metamers or scaling. `out` also gets the result, as ``model.safetensors``.
+        As for `train`, without metamers or scaling. A run resumes only from the whole call that began it. `out` also
+        gets the result, as ``model.safetensors``.
 
     Returns
     -------

@@ -26,6 +26,7 @@ class Joint(nn.Module):
         super().__init__()
         self.projection, self.decoder = projection, decoder
         self.clear, self.grid, self.standardise = clear, (grid := statistics.grid), standardise
+        self.keywords = architecture_of(decoder).std_keywords(decoder)
         self.takes_response = architecture_of(decoder).response_matrix(decoder) is not None
         # Each band's weight, with a mean of 1 on an even grid under flat light, so that raw values are R s.
         self.register_buffer("weights", torch.tensor(clear.weights(grid) * grid.size, dtype=torch.float32), False)
@@ -58,7 +59,7 @@ class Joint(nn.Module):
         if isinstance(self.decoder, Decoder):
             more = [self._response()] if self.takes_response else []
             return self.decoder(images, *self._calibration(self.decoder), *more)
-        return self.decoder(images)
+        return self.decoder(images, **self.keywords)
 
     def camera(self) -> Camera:
         """Return the camera as it stands, and make the decoder ready to work alone on its captures."""

@@ -97,14 +97,15 @@ def balanced(estimate: Tensor, truth: Tensor, std: Tensor | None = None) -> Tens
     A `std` gets the gradient of its Gaussian likelihood, which leaves the value and the estimate's gradient alone.
     """
     brightness, errors = truth.mean(1).abs(), estimate - truth
-    level = brightness.mean().clamp_min(1e-12)
-    weights = (brightness / level + 0.2).rsqrt() / (level * truth.numel())
+    lit = (brightness > 0).sum()  # a backdrop of zeros must not make the errors beside it look huge
+    level = torch.where(lit > 0, brightness.sum() / lit.clamp_min(1), 1.0)
+    weights = (brightness / level + 0.2).rsqrt() * ((lit > 0) / (level * truth.numel()))
     value = (errors.abs().sum(1) * weights).sum() + LOSSES["sam"](estimate, truth)
     if std is None:
         return value
     std = std[..., ::2, ::2] + 1e-5 * level  # a quarter of the pixels is plenty
     surprise = (std.log() + (errors.detach()[..., ::2, ::2] / std).square() / 2).mean()
-    return value + (surprise - surprise.detach())
+    return value + (lit > 0) * (surprise - surprise.detach())
 
 
 LOSSES: dict[str, Callable[..., Tensor]] = {name: Loss(**{name: 1}) for name in ("l1", "mrae", "sam", "rmse")}

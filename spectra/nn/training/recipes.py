@@ -205,6 +205,6 @@ def changed(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
     for name in settings.keys() - known:
         raise TypeError(f"training has no setting {name!r}; the nearest are {_checks.similar(name, known)}")
     given = {name: value for name, value in settings.items() if value is not None}
-    if "optimiser" in given:  # a preset's rate is meant for Adam
+    if given.get("optimiser", recipe.optimiser) != recipe.optimiser:  # a recipe's rate is meant for its own
         given.setdefault("learning_rate", None)
     return dataclasses.replace(recipe, **given)

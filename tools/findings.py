@@ -24,7 +24,8 @@ from spectra.io.files import atomic
 PAGE = Path(__file__).resolve().parent.parent / "docs/findings.md"
 GRID = "400:10:700"
 PAIR, POOLED, PATCHWORK = ["original", "fundamental metamer"], "original and fundamental", "patchwork metamer"
-RANGE = "α from −1 to 2"
+COMPARED_STEPS = 4000
+"""For each of the many networks that are trained with metamers and compared."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +58,10 @@ class Experiment:
         psfs = {"double Gauss": spectra.optics.double_gauss(GRID), "prism": spectra.optics.prism_psf(GRID, apex=2)}
         return self.camera.replace(psf=psfs[lens])
 
-    def trained(self, name, camera):
-        """Return the default network, trained without metamers."""
-        return nn.train(self.sets[0], camera, seed=self.seed, out=self.folder / name, progress=False, **self.training)
+    def trained(self, name, camera, metamers=None):
+        """Return the default network, trained by its default recipe."""
+        options = self.training | {"metamers": metamers, "seed": self.seed, "out": self.folder / name}
+        return nn.train(self.sets[0], camera, progress=False, **options)
 
     def trained_along_alpha(self, camera):
         """Return the network that `along_alpha` left in the studies' folder."""
@@ -69,9 +71,10 @@ class Experiment:
                 return model
         raise FileNotFoundError(f"{self.folder} has no network that was trained along α; make the table along_alpha")
 
-    def study(self, study, camera, models="spectra_net", **options):
+    def study(self, study, camera, models="spectra_net", steps=None, **options):
         """Return a study's results for one model."""
-        options |= {"preset": "full", "seeds": [self.seed], "training": self.training, "out": self.folder / "studies"}
+        training = self.training | {"steps": self.steps or steps}
+        options |= {"preset": "full", "seeds": [self.seed], "training": training, "out": self.folder / "studies"}
         return study(*self.sets, camera, models=models, progress=False, **options).isel(model=0, seed=0)
 
     def scored(self, model, cubes):
@@ -99,11 +102,11 @@ def ordinary(run):
     return pd.DataFrame(rows).T.rename_axis("Camera")
 
 
-def with_metamers(run, training, lenses):
-    """SAM after one way of training, without a lens and with each of some."""
+def with_metamers(run, training):
+    """SAM after one way of training, without a lens and with each of two."""
     rows = {}
-    for lens in lenses:
-        results = run.study(studies.aberration_advantage, run.through(lens), trainings=[training])
+    for lens in ("double Gauss", "prism"):
+        results = run.study(studies.aberration_advantage, run.through(lens), steps=COMPARED_STEPS, trainings=[training])
         sam = results.sam.sel(condition=[*PAIR, POOLED, PATCHWORK]).mean("scene").to_pandas()
         rows |= {"None": sam.iloc[0], lens[0].upper() + lens[1:]: sam.iloc[1]}
     table = pd.DataFrame(rows).T.set_axis(["Original", "Fundamental", "Both pooled", "Patchwork"], axis=1)
@@ -112,23 +115,18 @@ def with_metamers(run, training, lenses):
 
 def along_alpha(run):
     """Training with α from −1 to 2."""
-    return with_metamers(run, "range", ["double Gauss", "prism"])
+    return with_metamers(run, "range")
 
 
 def patchworks(run):
     """Training with patchwork metamers, and the share of the error on them that each lens removes."""
-    table = with_metamers(run, "patchwork", ["double Gauss", "prism"])[["Original", "Patchwork"]]
+    table = with_metamers(run, "patchwork")[["Original", "Patchwork"]]
     return table.assign(**{"Removed (%)": 100 * (1 - table["Patchwork"] / table["Patchwork"]["None"])})
 
 
-def fixed_metamer(run):
-    """Training with the fundamental metamer alone."""
-    return with_metamers(run, "fixed", ["double Gauss"]).drop(columns="Patchwork")
-
-
 def pooled(run):
-    """The network that was trained along α, under the paper's scores."""
-    model = run.trained_along_alpha(camera := run.through("double Gauss"))
+    """SpectraNet trained along α, on the originals and their fundamental metamers."""
+    model = run.trained("lens", camera := run.through("double Gauss"), "range")
     cubes = [each for cube in run.sets[1].values() for each in (cube, spectra.metamer(cube, camera, 0, upper=1))]
     return pd.DataFrame({"The double Gauss, `npe=1000`": run.scored(model, cubes)}).T.rename_axis("Camera")
 
@@ -142,6 +140,13 @@ def on_metamers(run):
     """An ordinary network on metamers."""
     results = run.study(studies.metamer_validation, None, run.trained("fixed", run.camera))
     return by_row(results, "condition", "Validated on")
+
+
+def natural(run):
+    """In each scene, the two places of one colour whose spectra differ most."""
+    pairs = run.study(studies.natural_metamers, None, run.trained("fixed", run.camera)).isel(pair=0)
+    angles = {"True angle": pairs.angle.to_series(), "Estimated angle": pairs.estimated_angle.to_series()}
+    return pd.DataFrame(angles).rename(lambda name: f"`{name.removesuffix('_ms')}`").rename_axis("Scene")
 
 
 def other_camera(run):
@@ -162,17 +167,18 @@ def closed_form(run):
     return by_row(results, "channels", "Channels", ("mrae", "rmse", "sam"))
 
 
-def learned_filters(run):
-    """Filters that are learned with SpectraNet, under its recipe."""
-    recipe = {"batch": 24, "patch": 24, "loss": "balanced", "optimiser": "muon", "jitter": 0.3}
-    options = recipe | run.training | {"network": "spectra_net", "steps": run.steps or 2000, "progress": False}
-    out = run.folder / "filters"
-    results = studies.channel_count(*run.sets, channels=[3, 5, 8], method="joint", seed=run.seed, out=out, **options)
-    return by_row(results, "channels", "Channels", ("mrae", "rmse", "sam"))
-
-
-TABLES = [ordinary, along_alpha, pooled, patchworks, unseen, on_metamers, other_camera, less_data, closed_form]
-TABLES += [fixed_metamer, learned_filters]
+TABLES = [
+    ordinary,
+    along_alpha,
+    pooled,
+    patchworks,
+    unseen,
+    on_metamers,
+    natural,
+    other_camera,
+    less_data,
+    closed_form,
+]
 
 
 def markdown(frames):

@@ -22,7 +22,7 @@ _FIRST_STD = 0.2  # of a pixel's brightness
 _UNSEEN = 1.2
 """How much larger errors are on new scenes than in training, by folds of CAVE's training scenes."""
 _RECIPE = {"steps": 2000, "batch": 24, "patch": 24, "loss": "balanced", "optimiser": "muon", "jitter": 0.3}
-_WITH_METAMERS = {"steps": 4000, "batch": 8, "patch": 48, "twins": True, "learning_rate": 5e-3}
+_WITH_METAMERS = {"steps": 10_000, "batch": 8, "patch": 48, "twins": True, "learning_rate": 5e-3}
 
 
 def _local_mean(values: Tensor, side: int) -> Tensor:

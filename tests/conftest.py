@@ -77,6 +77,8 @@ def results(wiener, valid):
 @pytest.fixture
 def gpu(request):
     """The counts of an emulated GPU, which is "cuda" unless the test's parameter says otherwise."""
+    if request.config.option.without_extras:
+        raise ImportError("install the extra that has CuPy")
     pytest.importorskip("cupy")
     if not shutil.which("g++"):
         pytest.skip("no C++ compiler")

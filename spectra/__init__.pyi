@@ -34,6 +34,7 @@ from .io.psfs import open_psf as open_psf
 from .io.psfs import save_psf as save_psf
 from .io.responses import open_illuminant as open_illuminant
 from .io.responses import open_response as open_response
+from .io.responses import response_names as response_names
 from .io.responses import save_response as save_response
 from .io.scenes import open_scenes as open_scenes
 from .io.submissions import write_submission as write_submission

@@ -70,7 +70,9 @@ class ResponseFlags:
         str | None, flag("Camera", "A file, a name, or the preset srgb or ntire2022.", default=DEFAULT_RESPONSE)
     ] = None
     response_camera: Annotated[str | None, flag("Camera", "The camera to take from a response file of many.")] = None
-    illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: a name such as D65, or a file.")] = None
+    illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: D65, 3050K and the like, or a file.")] = (
+        None
+    )
     response_file: CurveFlags = CurveFlags()  # noqa: RUF009 - frozen
     illuminant_file: CurveFlags = CurveFlags()  # noqa: RUF009
 

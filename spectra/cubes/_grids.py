@@ -149,13 +149,13 @@ def require_grid(grid: np.ndarray | None, purpose: str, keyword: str = "waveleng
     return grid
 
 
-def require_cover(source: np.ndarray, source_name: str, target: np.ndarray) -> None:
+def require_cover(source: np.ndarray, source_name: str, target: np.ndarray, other_remedy: str = "") -> None:
     """Refuse to extrapolate."""
     low, high = source.min(), source.max()
     if target.min() < low - TOLERANCE or target.max() > high + TOLERANCE:
         raise ValueError(
             f"{source_name} covers {low:g} to {high:g} nm but {describe(target)} are wanted, and nothing is "
-            f"extrapolated; keep to that range"
+            "extrapolated; keep to that range" + (other_remedy and ", or " + other_remedy)
         )
 
 

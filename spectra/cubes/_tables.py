@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from .._base import _checks
+from ._temperatures import black_body, named_temperature
 
 
 @functools.cache
@@ -32,14 +33,25 @@ def _find(name: str, *collections: Any) -> tuple[str, Any] | None:
     return None
 
 
-@functools.cache
+def _daylight(kelvins: float) -> tuple[np.ndarray, np.ndarray]:
+    daylight = _colour().sd_CIE_illuminant_D_series(_colour().temperature.CCT_to_xy_CIE_D(kelvins))
+    return daylight.wavelengths, daylight.values
+
+
+@functools.lru_cache(256)
 def illuminant(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Return the wavelengths and power of a standard illuminant or a measured lamp."""
+    """Return the wavelengths and power of a standard illuminant, a measured lamp, a black body or a daylight."""
+    if (temperature := named_temperature(name)) is not None:
+        is_daylight, kelvins = temperature
+        return _daylight(kelvins) if is_daylight else black_body(kelvins)
     collections = _colour().SDS_ILLUMINANTS, _colour().SDS_LIGHT_SOURCES
     found = _find(name, *collections)
     if found is None:
         names = [key for collection in collections for key in collection]
-        raise ValueError(f"no illuminant is named {name!r}; the nearest names are {_checks.similar(name, names)}")
+        raise ValueError(
+            f"no illuminant is named {name!r}; the nearest names are {_checks.similar(name, names)}. "
+            "Write a black body as '3050K', and a daylight as 'daylight 5500K'"
+        )
     return found[1].wavelengths, found[1].values
 
 

@@ -41,7 +41,10 @@ def band_power(illuminant: Any, grid: np.ndarray | None, bands: int) -> np.ndarr
         )
     if source is not None:
         grid = _grids.require_grid(grid, "an illuminant with its own wavelengths")
-        _grids.require_cover(source, f"the illuminant {illuminant_name(illuminant)}", grid)
+        wider = (
+            "use a black body such as '5500K', which covers 200 nm to 20 µm" if source.max() < grid.max() < 2e4 else ""
+        )
+        _grids.require_cover(source, f"the illuminant {illuminant_name(illuminant)}", grid, wider)
         power = power @ _grids.resampling_matrix(source, grid, "average")
     if power.max() <= 0:
         raise ValueError(f"illuminant peaks at {power.max():g} on these bands; pass one that gives light there")
@@ -76,8 +79,9 @@ def illuminate(cube: ArrayT, illuminant: Any, *, wavelengths: Any = None, axis: 
     cube : DataArray or array
         Reflectances. A cube that says it is radiance is refused.
     illuminant : str, DataArray or array
-        A name from colour-science, such as ``"D65"`` or ``"FL11"``; a labelled spectrum on any grid; or one value
-        for each band. It is averaged over each band, because lamps have spikes, and scaled to peak 1.
+        A name from colour-science, such as ``"D65"`` or ``"FL11"``; a black body such as ``"3050K"``; a CIE daylight
+        such as ``"daylight 5500K"``; a labelled spectrum on any grid; or one value for each band.
+        It is averaged over each band, because lamps have spikes, and scaled to peak 1.
     wavelengths : sequence of float or str, optional
         The band centres of a bare array, in nm.
     axis : int

@@ -11,10 +11,12 @@ from .._base._checks import MissingOptionError
 from .._base.messages import option
 from ..camera.responses import channel_labels, checked_response
 from ..cubes import _grids, _tables
+from ..cubes._temperatures import named_temperature
 from .bands import take_wavelengths
 from .curve_formats import ARRAY_SUFFIXES, COLOUR_ORDER, read_known_format
 from .curves import Choice, chosen_columns, listed
 from .files import PathLike, blaming, existing
+from .measured_cameras import measured_cameras, measured_response
 from .text_tables import read_table, write_csv
 
 _SUFFIXES = (*ARRAY_SUFFIXES, ".json", ".csv", ".tsv", ".txt", ".xlsx", ".spdx")
@@ -47,6 +49,24 @@ def _labelled(
     return curves.sortby("wavelength")
 
 
+def _is_file(path: Path) -> bool:
+    """Tell a file, even a missing one, from a name."""
+    return path.is_file() or path.suffix.casefold() in _SUFFIXES
+
+
+def response_names() -> list[str]:
+    """Return the names of the cameras and observers that `open_response` knows.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> [name for name in spectra.response_names() if name.startswith("Fujifilm X")]
+    ['Fujifilm X-T3', 'Fujifilm X-T4']
+    """
+    cameras = measured_cameras()
+    return sorted([*cameras.names, *cameras.aliases, *_tables.response_names()], key=str.casefold)
+
+
 def open_response(
     path_or_name: PathLike,
     *,
@@ -57,14 +77,14 @@ def open_response(
     empty: float | None = None,
     decimal: str | None = None,
 ) -> xr.DataArray:
-    """Open a response from a file, or take a camera or observer from colour-science by name.
+    """Open a response from a file, or take a measured camera or an observer by name.
 
     Parameters
     ----------
     path_or_name : path or str
         A table in CSV, text or xlsx; a .mat, .npz or .npy file; the JSON of rawtoaces or DCamProf; a CGATS, .spdx,
-        Sekonic or UPRtek file; or Jiang et al.'s text file of many cameras. Names include ``"Nikon 5100"``,
-        ``"Sigma SDMerill"``, ``"CIE 1931"`` and ``"CIE 1964"``.
+        Sekonic or UPRtek file; or Jiang et al.'s text file of many cameras. Names include ``"Canon EOS R5"``,
+        ``"Nikon 5100"`` and ``"CIE 1931"``; `response_names` lists them all.
     column : str or int, or a sequence of them, optional
         The columns of values to take, by name, or by number from 0. The wavelengths do not count.
     wavelengths : sequence of float or str, optional
@@ -90,13 +110,14 @@ def open_response(
     ['R', 'G', 'B']
     """
     path = Path(path_or_name).expanduser()
-    if path.is_file() or path.suffix.casefold() in _SUFFIXES:
+    if _is_file(path):
         return _labelled(existing(path), column, wavelengths, variable, camera, empty, decimal)
-    if (named := _tables.response(str(path_or_name))) is not None:
-        return named[:, chosen_columns(named.channel.values.tolist(), named.shape[1], column, path)]
+    for look_up in (measured_response, _tables.response):
+        if (named := look_up(str(path_or_name))) is not None:
+            return named[:, chosen_columns(named.channel.values.tolist(), named.shape[1], column, path)]
     raise FileNotFoundError(
         f"{str(path_or_name)!r} is neither a file nor the name of a camera or observer; "
-        f"the nearest names are {_checks.similar(str(path_or_name), _tables.response_names())}"
+        f"the nearest names are {_checks.similar(str(path_or_name), response_names())}"
     )
 
 
@@ -109,7 +130,10 @@ def open_illuminant(
     empty: float | None = None,
     decimal: str | None = None,
 ) -> xr.DataArray:
-    r"""Open a lamp's spectrum. The files and keywords are those of `open_response`, with one column of values.
+    r"""Open a lamp's spectrum from a file, or take a light by name.
+
+    The files and keywords are those of `open_response`, with one column of values. The names are those of
+    `illuminate`, such as ``"D65"``, ``"3050K"`` and ``"daylight 5500K"``.
 
     Examples
     --------
@@ -118,7 +142,16 @@ def open_illuminant(
     >>> _ = Path("lamp.csv").write_text("nm;power\n400;0,5\n700;1,5")
     >>> spectra.open_illuminant("lamp.csv").values
     array([0.5, 1.5])
+    >>> float(spectra.open_illuminant("3050K").idxmax())
+    950.0
     """
+    if isinstance(path, str) and not _is_file(Path(path).expanduser()):
+        named_temperature(path)  # one out of range is a wrong value, not a missing file
+        try:
+            grid, power = _tables.illuminant(path)
+        except ValueError as error:
+            raise FileNotFoundError(f"{path!r} is not a file, and {error}") from None
+        return xr.DataArray(np.array(power), {"wavelength": np.array(grid)}, "wavelength", name=path)
     curves = _labelled(existing(path), column, wavelengths, variable, None, empty, decimal)
     names = curves.channel.values.tolist() if "channel" in curves.coords else None
     if curves.sizes["channel"] != 1 and names not in _OCEAN_OPTICS:

@@ -42,6 +42,7 @@ from .model_files import open_model as open_model
 from .models.consistency import consistent as consistent
 from .models.fitting import fit as fit
 from .models.protocol import Model as Model
+from .models.response_estimates import estimate_response as estimate_response
 from .report.html import write_report as write_report
 from .scoring.scores import score as score
 

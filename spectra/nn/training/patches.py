@@ -46,6 +46,7 @@ class Draw:
     brightness: float = 1.0
     is_mirrored: bool = False
     """Whether its random blacks are the opposite of those that the seed gives."""
+    is_patchwork: bool = False
 
     @property
     def shape(self) -> Pair:
@@ -53,13 +54,17 @@ class Draw:
         return self.scene.shape[::-1] if self.turn & 1 else self.scene.shape
 
 
-def _change(wanted: Metamers | None, chance: float, alpha: float, strength: float) -> tuple[float, float]:
+def _change(
+    wanted: Metamers | None, is_patchwork: bool, chance: float, alpha: float, strength: float
+) -> tuple[float, float]:
     """Return a patch's α and strength, from three numbers between 0 and 1."""
     if not wanted or chance >= wanted.share:
         return 1.0, 0.0
+    if is_patchwork:
+        return 1.0, 1.0
     return (
         float(np.interp(alpha, (0, 1), wanted.alpha)) if wanted.alpha else 1.0,
-        float(np.interp(strength, (0, 1), wanted.strength)) if wanted.strength else float(wanted.patchwork),
+        float(np.interp(strength, (0, 1), wanted.strength)) if wanted.strength else 0.0,
     )
 
 
@@ -128,9 +133,10 @@ class Patches:
             top, left = generator.integers(np.array(scene.shape[:: -1 if turn & 1 else 1]) - recipe.patch + 1).tolist()
             uniforms, brightness = generator.random(3), generator.lognormal(0, recipe.jitter) if recipe.jitter else 1.0
             place = scene, turn, (top, left), camera
-            draws.append(Draw(*place, *_change(wanted, *uniforms), seed, brightness))
-            if has_twins:
-                draws.append(Draw(*place, *_change(wanted, *1 - uniforms), seed, brightness, is_mirrored=True))
+            is_patchwork = bool(wanted) and seed < wanted.patchwork * counts[-1]
+            for is_mirrored in (False, True)[: 1 + has_twins]:
+                change = _change(wanted, is_patchwork, *(1 - uniforms if is_mirrored else uniforms))
+                draws.append(Draw(*place, *change, seed, brightness, is_mirrored, is_patchwork))
         return draws[self.rank : recipe.batch : self.processes]
 
     def _cut(self, draws: list[Draw], origins: list[Pair], sides: Pair, boundary: str = "edge") -> Tensor:
@@ -148,13 +154,17 @@ class Patches:
     def _as_metamers(self, windows: Tensor, draws: list[Draw], camera: Camera) -> Tensor:
         """Replace patches by their metamers. A pixel that has none stays as it was, and is still a right example."""
         wanted, grid = self.recipe.metamers, self.training_set.grid
+        runs = [list(group) for _, group in itertools.groupby(draws, lambda draw: draw.is_patchwork)]
+        if len(runs) > 1:
+            parts = zip(windows.split([len(group) for group in runs]), runs, strict=True)
+            return torch.cat([self._as_metamers(part, group, camera) for part, group in parts])
         space = seen_by(camera.weights(grid), grid)
         numbers = self._for_each([[d.alpha, 1 if d.scene.bounded else np.inf, np.inf, 1, d.strength] for d in draws])
         alphas, floors, unbounded, ones, strengths = numbers.split(1, -1)
         windows, regions = windows[..., : grid.size], windows[..., grid.size :]
         is_over = any(draw.scene.bounded and draw.scene.exceeds_one for draw in draws)
         upper = torch.fmax(windows.amax(-1, keepdim=True), floors) if is_over else floors
-        if wanted.patchwork:
+        if draws[0].is_patchwork:
             seeds, count = [(d.seed, d.is_mirrored) for d in draws], max(draw.scene.regions for draw in draws)
             return as_patchwork(windows, regions, upper, seeds, strengths, count=count, space=space, grid=grid)
         if wanted.alpha:

@@ -37,8 +37,9 @@ class Metamers:
         As for `spectra.metamer`.
     strength : float or (float, float), optional
         As for `spectra.random_metamer`, with another black for each patch. It comes after any `alpha`.
-    patchwork : bool
-        In place of those two, cut each patch from another `spectra.patchwork_metamer` of its whole scene.
+    patchwork : bool or float
+        In place of those two, cut each patch from another `spectra.patchwork_metamer` of its whole scene. A number
+        below 1 does so for that share of the changed patches, and leaves the others to `alpha` and `strength`.
     share : float
         Of the patches; the others stay as they are.
     negatives : {"project", "clip"}
@@ -53,18 +54,21 @@ class Metamers:
 
     alpha: Range | None = None
     strength: Range | None = None
-    patchwork: bool = added_field(False)
+    patchwork: bool | float = added_field(False)
     share: float = 1.0
     negatives: Negatives = "project"
 
     def __post_init__(self) -> None:
-        _checks.one_of(self.patchwork, (False, True), "patchwork")
-        object.__setattr__(self, "patchwork", bool(self.patchwork))
-        if self.patchwork and (self.alpha is not None or self.strength is not None):
+        if self.patchwork in (False, True):
+            object.__setattr__(self, "patchwork", bool(self.patchwork))
+        else:
+            _checks.number(self.patchwork, "patchwork", 0, 1)
+            object.__setattr__(self, "patchwork", float(self.patchwork))
+        if self.patchwork is True and (self.alpha is not None or self.strength is not None):
             raise ValueError("Metamers has patchwork, which draws its own alpha and strength; leave those out")
-        if self.alpha is None and self.strength is None and not self.patchwork:
+        if self.alpha is None and self.strength is None and self.patchwork is not True:
             raise ValueError(
-                "Metamers has neither alpha nor strength nor patchwork; give it one, or pass metamers=None"
+                "Metamers has neither alpha nor strength nor patchwork=True; give it one, or pass metamers=None"
             )
         for name, least in (("alpha", -math.inf), ("strength", 0)):
             if (value := getattr(self, name)) is not None:

@@ -122,6 +122,25 @@ def test_patches_are_cut_from_whole_patchwork_metamers(train, nikon, boundary, o
     assert 12 < changed < 22
 
 
+def test_a_share_of_the_patches_can_be_patchworks_beside_others(train, nikon):
+    camera, kinds = spectra.Camera(nikon), []
+    with patches_of(train, [camera], metamers=Metamers(alpha=(-1, 2), patchwork=0.4)) as patches:
+        names = {id(scene): name for name, scene in patches.training_set.scenes.items()}
+        draws = patches.draws(1)
+        for draw, truth in zip(draws, patches.pairs(draws)[1].movedim(1, -1), strict=True):
+            scene, (top, left), side = train[names[id(draw.scene)]], draw.corner, len(truth)
+            if draw.is_patchwork:
+                whole = spectra.patchwork_metamer(scene, camera, upper=1, seed=draw.seed)
+            else:
+                whole = spectra.metamer(scene, camera, draw.alpha, upper=1)
+            expected = turned(whole.values, draw.turn)[top : top + side, left : left + side]
+            np.testing.assert_allclose(truth, expected, atol=1e-5)
+            kinds.append(draw.is_patchwork)
+        share = np.mean([draw.is_patchwork for step in range(50) for draw in patches.draws(step)])
+    assert set(kinds) == {False, True}
+    assert share == pytest.approx(0.4, abs=0.07)
+
+
 def test_noise_has_the_cameras_size_and_is_fresh():
     camera = spectra.Camera(gaussians(3), npe=200, read_noise=10, exposure=0.2)
     grey = spectra.as_cube(np.full((200, 200, 31), 0.3), GRID)

@@ -18,6 +18,7 @@ from ..._scenes.moments import gram_inverse
 from ...camera.camera import Camera
 from ...camera.masks import known_pixels, with_masks_filled
 from ...camera.metamers import seen_by, smooth_black
+from ...camera.psfs import Psf
 from ...camera.stages.stage import Frame, Stage, Window, run
 from ..devices import random_seed
 from ..scalings import prepared, stretched
@@ -107,6 +108,8 @@ class Patches:
     processes: int = 1
     gains: Mapping[Kept, float] | None = None
     """Each scene's, for a network that is told them. Where images keep their brightness, all are 1."""
+    lens: Psf | None = None
+    """One that is being learned, in place of the camera's."""
 
     @property
     def keeps_brightness(self) -> bool:
@@ -202,7 +205,7 @@ class Patches:
     def _photographed(self, draws: list[Draw], gains: Tensor, response: Tensor | None) -> tuple[Tensor, Tensor]:
         """Return the images and the true cubes of patches that share a camera."""
         camera, grid, is_learned = self.cameras[draws[0].camera], self.training_set.grid, response is not None
-        lens = camera.lens_for(unlabel(grid[None, None]), grid)
+        lens = self.lens or camera.lens_for(unlabel(grid[None, None]), grid)
         exposing, digitising = camera.stages(camera.sensor(grid, response), lens, is_learned=is_learned)
         cut = self.cut_for(exposing + digitising, draws)
         frame = dataclasses.replace(cut.frame, gain=gains, seed=int(random_seed()) if is_learned else cut.frame.seed)

@@ -23,7 +23,19 @@ from .objective import Objective
 from .patches import Patches
 from .recipes import Preset, Settings
 from .response import give_response
-from .setup import RunConfig, set_up
+from .setup import RunConfig, Setup, set_up
+
+
+def primed(setup: Setup) -> Setup:
+    """Give the network all that is fitted in closed form, and return the set-up with any gains that it is told."""
+    module = setup.network
+    if (gauge := architecture_of(module).gauge(module)) is not None:
+        patches, valid_patches = gauged(gauge, setup.patches, setup.valid_patches)
+        setup = dataclasses.replace(setup, patches=patches, valid_patches=valid_patches)
+    if (matrix := architecture_of(module).wiener_matrix(module)) is not None and not matrix.any():
+        matrix.data.copy_(setup.patches.wiener_matrix())
+    give_response(module, setup.patches)
+    return setup
 
 
 def train(
@@ -141,12 +153,7 @@ def train(
             raise ValueError(
                 f"the factory's network expects the scaling {expected!r}; pass one as " + option("scaling")
             )
-        if (gauge := architecture_of(module).gauge(module)) is not None:
-            patches, valid_patches = gauged(gauge, setup.patches, setup.valid_patches)
-            setup = dataclasses.replace(setup, patches=patches, valid_patches=valid_patches)
-        if (matrix := architecture_of(module).wiener_matrix(module)) is not None and not matrix.any():
-            matrix.data.copy_(setup.patches.wiener_matrix())
-        give_response(module, setup.patches)
+        setup = primed(setup)
         task = Task(
             module,
             Patches.batch,

@@ -6,6 +6,7 @@ from . import plot as plot
 from . import presets as presets
 from . import studies as studies
 from .camera.camera import Camera as Camera
+from .camera.demosaicking import demosaic as demosaic
 from .camera.metamers import clipping_error as clipping_error
 from .camera.metamers import decompose as decompose
 from .camera.metamers import metamer as metamer

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from .._base import _checks
-from .._base.fingerprints import identifying_fields
+from .._base.fingerprints import added_field, identifying_fields
 from .._base.messages import advice
 from .._dispatch.arrays import Array, ArrayT, cast, host_constant, needs_gradient
 from .._dispatch.labels import Bare, unlabel
@@ -17,10 +17,12 @@ from .._dispatch.resident import resident
 from .._kernels.digitising import srgb_decoded, srgb_encoded
 from ..cubes import _grids, _tables
 from ..cubes.light import band_power, refuse_radiance
+from .patterns import checked_mosaic, pattern_for, pattern_text, require_channels, with_places
 from .psfs import BOUNDARIES, Boundary, Psf, checked_psf, psf_for
 from .responses import band_weights, channel_labels, checked_response, shared_grid
 from .stages.exposure import Exposure
 from .stages.jpeg import Jpeg
+from .stages.mosaic import Mosaic
 from .stages.noise import MOST_ELECTRONS, LearnedNoise, Noise
 from .stages.optics import Optics
 from .stages.rounding import Curve, Rounding
@@ -79,8 +81,8 @@ def _digest(*arrays: np.ndarray | None) -> str:
 class Camera:
     """A simulated camera. It never changes; `replace` makes another.
 
-    A capture lights the scene, blurs each band, projects, adds noise, applies the gain, clips to [0, 1], rounds
-    down and passes through JPEG, in that order.
+    A capture lights the scene, blurs each band, projects, keeps the mosaic's samples, adds noise, applies the gain,
+    clips to [0, 1], rounds down and passes through JPEG, in that order.
 
     Parameters
     ----------
@@ -104,6 +106,10 @@ class Camera:
         Values become ``floor(v · (2^bits − 1)) / (2^bits − 1)``.
     jpeg : int, optional
         The quality, from 1 to 100, of a real round trip through an 8-bit JPEG file.
+    mosaic : str or array, optional
+        The filters in front of the pixels: ``"RGGB"``, ``"BGGR"``, ``"GRBG"``, ``"GBRG"``, or rows of channel numbers
+        that repeat from the top left corner. A capture is then a raw frame, with one sample for each pixel. By
+        default the sensor is ideal: each pixel sees every channel.
 
     Examples
     --------
@@ -123,6 +129,7 @@ class Camera:
     exposure: float | None = None
     bits: int | None = None
     jpeg: int | None = None
+    mosaic: Any = added_field(None)  # noqa: RUF009
 
     if TYPE_CHECKING:  # tables may be given as lists, and are kept as arrays
 
@@ -138,6 +145,7 @@ class Camera:
             exposure: float | None = None,
             bits: int | None = None,
             jpeg: int | None = None,
+            mosaic: str | Table | None = None,
         ) -> None: ...
 
     def __post_init__(self) -> None:
@@ -170,7 +178,18 @@ class Camera:
             )
         if isinstance(self.illuminant, str):
             _tables.illuminant(self.illuminant)
-        self._lens  # noqa: B018 - a bad PSF is refused now, not at the first capture
+        if self.mosaic is not None:
+            object.__setattr__(self, "mosaic", checked_mosaic(self.mosaic))
+            if self.jpeg is not None:
+                raise ValueError(
+                    f"jpeg is {self.jpeg}, but a mosaic's raw frame is never a JPEG file; drop one of them"
+                )
+        self._lens, self.pattern  # noqa: B018 - a bad PSF or mosaic is refused now, not at the first capture
+
+    @functools.cached_property
+    def pattern(self) -> np.ndarray | None:
+        """The mosaic as a (rows, columns) array of channel numbers, or None for an ideal sensor."""
+        return None if self.mosaic is None else pattern_for(self.mosaic, self.response)
 
     @functools.cached_property
     def _lens(self) -> Psf | None:
@@ -184,6 +203,11 @@ class Camera:
     def channels(self) -> int:
         """The number of channels."""
         return self.response.sizes["channel"] if isinstance(self.response, xr.DataArray) else self.response.shape[1]
+
+    @property
+    def samples_per_pixel(self) -> int:
+        """The length of a capture's channel axis: 1 behind a mosaic, and else the number of channels."""
+        return self.channels if self.mosaic is None else 1
 
     @property
     def reach(self) -> tuple[int, int]:
@@ -214,6 +238,8 @@ class Camera:
             values["illuminant"] = _digest(
                 np.asarray(self.illuminant), None if labels is None else _grids.as_grid(labels)
             )
+        if self.pattern is not None:
+            values["mosaic"] = checked_mosaic(self.pattern)
         return values
 
     @property
@@ -256,7 +282,11 @@ class Camera:
 
     def stages(self, sensor: Sensor, psf: Psf | None, *, is_learned: bool = False) -> tuple[list[Stage], list[Stage]]:
         """Return, in order, the stages that expose an image and those that digitise it."""
-        exposing: list[Stage] = [Optics(sensor.weights, psf, self.boundary)]
+        optics = Optics(sensor.weights, psf, self.boundary)
+        exposing: list[Stage] = [optics]
+        if self.pattern is not None:
+            require_channels(self.pattern, sensor.weights.shape[1])  # which may be those of a learned response
+            exposing = [Mosaic(optics, self.pattern)]
         if self.npe:
             exposing.append((LearnedNoise if is_learned else Noise)(self.npe * sensor.white, self.read_noise))
         if self.exposure is not None:
@@ -313,9 +343,9 @@ class Camera:
         Returns
         -------
         DataArray or array
-            A linear image in [0, 1]. Labelled, it records the response, exposure mode and encoding, and under
-            automatic exposure has the coordinate ``gain``: each image's factor over the fixed gain. Gradients pass
-            through noise, rounding and JPEG as if those were absent.
+            A linear image in [0, 1], which behind a mosaic has one channel. Labelled, it records the response,
+            exposure mode, encoding and mosaic, and under automatic exposure has the coordinate ``gain``: each image's
+            factor over the fixed gain. Gradients pass through noise, rounding and JPEG as if those were absent.
         """
         exposing, digitising, grid = self._stages_for(bare := unlabel(cube, axis), wavelengths)
         return self._image(bare, grid, run(exposing + digitising, Frame(bare.data, seed)))
@@ -347,12 +377,19 @@ class Camera:
             raise ValueError(
                 f"cube has no y or x, so each of its spectra along {cube.axes[:-3]} would be exposed alone; rename them"
             )
+        if self.mosaic is not None and None in cube.axes:
+            raise ValueError(
+                "cube lacks a y or an x, and a mosaic needs both; for a list of spectra use camera.replace(mosaic=None)"
+            )
         grid = shared_grid(cube, self.response, wavelengths)
         return *self.stages(self.sensor(grid), self.lens_for(cube, grid)), grid
 
     def _image(self, cube: Bare, grid: np.ndarray | None, frame: Frame) -> Any:
         attrs = {} if grid is None else self.record(grid)
-        image = cube.restore(frame.data, dim="channel", labels=channel_labels(self.response), attrs=attrs)
+        labels = channel_labels(self.response) if self.pattern is None else None
+        image = cube.restore(frame.data, dim="channel", labels=labels, attrs=attrs)
+        if self.pattern is not None and cube.source is not None:
+            image = with_places(image, self.pattern)
         if self.exposure is None or frame.gain is None or cube.source is None or "gain" in image.dims:
             return image
         # In float32, since xarray compares coordinates exactly, and the last bits of a sum depend on the chunks.
@@ -365,7 +402,7 @@ class Camera:
             "exposure": "fixed" if self.exposure is None else self.exposure,
             "response": self.sensor(grid).weights.flatten(),
             "response_wavelengths": grid,
-        }
+        } | ({} if self.pattern is None else {"mosaic": pattern_text(self.pattern)})
 
 
 def require_camera(camera: Any) -> Camera:

@@ -11,6 +11,7 @@ from .._dispatch.labels import Bare
 from ..cubes import _grids
 from ..cubes.light import illuminant_name
 from .camera import Camera
+from .patterns import pattern_mismatch, require_phase
 from .responses import channel_labels, checked_response
 
 _RECORDED = "encoding", "colour_space", "exposure"
@@ -38,6 +39,8 @@ def mismatch(camera: Camera, record: Mapping[Any, Any]) -> str | None:
     exposure = "fixed" if camera.exposure is None else camera.exposure
     if record.get("exposure", exposure) != exposure:
         return f"its exposure is {record['exposure']}, not {exposure}"
+    if difference := pattern_mismatch(camera.pattern, record):
+        return difference
     if "centroids" in record and not _has_centroids(camera.response, np.ravel(record["centroids"])):
         return f"its channels are centred on {list(map(float, record['centroids']))} nm, and the model's are not"
     if "response_wavelengths" not in record:
@@ -69,9 +72,11 @@ def _require_like_training(record: dict[str, Any], image: Bare) -> None:
 
 def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool = False) -> None:
     """Refuse an image that says it comes from another camera than a model's."""
-    _require_channels(image, camera.channels)
+    _require_channels(image, camera.samples_per_pixel)
     if not allow_other_camera and (difference := mismatch(camera, image.attrs)):
         _refuse(difference)
+    if camera.pattern is not None:
+        require_phase(image.source, camera.pattern)
 
 
 def image_record(image: xr.DataArray) -> dict[str, Any]:

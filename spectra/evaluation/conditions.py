@@ -136,7 +136,7 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
     ----------
     camera : Camera
         Rows that would not differ from it are left out. So are half and double light under automatic exposure,
-        and noise for a response that is not scaled to a quantum efficiency.
+        JPEG for a mosaic, and noise for a response that is not scaled to a quantum efficiency.
     psf : DataArray, optional
         The chromatic lens; by default `optics.double_gauss`, unless the camera has a lens of its own. Scenes with
         bands that it does not cover get `optics.chromatic_psf`.
@@ -162,7 +162,8 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
         changes["8 bits"] = {"bits": 8}  # which JPEG implies, and which may cost more than it
     if camera.jpeg is not None:
         changes["no JPEG"] = {"jpeg": None}
-    changes |= {f"JPEG {quality}": {"jpeg": quality} for quality in (90, 70) if quality != camera.jpeg}
+    if camera.mosaic is None:
+        changes |= {f"JPEG {quality}": {"jpeg": quality} for quality in (90, 70) if quality != camera.jpeg}
     conditions = {name: Condition(camera=settings) for name, settings in changes.items()}
     if camera.exposure is None:
         conditions |= {"half light": Condition(light=0.5), "double light": Condition(light=2.0)}

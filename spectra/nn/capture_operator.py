@@ -27,7 +27,8 @@ def capture_operator(cubes: Tensor, response: Tensor | None, psf: Tensor | None,
 
 @capture_operator.register_fake
 def _(cubes: Tensor, response: Tensor | None, psf: Tensor | None, seed: Tensor, key: str) -> Tensor:
-    channels = _BY_KEY[key].camera.channels if response is None else response.shape[1]
+    camera = _BY_KEY[key].camera
+    channels = camera.samples_per_pixel if response is None or camera.mosaic else response.shape[1]
     return cubes.new_empty(
         (cubes.shape[0], channels, *cubes.shape[2:]), dtype=torch.promote_types(cubes.dtype, torch.float32)
     )

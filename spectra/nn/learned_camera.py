@@ -134,4 +134,6 @@ class LearnedCamera(nn.Module):
             elif grid is not None and values.ndim > 2 and values.shape[-3] == grid.size:
                 dims = (*FIELD, "wavelength", "y", "x")[-values.ndim :]
                 changes[name] = xr.DataArray(values, {"wavelength": grid}, dims)
+        if "response" in changes:  # a Bayer name would follow the colours that the filters now have
+            changes["mosaic"] = self.camera.pattern
         return self.camera.replace(**changes)

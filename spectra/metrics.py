@@ -64,6 +64,22 @@ def sam(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT
     return score(truth, estimate, metrics="sam", **options)["sam"]
 
 
+def sam_lit(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
+    """Return the mean spectral angle over the lit pixels, in radians.
+
+    A pixel is lit if ``‖t‖ > 0.2 · mean(‖t‖)``, where the mean is over the image's pixels that are neither masked nor
+    all zero. So the score does not depend on the cubes' unit, and nearly black pixels, which rule `sam`, do not count.
+
+    Examples
+    --------
+    >>> import numpy as np, spectra
+    >>> truth, estimate = np.array([[[1, 0], [0.01, 0]]]), np.array([[[2, 2], [0, 0.01]]])
+    >>> round(float(spectra.metrics.sam_lit(truth, estimate, axis=-1)), 4)
+    0.7854
+    """
+    return score(truth, estimate, metrics="sam_lit", **options)["sam_lit"]
+
+
 def gfc(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the goodness-of-fit coefficient, the mean of ``|t·e| / (‖t‖ ‖e‖)``; 1 is perfect.
 

@@ -113,7 +113,7 @@ def score(
         Path, Argument(help="The estimate, or a folder of them under the same names.", show_default=False)
     ],
     files: o.SceneFlags,
-    metrics: Annotated[str, Option(help="Also gfc, delta_e, si_rmse, ssim and ergas.")] = o.USUAL_METRICS,
+    metrics: Annotated[str, Option(help="Also sam_lit, gfc, delta_e, si_rmse, ssim and ergas.")] = o.USUAL_METRICS,
     protocol: o.Protocol = None,
     any_quantity: Annotated[bool, Option("--any-quantity", help="Compare even reflectance with radiance.")] = False,
 ) -> None:

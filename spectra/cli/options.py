@@ -26,7 +26,7 @@ Out = Annotated[Path, Option(help="A file, or a folder for several.", show_defau
 CubeFormat = Annotated[str, Option("--format", help="In a folder: nc, zarr, mat, hdr (ENVI) or tif.")]
 Seed = Annotated[int, Option(help="For all that is random.")]
 AllowOtherCamera = Annotated[bool, Option("--allow-other-camera", help="Try a model on a camera that it does not fit.")]
-Metrics = Annotated[str, Option(help="Also gfc, delta_e, si_rmse, ssim, ergas, or package.module:name.")]
+Metrics = Annotated[str, Option(help="Also sam_lit, gfc, delta_e, si_rmse, ssim, ergas, or package.module:name.")]
 Protocol = Annotated[str | None, flag(None, "Score as ntire2022, mst++ or fu2024 do.")]
 
 

@@ -10,6 +10,7 @@ from .._dispatch.blocks import map_pixels, run_kernel, sum_images, unstacked
 from .._dispatch.halos import Halo, map_neighbourhoods, without_halo
 from .._kernels.band_errors import TERMS, band_sums
 from .._kernels.similarity import SIDE, similarity_sums
+from .lit_angle import sam_lit
 from .protocols import mean_or_nan
 
 
@@ -68,4 +69,4 @@ def ergas(truth: Array, estimate: Array) -> list[Array]:
     return unstacked(map_pixels(functools.partial(_ergas_from, real=truth.dtype), sums, bands=2, dtype=truth.dtype))
 
 
-IMAGE_METRICS = {"ssim": ssim, "ergas": ergas}
+IMAGE_METRICS = {"ssim": ssim, "ergas": ergas, "sam_lit": sam_lit}

@@ -25,7 +25,7 @@ from ..cubes.light import is_radiance
 from .image_quality import IMAGE_METRICS
 from .protocols import Protocol, ProtocolName, from_sums, protocol_named
 
-MetricName = Literal["mrae", "rmse", "psnr", "sam", "gfc", "delta_e", "si_rmse", "ssim", "ergas"]
+MetricName = Literal["mrae", "rmse", "psnr", "sam", "gfc", "delta_e", "si_rmse", "ssim", "ergas", "sam_lit"]
 LABELS = {
     "mrae": "MRAE",
     "rmse": "RMSE",
@@ -36,6 +36,7 @@ LABELS = {
     "si_rmse": "Scale-invariant RMSE",
     "ssim": "SSIM",
     "ergas": "ERGAS",
+    "sam_lit": "Lit SAM (rad)",
 }
 HIGHER_IS_BETTER = ("psnr", "gfc", "ssim")
 METRICS: tuple[MetricName, ...] = get_args(MetricName)
@@ -180,8 +181,8 @@ def score(
         Scores are over ``y``, ``x`` and ``wavelength``; other dimensions remain. A reflectance and a radiance that
         both say so are refused.
     metrics : sequence of str
-        From ``"mrae"``, ``"rmse"``, ``"psnr"``, ``"sam"``, ``"gfc"``, ``"delta_e"``, ``"si_rmse"``, ``"ssim"`` and
-        ``"ergas"``. `spectra.metrics` has their equations.
+        From ``"mrae"``, ``"rmse"``, ``"psnr"``, ``"sam"``, ``"gfc"``, ``"delta_e"``, ``"si_rmse"``, ``"ssim"``,
+        ``"ergas"`` and ``"sam_lit"``. `spectra.metrics` has their equations.
     protocol : {None, "ntire2022", "mst++", "fu2024"}
         Follow a published table's definitions instead of ours, with their crops and clipping.
     mrae_floor : float

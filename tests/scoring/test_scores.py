@@ -13,7 +13,7 @@ from spectra.scoring.scores import METRICS as ALL_METRICS
 
 from ..helpers import GRID
 
-METRICS = [name for name in ALL_METRICS if name not in ("ssim", "ergas")]  # those are in test_image_quality.py
+METRICS = [name for name in ALL_METRICS if name not in ("ssim", "ergas", "sam_lit")]  # those have their own tests
 both_forms = pytest.mark.parametrize("wrap", [np.asarray, array_api_strict.asarray])
 
 

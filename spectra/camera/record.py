@@ -1,7 +1,7 @@
 """Refusing an image that says it is of another camera than a model's, which would give a wrong cube with no sign."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import xarray as xr
@@ -14,8 +14,15 @@ from .camera import Camera
 from .patterns import pattern_mismatch, require_phase
 from .responses import channel_labels, checked_response
 
-_RECORDED = "encoding", "colour_space", "exposure"
+_RECORDED = "encoding", "colour_space", "exposure", "camera_model"
+_BALANCES = "white_balance", "as_shot_neutral"
+_BALANCE_TOLERANCE = 0.05
 _CENTROID_TOLERANCE = 2  # nm
+
+
+def is_raw(record: Mapping[Any, Any]) -> bool:
+    """Tell whether an image with these attributes comes from a camera's RAW file."""
+    return "camera_model" in record
 
 
 def _has_centroids(response: Any, centroids: np.ndarray) -> bool:
@@ -36,6 +43,14 @@ def mismatch(camera: Camera, record: Mapping[Any, Any]) -> str | None:
     if record.get("colour_space") == "srgb" and not camera.is_srgb:
         preset = advice("presets.srgb()", "--response srgb")
         return "it is a photograph in sRGB, not a sensor's own values, and needs the camera " + preset
+    if is_raw(record):
+        return (
+            f"it is a RAW photograph of the camera {record['camera_model']!r}, with a light and exposure of its own, "
+            "which " + advice("spectra.reconstruct(image)", "spectra reconstruct") + " takes into account"
+        )
+    if "white_balance" in record and record.get("colour_space") != "srgb":
+        gains = np.round(record["white_balance"], 2).tolist()
+        return f"it has been white-balanced by the gains {gains}, so it no longer holds the sensor's own values"
     exposure = "fixed" if camera.exposure is None else camera.exposure
     if record.get("exposure", exposure) != exposure:
         return f"its exposure is {record['exposure']}, not {exposure}"
@@ -65,16 +80,20 @@ def _require_channels(image: Bare, channels: int) -> None:
 
 def _require_like_training(record: dict[str, Any], image: Bare) -> None:
     """Refuse an image that says it is unlike those to which a model without a camera was fitted."""
-    for key, value in ({"colour_space": None} | record).items():
+    for key, value in ({"colour_space": None, "camera_model": None} | record).items():
         if key in _RECORDED and image.attrs.get(key, value) != value:
-            _refuse(f"its {key} is {image.attrs[key]!r}, not {value!r}")
+            refuse(f"its {key} is {image.attrs[key]!r}, not {value!r}")
+    for key in _BALANCES if "encoding" in image.attrs or "white_balance" in image.attrs else ():
+        theirs, ours = (np.ravel(attrs.get(key, np.ones(image.bands))) for attrs in (image.attrs, record))
+        if theirs.shape != ours.shape or not np.allclose(theirs, ours, rtol=_BALANCE_TOLERANCE):
+            refuse(f"its {key} is {theirs.round(2).tolist()}, not {ours.round(2).tolist()}")
 
 
 def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool = False) -> None:
     """Refuse an image that says it comes from another camera than a model's."""
     _require_channels(image, camera.samples_per_pixel)
     if not allow_other_camera and (difference := mismatch(camera, image.attrs)):
-        _refuse(difference)
+        refuse(difference)
     if camera.pattern is not None:
         require_phase(image.source, camera.pattern)
 
@@ -82,6 +101,7 @@ def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool 
 def image_record(image: xr.DataArray) -> dict[str, Any]:
     """Return the number of channels of a measured image, and what it says of itself."""
     record = {key: image.attrs[key] for key in _RECORDED if key in image.attrs} | {"channels": image.sizes["channel"]}
+    record |= {key: np.ravel(image.attrs[key]).tolist() for key in _BALANCES if key in image.attrs}
     labels = channel_labels(image)
     return record if labels is None else record | {"labels": list(map(str, labels))}
 
@@ -98,7 +118,8 @@ def require_fitting_image(
         _require_like_training(record, image)
 
 
-def _refuse(difference: str) -> None:
+def refuse(difference: str) -> NoReturn:
+    """Refuse an image for a way in which it differs from what a model takes."""
     raise ValueError(
         "the model does not fit the camera of this image: "
         + difference
@@ -108,5 +129,7 @@ def _refuse(difference: str) -> None:
 
 
 def without_record(image: Any) -> Any:
-    """Return an image that no longer says which camera took it."""
-    return xr.DataArray(image, attrs={}) if isinstance(image, xr.DataArray) else image
+    """Return an image that no longer says which camera took it, though it still says where it clips."""
+    if not isinstance(image, xr.DataArray):
+        return image
+    return xr.DataArray(image, attrs={key: value for key, value in image.attrs.items() if key == "saturation"})

@@ -13,7 +13,7 @@ from .._kernels.digitising import srgb_decoded
 
 _D65 = (0.3127, 0.329)
 _SRGB_POINTS = (*_D65, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
-# The numbers are those of ITU-T H.273, which PNG's cICP chunk uses.
+# The numbers are those of ITU-T H.273, which HEIF and PNG's cICP chunk use.
 _POINTS = {
     1: _SRGB_POINTS,
     9: (*_D65, 0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
@@ -40,13 +40,17 @@ LINEAR = Space(None, 1.0)
 _ADOBE_RGB = Space((*_D65, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06), 563 / 256)
 
 
+def _coded(primaries: int, transfer: int, is_full_range: bool = True) -> Profile:
+    if primaries in _POINTS and transfer in _GAMMAS and is_full_range:
+        return Space(_POINTS[primaries], _GAMMAS[transfer])
+    return f"the video or HDR coding with primaries {primaries} and transfer function {transfer}"
+
+
 def png_profile(code_points: bytes | None, info: Mapping[Any, Any]) -> Profile | None:
     """Return what a PNG's chunks declare, in the standard's order of precedence."""
     if code_points:
         primaries, transfer, _, is_full_range = code_points
-        if primaries in _POINTS and transfer in _GAMMAS and is_full_range:
-            return Space(_POINTS[primaries], _GAMMAS[transfer])
-        return f"the video or HDR coding {tuple(code_points)}"
+        return _coded(primaries, transfer, bool(is_full_range))
     if "icc_profile" in info:
         return info["icc_profile"] or "damaged"
     if "srgb" in info:
@@ -57,6 +61,14 @@ def png_profile(code_points: bytes | None, info: Mapping[Any, Any]) -> Profile |
     points, gamma = info.get("chromaticity"), 1 / (info.get("gamma") or 1 / 2.2)
     is_srgb = abs(gamma - 2.2) < 0.01 and np.allclose(points or _SRGB_POINTS, _SRGB_POINTS, atol=_SAME)
     return Space() if is_srgb else Space(points, gamma if info.get("gamma") else None)
+
+
+def heif_profile(info: Mapping[Any, Any]) -> Profile:
+    """Return what a HEIF file declares. Viewers show unspecified colours, and video's usual curve, as sRGB's."""
+    if info.get("icc_profile") or not (codes := info.get("nclx_profile")):
+        return info.get("icc_profile") or Space()
+    primaries, transfer = codes["color_primaries"], codes["transfer_characteristics"]
+    return _coded(1 if primaries == 2 else primaries, 13 if transfer in (1, 2, 6, 14, 15) else transfer)
 
 
 def exif_profile(exif: Image.Exif) -> Profile | None:

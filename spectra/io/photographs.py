@@ -23,14 +23,22 @@ from .._dispatch.labels import unlabel
 from .._kernels.digitising import srgb_decoded
 from .colour_profiles import LINEAR, linear_srgb
 from .files import PathLike, atomic_from_memory, existing, reading
-from .pictures import TAG, TIFF_SUFFIXES, Picture, read_picture
+from .pictures import HEIF_SUFFIXES, TAG, TIFF_SUFFIXES, Picture, read_picture
+from .raw import RAW_SUFFIXES, read_raw
 
 _WRITTEN = (".png", ".jpg", ".jpeg", *TIFF_SUFFIXES)
 SUFFIXES = (*_WRITTEN, ".bmp", ".webp")
+CAMERA_SUFFIXES = (*RAW_SUFFIXES, *HEIF_SUFFIXES)
+"""Of the files that cameras write beside a JPEG of the same name, or in its place."""
 ENCODINGS = ("linear", "srgb")
 
 _FORMAT_VERSION = 1
-_RECORDED = ("encoding", "exposure", "colour_space", "response", "response_wavelengths", "centroids")
+_RECORDED = (
+    *("encoding", "exposure", "colour_space", "response", "response_wavelengths", "centroids", "white_balance"),
+    *("camera_make", "camera_model", "as_shot_neutral", "colour_matrix", "colour_matrix_illuminant"),
+    *("saturation", "noise", "gamut"),
+)
+_GAMUT_TOLERANCE = 2e-3  # by which a profile's round-off may put a colour outside sRGB
 _BASLER_CENTROIDS = [598.6, 536.9, 463.9]  # nm, of the channels of ARAD-1K's camera between 400 and 700 nm
 _AFTER_PNG_HEADER = 33
 _ROUND_OFF = 0.5 / 255  # by which a value may lie outside [0, 1] and still be stored
@@ -91,8 +99,8 @@ def _conversion(picture: Picture, channels: int, path: Path) -> Callable[[np.nda
         ) from error
 
 
-def _linear(picture: Picture, encoding: str, divisor: float | None, path: Path) -> np.ndarray:
-    """Return a picture's linear values, without its alpha."""
+def _linear(picture: Picture, encoding: str, divisor: float | None, path: Path, clip: bool) -> tuple[np.ndarray, bool]:
+    """Return a picture's linear values, without its alpha, and whether colours beyond sRGB were clipped."""
     pixels, alpha = picture.pixels, None
     # A sensor's fourth channel, such as near infrared, is marked as alpha by most writers of TIFF.
     is_data = encoding == "linear" and path.suffix.casefold() in TIFF_SUFFIXES
@@ -106,15 +114,48 @@ def _linear(picture: Picture, encoding: str, divisor: float | None, path: Path) 
         pixels = pixels * np.float32(picture.full_scale) / np.where(alpha > 0, alpha, np.float32(1))
     convert = _conversion(picture, pixels.shape[2], path) if encoding == "srgb" else None
     values = _fractions(pixels, divisor or picture.full_scale, is_srgb=encoding == "srgb" and not convert)
+    was_clipped = False
     if convert:
-        values = convert(values).clip(0, np.inf if picture.pixels.dtype.kind == "f" else 1)
+        values = convert(values)
+    if convert and clip:
+        top = np.inf if picture.pixels.dtype.kind == "f" else 1
+        was_clipped = bool(values.min() < -_GAMUT_TOLERANCE or values.max() > top + _GAMUT_TOLERANCE)
+        values.clip(0, top, out=values)
     if alpha is None or alpha.all() or not (alpha.any() or picture.tag):  # some programs leave an unused alpha at 0
-        return values
-    return np.where(alpha > 0, values, np.nan)
+        return values, was_clipped
+    return np.where(alpha > 0, values, np.nan), was_clipped
 
 
-def open_image(path: PathLike, *, encoding: str | None = None, divisor: float | None = None) -> xr.DataArray:
-    """Open a PNG, TIFF, JPEG, BMP or WebP image at full depth, upright and linear.
+def read_image(
+    path: PathLike, *, encoding: str | None, divisor: float | None, clip: bool, presume_srgb: bool = False
+) -> xr.DataArray:
+    """Be `open_image`. With `presume_srgb`, an 8-bit file that declares nothing is sRGB, as it is for a browser."""
+    _checks.one_of(encoding, (None, *ENCODINGS), "encoding")
+    if divisor is not None:
+        _checks.number(divisor, "divisor", 1e-30)
+    if (path := existing(path)).suffix.casefold() in RAW_SUFFIXES and path.is_file():
+        if encoding == "srgb" or divisor is not None:
+            given = option("divisor", divisor) if divisor else option("encoding", encoding)
+            raise ValueError(f"{path} is a RAW file, which is linear and gives its own levels; leave out " + given)
+        return read_raw(path)
+    picture = read_picture(path)
+    if tag := picture.tag or {}:
+        _require_sound_tag(tag, picture.pixels.shape[2] - (picture.alpha is not None), path)
+    attrs = {key: value for key, value in (tag or _dataset_record(path)).items() if key in _RECORDED}
+    is_presumed = presume_srgb and not (encoding or attrs or picture.profile) and picture.pixels.dtype == np.uint8
+    if (encoding := "srgb" if is_presumed else _encoding(encoding, picture, attrs, path)) == "srgb":
+        attrs = {"colour_space": "srgb"} | ({"profile": "presumed"} if is_presumed else {})
+    values, was_clipped = _linear(picture, encoding, divisor, path, clip)
+    attrs |= {"encoding": "linear"} | ({"gamut": "clipped"} if was_clipped else {})
+    channels = tag.get("channels") or (["R", "G", "B"] if values.shape[2] == 3 and not tag else None)
+    coords = {name: value for name, value in [("channel", channels), ("gain", tag.get("gain"))] if value is not None}
+    return xr.DataArray(values, coords, ("y", "x", "channel"), path.stem, attrs)
+
+
+def open_image(
+    path: PathLike, *, encoding: str | None = None, divisor: float | None = None, clip: bool = True
+) -> xr.DataArray:
+    """Open a RAW, HEIC, PNG, TIFF, JPEG, BMP or WebP image at full depth, upright and linear.
 
     Parameters
     ----------
@@ -126,12 +167,17 @@ def open_image(path: PathLike, *, encoding: str | None = None, divisor: float | 
     divisor : float, optional
         The stored value that means 1, such as 16383 for 14 bits in a 16-bit file. By default it is the highest that
         the file's bits can hold, and 1 for floats.
+    clip : bool
+        Whether colours beyond sRGB's gamut are clipped, as `presets.srgb` clips them. If any were, the attribute
+        ``gamut`` says so. Otherwise they have values below 0 or above 1.
 
     Returns
     -------
     DataArray
         Float32 over ``y``, ``x`` and ``channel``. Alpha is left out, and wholly transparent pixels are NaN.
         Linearised sRGB is not a camera's own RGB, so only a model fitted to `presets.srgb` accepts it.
+        A RAW file gives the sensor's own values with no white balance, from 0 at its black level to 1 at its white
+        level. Its attributes hold what `reconstruct` needs to know of the camera and the light.
 
     Examples
     --------
@@ -142,19 +188,7 @@ def open_image(path: PathLike, *, encoding: str | None = None, divisor: float | 
     >>> round(float(spectra.open_image(path, encoding="srgb").mean()), 2)
     0.18
     """
-    _checks.one_of(encoding, (None, *ENCODINGS), "encoding")
-    if divisor is not None:
-        _checks.number(divisor, "divisor", 1e-30)
-    picture = read_picture(path := existing(path))
-    if tag := picture.tag or {}:
-        _require_sound_tag(tag, picture.pixels.shape[2] - (picture.alpha is not None), path)
-    attrs = {key: value for key, value in (tag or _dataset_record(path)).items() if key in _RECORDED}
-    if (encoding := _encoding(encoding, picture, attrs, path)) == "srgb":
-        attrs = {"colour_space": "srgb"}
-    values = _linear(picture, encoding, divisor, path)
-    channels = tag.get("channels") or (["R", "G", "B"] if values.shape[2] == 3 and not tag else None)
-    coords = {name: value for name, value in [("channel", channels), ("gain", tag.get("gain"))] if value is not None}
-    return xr.DataArray(values, coords, ("y", "x", "channel"), path.stem, attrs | {"encoding": "linear"})
+    return read_image(path, encoding=encoding, divisor=divisor, clip=clip)
 
 
 def _with_text_chunk(png: bytes, text: str) -> bytes:

@@ -13,13 +13,14 @@ import numpy as np
 import tifffile
 from PIL import ExifTags, Image
 
-from .colour_profiles import Profile, exif_profile, png_profile
+from .colour_profiles import Profile, exif_profile, heif_profile, png_profile
 from .files import reading
 from .stored import default_divisor
 from .tiff import read_pixels, turned_upright
 
 TAG = "spectra"
 TIFF_SUFFIXES = (".tif", ".tiff")
+HEIF_SUFFIXES = (".heic", ".heif", ".hif")
 
 _SIGNATURES = b"\x89PNG", b"\xff\xd8", b"BM", b"RIFF"
 _EXIF_MARKS = b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp"
@@ -85,15 +86,34 @@ def _from_pillow(image: Image.Image) -> Picture:
     return Picture(pixels, default_divisor(pixels.dtype), exif.get(ExifTags.Base.Orientation, 1), tag, profile, alpha)
 
 
+def require_few_pixels(count: int) -> None:
+    """Refuse, while `reading`, a picture that Pillow would refuse for its size."""
+    if Image.MAX_IMAGE_PIXELS and count > (limit := 2 * Image.MAX_IMAGE_PIXELS):
+        raise ValueError(f"it claims to have {count} pixels, and the limit is {limit}")
+
+
+def _from_heif(path: Path) -> Picture:
+    import pi_heif
+
+    with reading(path, "a HEIC image"):
+        image = pi_heif.open_heif(path, convert_hdr_to_8bit=False)
+        require_few_pixels(image.size[0] * image.size[1])
+        pixels, bits = np.array(image), image.info["bit_depth"]  # libheif has turned them upright
+        alpha = ("premultiplied" if image.premultiplied_alpha else "straight") if image.has_alpha else None
+        return Picture(pixels, 2.0**bits - 1, 1, None, heif_profile(image.info), alpha, 8 * pixels.itemsize - bits)
+
+
 def _decoded(path: Path) -> Picture:
     if not path.is_file():
         raise IsADirectoryError(f"{path} is a folder; give the name of an image")
     with path.open("rb") as file:
-        is_known = file.read(4).startswith(_SIGNATURES)
+        is_known = (start := file.read(8)).startswith(_SIGNATURES)
+    if start[4:] == b"ftyp":
+        return _from_heif(path)
     if not is_known and path.suffix.casefold() in TIFF_SUFFIXES:
         return _from_tiff(path)
     if not is_known:
-        raise ValueError(f"{path} is not a PNG, TIFF, JPEG, BMP or WebP image; convert it to one of these")
+        raise ValueError(f"{path} is not a PNG, TIFF, JPEG, HEIC, BMP, WebP or RAW image; convert it to one of these")
     with reading(path, "an image"), Image.open(path, formats=["PNG", "JPEG", "BMP", "WEBP"]) as image:
         picture = _from_png(image, path.read_bytes()) if image.format == "PNG" else _from_pillow(image)
     _require_rgb("CMYK" if image.mode == "CMYK" else "RGB", path)

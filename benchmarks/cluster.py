@@ -79,6 +79,7 @@ def rows(folder):
 
     table, plain = in_plain_loop(model, few.paths.values())
     # Noise differs between the two, and so do the random metamers of the last two rows.
+    results = results.drop_sel(condition="illuminant A")  # which the plain loop is spared
     ours = (
         results[["rmse", "psnr", "sam", "saturated", "sam_bound", "separability"]].isel(scene=slice(FEW)).mean("scene")
     )

@@ -26,6 +26,7 @@ from .evaluation.conditions import Condition as Condition
 from .evaluation.conditions import default_conditions as default_conditions
 from .evaluation.run import audit as audit
 from .evaluation.run import evaluate as evaluate
+from .evaluation.summary import error_by_wavelength as error_by_wavelength
 from .evaluation.summary import summarise as summarise
 from .io.cubes import open_cube as open_cube
 from .io.cubes import save_cube as save_cube

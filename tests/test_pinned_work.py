@@ -62,8 +62,11 @@ def own_filters_module():
     return module
 
 
+NEW_ROWS = ["illuminant A", "illuminant 6500K", "patchwork metamer"]
+
+
 def released_conditions(camera):
-    return {name: each for name, each in spectra.default_conditions(camera).items() if name != "patchwork metamer"}
+    return {name: each for name, each in spectra.default_conditions(camera).items() if name not in NEW_ROWS}
 
 
 def audit(store, conditions=spectra.default_conditions):
@@ -90,7 +93,7 @@ def test_a_store_is_reused(tmp_path, monkeypatch):
     xr.testing.assert_allclose(stored[["rmse", "sam"]], fresh[["rmse", "sam"]], rtol=1e-3)
 
 
-def test_a_store_gains_only_the_row_that_it_lacks(tmp_path, monkeypatch):
+def test_a_store_gains_only_the_rows_that_it_lacks(tmp_path, monkeypatch):
     fresh, store, tried, try_scene = (
         audit(None),
         shutil.copytree(PINNED / "store", tmp_path / "store"),
@@ -103,7 +106,7 @@ def test_a_store_gains_only_the_row_that_it_lacks(tmp_path, monkeypatch):
     for _ in range(2):
         stored, names = audit(store), ["rmse", "sam", "sam_pair", "sam_bound"]
         xr.testing.assert_allclose(stored[names], fresh[names], rtol=1e-3)
-        assert tried == ["patchwork metamer"] * len(VALID)
+        assert tried == NEW_ROWS[1:] * len(VALID)
 
 
 def test_stores_and_studies_find_their_folders_under_the_released_names():

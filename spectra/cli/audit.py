@@ -1,6 +1,7 @@
 """``spectra audit``."""
 
 import dataclasses
+import functools
 import sys
 import warnings
 from pathlib import Path
@@ -15,6 +16,8 @@ from .groups import flag
 from .importing import metrics_from
 from .outputs import record_unnamed, refuse_overwriting, unnamed_output
 from .reading import ModelFlags
+
+_USUAL_METRICS = f"{o.USUAL_METRICS},sam_lit"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,13 +42,17 @@ def audit(
         list[str] | None, flag("Model", "A saved model, or package.module:name; repeat to compare.")
     ] = None,
     allow_other_camera: o.AllowOtherCamera = False,
-    metrics: o.Metrics = o.USUAL_METRICS,
+    metrics: Annotated[
+        str | None,
+        Option(help="Also gfc, delta_e, si_rmse, ssim, ergas, or package.module:name.", show_default=_USUAL_METRICS),
+    ] = None,
+    reference: Annotated[bool, Option(help="Score the shipped model on the same images.")] = True,
     protocol: o.Protocol = None,
     seed: o.Seed = 0,
     store: Annotated[Path | None, flag("Running", "A folder that keeps finished scenes for a rerun.")] = None,
     device: Annotated[str | None, flag("Running", "cpu or cuda.", default="cpu; a GPU for networks")] = None,
 ) -> None:
-    """Test a model under other noise, JPEG, light and optics, and on metamers; write a report.
+    """Test a model under other noise, JPEG, lights and optics, and on metamers; write a report.
 
     Example: spectra audit cave/valid --fit cave/train --wavelengths 400:10:700 --illuminant D65
 
@@ -78,11 +85,17 @@ def audit(
         mover_to(device)  # a missing GPU is reported now, and not after the fit
 
     saved = {text: checkpoints.open_ready(text) for text in model or ()}
-    scores = metrics_from(metrics)
-    split_metrics(scores)  # a wrong name is reported now, too
+    scores = None if metrics is None else metrics_from(metrics)
+    if scores is not None:
+        split_metrics(scores)  # a wrong name is reported now, too
     without_lens = dataclasses.replace(flags, psf=None, psf_variable=None, psf_axis=None, pixel_pitch=None)
     camera = without_lens.build_for(saved, files.wavelengths)
-    conditions = spectra.default_conditions(camera, psf=flags.lens(files.wavelengths))
+    own_cameras = {
+        name: without_lens.build_for({name: each}, files.wavelengths)
+        for name, each in list(saved.items())[1:]
+        if describe(each).camera and not allow_other_camera
+    }
+    conditions = functools.partial(spectra.default_conditions, psf=flags.lens(files.wavelengths))
 
     def open_set(folder: Path | None, part: str) -> Any:
         if folder:
@@ -102,8 +115,9 @@ def audit(
         models = saved | {each.name: each for each in fitted}
         for name in (name for name in saved if describe(saved[name]).is_module):
             models[name] = spectra.nn.wrap(saved[name], wavelengths=grid_of_scenes(valid))
-        options = {"protocol": protocol, "allow_other_camera": allow_other_camera, "store": store, "device": device}
-        results = spectra.audit(models, valid, camera, seed=seed, conditions=conditions, metrics=scores, **options)  # type: ignore[arg-type]
+        options: dict[str, Any] = {"protocol": protocol, "allow_other_camera": allow_other_camera, "store": store}
+        options |= {"device": device, "seed": seed, "conditions": conditions, "metrics": scores, "reference": reference}
+        results = spectra.audit(models, valid, dict.fromkeys(models, camera) | own_cameras, **options)
     print_results(results)
     print(f"\nReport: {spectra.write_report(results, target)}")
     if not out:

@@ -1,7 +1,8 @@
-"""Taking a plan through a set of scenes, with what a store already has."""
+"""Taking plans through a set of scenes, with what a store already has."""
 
 import contextlib
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,7 +34,7 @@ def _completed(plan: Plan, name: Any, cube: xr.DataArray, model: str, outcome: O
     """Return a stored outcome with any rows that it lacks."""
     if not (lacking := {label: each for label, each in plan.conditions.items() if label not in outcome.rows}):
         return outcome
-    added = try_scene(replace(plan, conditions=lacking), name, cube, [model], preview=False)[model]
+    added = try_scene(replace(plan, conditions=lacking, reference=False), name, cube, [model], preview=False)[model]
     return replace(outcome, rows=outcome.rows | added.rows)
 
 
@@ -59,7 +60,7 @@ def _digest_of_files(scenes: Scenes, name: Any) -> str | None:
     return None
 
 
-def run_plan(
+def _run_plan(
     plan: Plan, scenes: Scenes, names: list[Any], previewed: list[Any], store: Store | None, progress: bool | None
 ) -> dict[Any, Outcomes | Failure]:
     """Return each named scene's outcomes by model, in the order of the names."""
@@ -86,4 +87,21 @@ def run_plan(
                 store.write(model, name, digest, outcome, preview=name in previewed)
 
     for_each_scene(functools.partial(_try_missing, plan), scenes, orders, receive, "Scoring", progress)
+    return outcomes
+
+
+def run_plans(
+    plans: Sequence[Plan],
+    scenes: Scenes,
+    names: list[Any],
+    previewed: list[Any],
+    stores: Sequence[Store | None],
+    progress: bool | None,
+) -> dict[Any, Outcomes | Failure]:
+    """Return the outcomes of the models of all plans. A scene that fails in one plan has no score in any."""
+    outcomes: dict[Any, Any] = {name: {} for name in names}
+    for plan, store in zip(plans, stores, strict=True):
+        sound = [name for name in names if not isinstance(outcomes[name], Failure)]
+        for name, found in _run_plan(plan, scenes, sound, previewed, store, progress).items():
+            outcomes[name] = found if isinstance(found, Failure) else outcomes[name] | found
     return outcomes

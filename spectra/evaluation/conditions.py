@@ -1,6 +1,6 @@
 """The circumstances under which an audit tries a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -13,12 +13,18 @@ from .._base.fingerprints import added_field
 from ..camera.camera import Camera, require_camera
 from ..camera.metamers import Negatives, metamer, natural_bound, random_metamer
 from ..camera.patchwork import patchwork_metamer
-from ..cubes import _grids
+from ..cubes import _grids, _tables
 from ..optics import built_in
+from . import relighting
 
 BASELINE = "baseline"
 
 _KINDS = {"psf": "lens", "jpeg": "compression", "bits": "compression", "npe": "noise", "read_noise": "noise"}
+
+
+def baseline_among(labels: Iterable[str]) -> str:
+    """Return the condition with which the others are compared."""
+    return BASELINE if BASELINE in (names := list(labels)) else names[0]
 
 
 def built_in_lens(wavelengths: Any) -> xr.DataArray:
@@ -46,6 +52,9 @@ class Condition:
         Replace the scene by a `patchwork_metamer`.
     transform : callable, optional
         A function from cube to cube, applied to the scene first.
+    illuminant : str, DataArray or array, optional
+        Another light, as for `illuminate`, of which the model is not told. White stays as bright and as noisy. The
+        truth of a reflectance stays as it is, and that of a radiance is the radiance under the new light.
 
     Examples
     --------
@@ -61,6 +70,7 @@ class Condition:
     strength: float | None = None
     patchwork: bool = added_field(False)
     transform: Callable[[xr.DataArray], xr.DataArray] | None = None
+    illuminant: Any = added_field(None)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if not isinstance(self.camera, Mapping):
@@ -69,6 +79,8 @@ class Condition:
             _checks.one_of(setting, [known.name for known in fields(Camera)], "a setting of the camera")
         if not (self.transform is None or callable(self.transform)):
             raise TypeError(f"transform is a {type(self.transform).__name__}; pass a function from cube to cube")
+        if isinstance(self.illuminant, str):
+            _tables.illuminant(self.illuminant)
         _checks.number(self.light, "light", 1e-9)
         if self.alpha is not None and self.strength is not None:
             raise ValueError(
@@ -93,13 +105,14 @@ class Condition:
 
     @property
     def kind(self) -> str:
-        """The one thing that changes: noise, compression, lens, light or metamer; else baseline or other."""
+        """What alone changes: noise, compression, lens, light, illuminant or metamer; else baseline or other."""
         flags = {"metamer": self.is_metamer, "light": self.light != 1, "other": self.transform is not None}
+        flags["illuminant"] = self.illuminant is not None
         kinds = {_KINDS.get(setting, "other") for setting in self.camera} | {kind for kind in flags if flags[kind]}
         return BASELINE if not kinds else kinds.pop() if len(kinds) == 1 else "other"
 
     def camera_from(self, camera: Camera, cube: xr.DataArray) -> Camera:
-        """Return the camera that photographs a scene under this condition."""
+        """Return the camera with this condition's settings, before any change of illuminant."""
         changes = {name: value(cube.wavelength) if callable(value) else value for name, value in self.camera.items()}
         return camera.replace(**changes) if changes else camera
 
@@ -114,7 +127,8 @@ class Condition:
             name = getattr(value, "__name__", None) or getattr(value, "name", None)
             return str(name or (f"a {'×'.join(map(str, value.shape))} array" if np.ndim(value) else value))
 
-        own = {f.name: value for f in fields(self)[1:] if (value := getattr(self, f.name)) != f.default}
+        values = ((f.name, getattr(self, f.name), f.default) for f in fields(self)[1:])
+        own = {name: value for name, value, default in values if np.ndim(value) or value != default}
         return ", ".join(f"{name}={shown(value)}" for name, value in {**self.camera, **own}.items())
 
     def metamer_of(self, cube: xr.DataArray, camera: Camera, seed: int) -> xr.DataArray:
@@ -167,6 +181,8 @@ def default_conditions(camera: Camera, *, psf: Any = None) -> dict[str, Conditio
     conditions = {name: Condition(camera=settings) for name, settings in changes.items()}
     if camera.exposure is None:
         conditions |= {"half light": Condition(light=0.5), "double light": Condition(light=2.0)}
+    name, light = ("6500K", "6500K") if relighting.is_warm(camera.illuminant) else ("A", relighting.TUNGSTEN)
+    conditions[f"illuminant {name}"] = Condition(illuminant=light)
     if camera.psf is not None:
         conditions["no lens"] = Condition(camera={"psf": None})
     if camera.psf is None or psf is not None:

@@ -11,16 +11,24 @@ from ..cubes import _grids
 from .trial import Outcome, Plan, try_scene
 
 
-def as_first_released(plan: Plan) -> Plan | None:
-    """Return a plan without the patchwork rows that audits and studies have gained since, if it has any.
+def _without_new_rows(plan: Plan) -> Plan | None:
+    """Return a plan without the rows that audits and studies have gained since, if it has any.
 
     The rows that remain must come out as they do in the whole plan, pictures and separability included.
     """
-    conditions = {label: condition for label, condition in plan.conditions.items() if not condition.patchwork}
-    metamers = [condition for condition in plan.conditions.values() if condition.is_metamer]
-    if not 1 < len(conditions) < len(plan.conditions) or metamers[0].patchwork:
+    old = {label: each for label, each in plan.conditions.items() if not each.patchwork and each.illuminant is None}
+    if not 1 < len(old) < len(plan.conditions):
         return None
-    return dataclasses.replace(plan, conditions=conditions)
+    for is_metamer in (False, True):  # the pictures are of the first row of each sort
+        if next((label not in old for label, each in plan.conditions.items() if each.is_metamer == is_metamer), False):
+            return None
+    return dataclasses.replace(plan, conditions=old)
+
+
+def forerunners(plan: Plan) -> list[Plan]:
+    """Return the other plans whose stored outcomes serve a plan, as the first release's do."""
+    usual = dataclasses.replace(plan, reference=True)  # which the first release could not turn off
+    return [each for each in (None if plan.reference else usual, _without_new_rows(usual)) if each]
 
 
 def still_holds(plan: Plan, name: Any, cube: xr.DataArray, model: str, outcome: Outcome, *, is_from_file: bool) -> bool:
@@ -34,6 +42,6 @@ def still_holds(plan: Plan, name: Any, cube: xr.DataArray, model: str, outcome: 
         return False
     if not is_from_file:
         return True
-    first = dataclasses.replace(plan, conditions=dict(itertools.islice(plan.conditions.items(), 1)))
+    first = dataclasses.replace(plan, conditions=dict(itertools.islice(plan.conditions.items(), 1)), reference=False)
     ((label, row),) = try_scene(first, name, cube, [model], preview=False)[model].rows.items()
     return all(np.isclose(row[key], outcome.rows[label][key], 1e-5, 0, equal_nan=True) for key in plan.metrics)

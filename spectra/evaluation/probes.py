@@ -15,7 +15,7 @@ from .._scenes.tasks import Failure, announce, for_each_scene, from_each_scene
 from ..models.protocol import Model
 from ..scoring.own_metrics import own_score
 from .conditions import Condition
-from .first_release import as_first_released
+from .first_release import forerunners
 from .trial import Plan, estimate_from
 
 _PATCH = 7
@@ -111,7 +111,7 @@ def _identities(plan: Plan, salt: list[Any], name: Any, cube: Any, _extra: None)
         try:
             own = [] if is_known(model) else [_probed(model, functools.partial(_answer_of, plan, model, name, cube))]
             alone = dataclasses.replace(plan, models={"": model})
-            plans = filter(None, (alone, as_first_released(alone)))
+            plans = [alone, *forerunners(alone)]
             found[label] = [fingerprint([*salt, each], probed=shared + own) for each in plans]
         except UnknownCodeError as error:
             found[label] = error
@@ -121,7 +121,7 @@ def _identities(plan: Plan, salt: list[Any], name: Any, cube: Any, _extra: None)
 def plan_identities(plan: Plan, scenes: Scenes, salt: list[Any]) -> dict[str, list[str] | UnknownCodeError]:
     """Return for each model a digest of all that decides its scores but the scenes, or why there is none.
 
-    A second digest, if there is one, is that of the plan `as_first_released`.
+    Any further digests are those of the plan's `forerunners`.
     """
     work = functools.partial(_identities, plan, salt)
     if is_known([list(plan.models.values()), plan.conditions, plan.own_metrics]):

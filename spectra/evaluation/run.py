@@ -1,7 +1,7 @@
 """Evaluating and auditing a model over a set of scenes."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack, get_args
 
 import xarray as xr
@@ -15,13 +15,15 @@ from ..models.protocol import Model, Predictor, camera_for, describe, require_mo
 from ..scoring.own_metrics import Metrics, split_metrics
 from ..scoring.protocols import ProtocolName, protocol_named
 from ..scoring.scores import USUAL_METRICS
-from .batch import run_plan
+from .batch import run_plans
 from .conditions import BASELINE, Condition, default_conditions
 from .results import tabulate
 from .store import Store
 from .trial import Plan
 
 Models = Model | Predictor | Mapping[str, Model | Predictor] | Sequence[Model | Predictor]
+Cameras = Camera | Mapping[str, Camera] | Sequence[Camera] | None
+Conditions = Mapping[str, Condition] | Callable[[Camera], Mapping[str, Condition]]
 Device = Literal["cpu", "cuda"]
 
 
@@ -38,11 +40,28 @@ def _named(given: Models) -> dict[str, Model]:
     return named
 
 
-def _shared_camera(models: Mapping[str, Model], camera: Camera | None) -> Camera:
-    cameras = {name: camera_for(model, camera) for name, model in models.items()}
-    if len(set(cameras.values())) > 1:
-        raise ValueError(f"the models have different cameras, {cameras}; pass the camera= on which to compare them")
-    return next(iter(cameras.values()))
+def _by_camera(models: Mapping[str, Model], camera: Cameras) -> dict[Camera | None, list[str]]:
+    """Return the names of the models that each camera serves."""
+    if isinstance(camera, list | tuple):
+        if len(camera) != len(models):
+            raise ValueError(f"there are {len(camera)} cameras for the models {list(models)}; pass one for each")
+        camera = dict(zip(models, camera, strict=True))
+    given: Any = camera if isinstance(camera, Mapping) else dict.fromkeys(models, camera)
+    given = {str(name): each for name, each in given.items()}
+    if strays := [name for name in given if name not in models]:
+        raise ValueError(f"camera has the key {strays[0]!r}, which is no model; use the models' names, {list(models)}")
+    groups: dict[Camera | None, list[str]] = {}
+    for name, model in models.items():
+        groups.setdefault(camera_for(model, given.get(name)), []).append(name)
+    return groups
+
+
+def _conditions_for(camera: Camera | None, conditions: Conditions | None) -> dict[str, Condition]:
+    conditions = default_conditions if conditions is None else conditions
+    found = conditions(require_camera(camera)) if callable(conditions) else conditions
+    if not isinstance(found, Mapping) or not found or not all(isinstance(c, Condition) for c in found.values()):
+        raise TypeError(f"conditions is {found!r}; pass a dict from name to spectra.Condition")
+    return dict(found)
 
 
 def _adapted(model: Model, camera: Camera | None, device: str | None, protocol: str | None) -> Model:
@@ -71,20 +90,21 @@ def _warn_of_lost_scores(scores: xr.Dataset) -> None:
 def audit(
     model: Models,
     scenes: Scenes,
-    camera: Camera | None = None,
+    camera: Cameras = None,
     *,
     seed: int = 0,
     store: PathLike | None = None,
-    conditions: Mapping[str, Condition] | None = None,
-    metrics: Metrics = USUAL_METRICS,
+    conditions: Conditions | None = None,
+    metrics: Metrics | None = None,
     protocol: ProtocolName | None = None,
     images: Mapping[Any, Any] | None = None,
     preview: Any = True,
+    reference: bool = True,
     allow_other_camera: bool = False,
     device: Device | None = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
-    """Score a model under other noise, compression, light and optics, and on metamers.
+    """Score a model under other noise, compression, light, illuminants and optics, and on metamers.
 
     Each scene is one task on the active Dask scheduler, if one was chosen, and is read once. A scene that cannot be
     read ends no run: it gets NaN, a reason in the ``error`` coordinate, and a warning.
@@ -93,18 +113,20 @@ def audit(
     ----------
     model : Model, or a dict or list of them
         It is given a labelled (y, x, channel) image, and returns a labelled cube or a bare (y, x, bands) array.
-        Of a Dataset with ``mean`` and ``std``, the mean is scored.
-        Several are given the same images, and the results gain a ``model`` dimension.
+        If it, or its method ``predict``, returns a Dataset with ``mean`` and ``std``, the mean is scored and the error
+        bars are checked. Several with one camera are given the same images, and the results gain a ``model`` dimension.
     scenes : Mapping of str to DataArray
-    camera : Camera, optional
-        The baseline; by default the model's own.
+    camera : Camera, or a dict or list of them, optional
+        The baseline; by default each model's own. A dict by the models' names, or a list in their order, gives each
+        model its camera.
     seed : int
         With a scene's name it decides that scene's noise, which all conditions share, and its random metamers.
     store : path, optional
         A folder in which each finished scene is kept, so that a rerun does only what is missing or has changed.
-    conditions : Mapping of str to Condition, optional
+    conditions : Mapping of str to Condition, or a function from a camera to one, optional
         In place of `default_conditions`. Reports compare the others with ``"baseline"``, or else with the first.
-    metrics : list of str and dict
+    metrics : list of str and dict, optional
+        By default MRAE, RMSE, PSNR, SAM and ``"sam_lit"``.
         Names as for `score`, and dicts of your own, as in ``["sam", {"worst": function}]``. Such a function is given
         the labelled truth and estimate, and returns one number. Under automatic exposure, ``"si_rmse"`` is added.
     protocol : str, optional
@@ -113,6 +135,9 @@ def audit(
         For `evaluate` only: real images, such as ``scenes.images``, to use in place of simulated ones.
     preview : str or bool
         The scene of which small copies are kept for the report's pictures; by default the first.
+    reference : bool
+        Also score the shipped model, `default_model`, on the same images, where it has the bands and was not fitted
+        to the scene. Reports set its scores beside the model's.
     allow_other_camera : bool
         Try the model on a response, light or exposure mode that it was not fitted to.
     device : {"cpu", "cuda"}, optional
@@ -139,60 +164,61 @@ def audit(
     True
     """
     models, names = _named(model), scene_names(scenes)
-    if images is not None and (camera is not None or conditions is None or list(conditions) != [BASELINE]):
+    if images is not None and (
+        camera is not None or not isinstance(conditions, Mapping) or list(conditions) != [BASELINE]
+    ):
         raise ValueError(
             "given images cannot be taken again under other conditions; pass them to evaluate, with no camera"
         )
-    camera = None if images is not None else _shared_camera(models, camera)
+    groups = _by_camera(models, camera) if images is None else {None: list(models)}
     _checks.one_of(device, (None, *get_args(Device)), "device")
-    models = {name: _adapted(each, camera, device, protocol) for name, each in models.items()}
-    conditions = default_conditions(require_camera(camera)) if conditions is None else conditions
-    if (
-        not isinstance(conditions, Mapping)
-        or not conditions
-        or not all(isinstance(c, Condition) for c in conditions.values())
-    ):
-        raise TypeError(f"conditions is {conditions!r}; pass a dict from name to spectra.Condition")
+    _checks.one_of(reference, (False, True), "reference")
     _checks.number(seed, "seed", 0, whole=True)
     protocol_named(protocol)
     if not isinstance(preview, bool) and preview not in names:
         nearest = _checks.similar(str(preview), map(str, names))
         raise ValueError(f"preview is {preview!r}, which is no scene; the nearest names are {nearest}")
     previewed = names[:preview] if isinstance(preview, bool) else [preview]
-    ours, own = split_metrics(metrics)
-    if (camera is None or camera.exposure is not None) and "si_rmse" not in ours:
+    ours, own = split_metrics(USUAL_METRICS if metrics is None else metrics)
+    if any(each is None or each.exposure is not None for each in groups) and "si_rmse" not in ours:
         ours.append("si_rmse")  # the images do not tell the scene's brightness
-    plan = Plan(
-        models,
-        camera,
-        dict(conditions),
-        tuple(ours),
-        protocol,
-        int(seed),
-        allow_other_camera,
-        device,
-        images,
-        own or None,
-    )
-    kept = None if store is None else Store(store, plan, scenes)
-    outcomes = run_plan(plan, scenes, names, previewed, kept, progress)
+    plans = [
+        Plan(
+            {name: _adapted(models[name], each, device, protocol) for name in served},
+            each,
+            _conditions_for(each, conditions),
+            tuple(ours),
+            protocol,
+            int(seed),
+            allow_other_camera,
+            device,
+            images,
+            own or None,
+            bool(reference),
+        )
+        for each, served in groups.items()
+    ]
+    stores = [None if store is None else Store(store, plan, scenes) for plan in plans]
+    outcomes = run_plans(plans, scenes, names, previewed, stores, progress)
     failures = {name: found for name, found in outcomes.items() if isinstance(found, Failure)}
     announce(failures, len(names))
-    if kept:
+    for kept in filter(None, stores):
         kept.warn_of_unknown_models()
     if preview is True and names[0] in failures:
         stand_in = [name for name in names if name not in failures][:1]
-        outcomes |= run_plan(plan, scenes, stand_in, stand_in, kept, progress=False)
-    results = tabulate(plan, outcomes)
+        outcomes |= run_plans(plans, scenes, stand_in, stand_in, stores, progress=False)
+    plan_of = {name: plan for name in models for plan in plans if name in plan.models}
+    results = tabulate(plan_of, outcomes, with_lit=metrics is None or "sam_lit" in ours)
     _warn_of_lost_scores(results[[*ours, *own]])
     return results.isel(model=0) if _is_one(model) else results
 
 
 class _AuditOptions(TypedDict, total=False):
-    metrics: Metrics
+    metrics: Metrics | None
     protocol: ProtocolName | None
     images: Mapping[Any, Any] | None
     preview: Any
+    reference: bool
     allow_other_camera: bool
     device: Device | None
     progress: bool | None
@@ -201,7 +227,7 @@ class _AuditOptions(TypedDict, total=False):
 def evaluate(
     model: Models,
     scenes: Scenes,
-    camera: Camera | None = None,
+    camera: Cameras = None,
     *,
     seed: int = 0,
     store: PathLike | None = None,

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..camera.camera import Camera
 from ..camera.masks import with_masks_filled
 from ..cubes import _grids
 from .conditions import Condition
+from .relighting import relit
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,10 @@ class Setup:
 
     condition: Condition
     scene: xr.DataArray
-    """After the condition's transform, but before its metamer."""
+    """After the condition's transform and illuminant, but before its metamer."""
     camera: Camera
+    believed: Camera
+    """The camera of which the model is told. It keeps its light when the condition has another."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,8 @@ class Photographer:
             if (key := (id(condition.transform), camera.exposure)) not in usable:
                 require_usable(scene, camera, may_be_black=True)
                 usable.add(key)
-            yield label, Setup(condition, scene, camera)
+            lit = (scene, camera) if condition.illuminant is None else relit(scene, camera, condition.illuminant)
+            yield label, Setup(condition, *lit, camera)
 
     @functools.cached_property
     def _usual_exposure(self) -> xr.DataArray:
@@ -104,6 +108,10 @@ class Photographer:
 
     def shoot(self, truth: xr.DataArray, setup: Setup) -> Shot:
         """Photograph a setup's scene or its metamer. Conditions that change only the digitising share one exposure."""
+        if setup.camera is not setup.believed:
+            shot = shoot(truth, setup.camera, self.noise_seed, setup.condition.light)
+            record = setup.believed.record(_grids.labelled_grid(truth, "the scene"))
+            return replace(shot, image=shot.image.assign_attrs(record))
         if truth is self.cube and setup.condition.light == 1 and set(setup.condition.camera) <= {"bits", "jpeg"}:
             return _digitised(truth, self._usual_exposure, setup.camera, 1)
         return shoot(truth, setup.camera, self.noise_seed, setup.condition.light)

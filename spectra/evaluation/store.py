@@ -48,7 +48,7 @@ def _read(path: Path, preview: bool) -> Record | None:
             return None
         archive = base64.b64decode(record["preview"]) if preview else b""
         pictures = previews.from_bytes(archive) if archive else {}
-        outcome = Outcome(record["light"], record["generated"], record["rows"], pictures)
+        outcome = Outcome(record["light"], record["generated"], record["rows"], pictures, record.get("band_errors"))
         return Record(record["scene_digest"], outcome, record["format_version"] == 1)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
@@ -67,7 +67,7 @@ class Store:
             ):
                 own = found[name]
                 found[name] = [fingerprint([digest, name]) for digest in own] if isinstance(own, list) else own
-        # The plan's own folder comes first. Any other has fewer rows, and is only read.
+        # The plan's own folder comes first. Any other is only read.
         self._folders = {
             name: [made_folder(Path(folder, own[0])), *(Path(folder, digest) for digest in own[1:])]
             for name, own in found.items()
@@ -89,7 +89,7 @@ class Store:
         return [folder / f"{fingerprint(str(scene))}.json" for folder in self._folders.get(model, [])]
 
     def read(self, model: str, scene: Any, *, preview: bool) -> Record | None:
-        """Return a record, if there is a sound one. It may lack the plan's patchwork rows."""
+        """Return a record, if there is a sound one. It may lack the plan's newer rows."""
         return next(filter(None, (_read(path, preview) for path in self._paths(model, scene))), None)
 
     def write(self, model: str, scene: Any, digest: str, outcome: Outcome, *, preview: bool) -> None:

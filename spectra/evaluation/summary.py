@@ -1,5 +1,6 @@
 """Comparing conditions by paired differences over scenes."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,24 @@ import scipy.special
 import xarray as xr
 
 from ..scoring.own_metrics import metrics_in, record_in
-from .conditions import BASELINE
+from . import band_errors
+from .conditions import BASELINE, baseline_among
 from .results import kind_of, require_known_format
 
 FEWEST_FOR_INTERVAL = 5
+
+
+def _with_own_camera(table: xr.Dataset) -> xr.Dataset:
+    """Return a model's table with the record and the conditions of its own camera, if the audit had several."""
+    if not (record := json.loads(table.attrs.get("cameras", "{}")).get(table.model.item())):
+        return table
+    lenses = record.pop("lenses")
+    own = [name for name in table.condition.values.tolist() if name in lenses]
+    if not own:
+        raise ValueError(
+            f"the camera of {table.model.item()!r} has none of these conditions; select from {list(lenses)}"
+        )
+    return table.sel(condition=own).assign_coords(lens=("condition", [lenses[n] for n in own])).assign_attrs(record)
 
 
 def as_tables(results: xr.Dataset) -> dict[str, xr.Dataset]:
@@ -35,7 +50,10 @@ def as_tables(results: xr.Dataset) -> dict[str, xr.Dataset]:
     )
     if not scored.sizes["scene"]:
         raise ValueError(f"all scenes in these results failed: {failed}; select one that did not")
-    return {name: scored.sel(model=name).transpose("condition", "scene") for name in scored.model.values.tolist()}
+    return {
+        name: _with_own_camera(scored.sel(model=name).transpose("condition", "scene"))
+        for name in scored.model.values.tolist()
+    }
 
 
 def as_table(results: xr.Dataset) -> xr.Dataset:
@@ -74,12 +92,12 @@ def scores_of(table: xr.Dataset) -> xr.DataArray:
 
 def reference_of(table: xr.Dataset) -> str:
     """Return the condition with which the others are compared."""
-    return BASELINE if BASELINE in table.condition else table.condition.values[0].item()
+    return baseline_among(table.condition.values.tolist())
 
 
 def metrics_of(table: xr.Dataset) -> list[str]:
     """Return the names of the scores in a table, those that judge conditions best first."""
-    return metrics_in(table, first=("sam", "si_rmse", "rmse"))
+    return metrics_in(table, first=("sam_lit" if "sam_lit" in table else "sam", "si_rmse", "rmse", "sam"))
 
 
 def summarise(results: xr.Dataset) -> xr.Dataset:
@@ -111,6 +129,46 @@ def summarise(results: xr.Dataset) -> xr.Dataset:
     summaries = [
         paired(scores := scores_of(t), scores.sel(condition=reference_of(t), drop=True)) for t in tables.values()
     ]
+    if "cameras" in results.attrs and {"model", "condition"} <= set(results.dims):
+        labels = results.condition.coords
+        summaries = [
+            each.drop_vars(["kind", "settings", "lens"])
+            .reindex(condition=results.condition.values)
+            .assign_coords(labels)
+            for each in summaries
+        ]
     summary = xr.concat(summaries, "model", data_vars="all") if "model" in results.dims else summaries[0]
     failed = next(iter(tables.values())).attrs["failed"]
     return summary.assign(scenes=summary.sizes["scene"], failed_scenes=len(failed))
+
+
+def error_by_wavelength(results: xr.Dataset) -> xr.DataArray:
+    """Return the root mean square error in each band under the baseline, ``sqrt(mean((e − t)²))`` over the pixels.
+
+    Parameters
+    ----------
+    results : Dataset
+        From `audit` or `evaluate`.
+
+    Returns
+    -------
+    DataArray
+        Over ``scene``, ``wavelength`` and any ``model``, in the cubes' units. It is of the whole image under every
+        protocol. Scenes that failed are left out.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> scenes = spectra.datasets.generated_scenes(2, shape=(32, 32))
+    >>> model = spectra.fit("wiener", scenes, spectra.Camera(spectra.open_response("Nikon 5100")))
+    >>> dict(spectra.error_by_wavelength(spectra.evaluate(model, scenes)).sizes)
+    {'scene': 2, 'wavelength': 31}
+    """
+    found = [band_errors.unpack(table) for table in as_tables(results).values()]
+    if any(errors is None for errors in found):
+        raise ValueError(
+            "results have no error by wavelength, since they were renamed or come from an older version or its store; "
+            "audit again, with a new store"
+        )
+    whole = xr.concat([errors for errors in found if errors is not None], "model")
+    return whole if "model" in results.dims else whole.isel(model=0)

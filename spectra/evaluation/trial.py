@@ -11,6 +11,7 @@ from .._dispatch.arrays import asarray_like, to_host
 from .._dispatch.drivers import mover_to
 from .._scenes.sets import UnusableSceneError, content_digest, scene_seed
 from ..camera.camera import Camera, require_camera
+from ..camera.record import without_record
 from ..cubes import _grids
 from ..cubes.light import illuminant_name, is_radiance
 from ..models.inputs import image_for
@@ -19,15 +20,18 @@ from ..optics import separability
 from ..scoring.own_metrics import Metric, own_score
 from ..scoring.protocols import PROTOCOLS, ProtocolName
 from ..scoring.scores import score
-from . import previews
-from .conditions import BASELINE, Condition
+from . import band_errors, previews, shipped
+from .conditions import BASELINE, Condition, baseline_among
+from .error_bars import best_estimate, interval_scores
 from .near_zero import near_zero
+from .seen import was_fitted_to
 from .shots import Photographer, Setup, Shot, given_shot
 
 Row = dict[str, float]
 
 TRAINED_ON = "trained_on"
 """In a row, whether the model's record has the scene's content. The results only count these."""
+SHIPPED_TRAINED_ON = "trained_on_by_shipped_model"
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,13 @@ class Plan:
     images: Mapping[Any, Any] | None
     """Real images to use in place of captures; only with these may there be no camera."""
     own_metrics: Mapping[str, Metric] | None = added_field(None)
+    reference: bool = added_field(True)
+    """Whether the shipped model is scored too."""
+
+    @property
+    def scored(self) -> tuple[str, ...]:
+        """Our metrics. The lit angle comes with SAM, so that stores made before there was one keep their names."""
+        return (*self.metrics, "sam_lit") if "sam" in self.metrics else self.metrics
 
     def placed(self, array: xr.DataArray) -> xr.DataArray:
         """Return a cube or an image on the plan's device."""
@@ -59,6 +70,8 @@ class Outcome:
     generated: bool
     rows: dict[str, Row]
     preview: previews.Preview
+    band_errors: list[list[float]] | None = None
+    """The wavelengths, and the RMSE at each under the baseline."""
 
 
 def light_in_words(attrs: Mapping[Any, Any], camera: Camera | None) -> str:
@@ -81,10 +94,39 @@ def estimate_from(plan: Plan, model: Model, image: xr.DataArray, truth: xr.DataA
     image = image_for(info, image.copy(), allow_other_camera=plan.allow_other_camera)  # a model may write to its copy
     if plan.images is not None:
         image = image.copy(deep=False, data=asarray_like(image.data, truth.data))
-    estimate = predict(model, image, _grids.labelled_grid(truth, "the scene"), ask_for_std=False)
+    estimate = best_estimate(model, image, _grids.labelled_grid(truth, "the scene"))
     if plan.allow_other_camera or ((camera := plan.camera or info.camera) and camera.illuminant is None):
         estimate.mean.attrs = {}  # such a camera sees a reflectance and a radiance alike, so this serves for either
     return estimate
+
+
+def _estimate_of(plan: Plan, model: Model, shot: Shot) -> Estimate:
+    """Return a model's estimate for a shot, at the brightness of the truth."""
+    found = estimate_from(plan, model, shot.image, shot.truth)
+    if shot.light == 1:
+        return found
+    parts = found.mean, found.std
+    return Estimate(*(part.copy(deep=False, data=part.data / shot.light) for part in parts if part is not None))
+
+
+def _reference_scores(plan: Plan, model: Model, shot: Shot, is_baseline: bool) -> Row:
+    """Return the shipped model's scores: on the whole image under the baseline, and elsewhere on a sample."""
+    metrics = [name for name in plan.scored if name != "ssim"]
+    # A sample has neither a protocol's border nor a mosaic's pattern.
+    can_sample = plan.protocol is None and require_camera(plan.camera).mosaic is None
+    if not metrics or not (is_baseline or can_sample):
+        return {}
+    shot = shot if is_baseline else shipped.sample_of(shot)
+    estimate = predict(
+        model, without_record(shot.image) if plan.allow_other_camera else shot.image, None, ask_for_std=False
+    ).mean
+    scores = _scores(
+        shot.truth,
+        shot.truth.copy(deep=False, data=estimate.data / shot.light),
+        metrics=metrics,
+        protocol=plan.protocol,
+    )
+    return {shipped.PREFIX + name: scores[name] for name in metrics}
 
 
 def _exact_angle(plan: Plan, truth: xr.DataArray, other: xr.DataArray, known: float | None = None) -> float:
@@ -100,6 +142,7 @@ def _setting_of(condition: Condition) -> Any:
         frozenset((name, id(value)) for name, value in condition.camera.items()),
         condition.light,
         id(condition.transform),
+        id(condition.illuminant),
     )
 
 
@@ -107,7 +150,7 @@ def _separability(setup: Setup, black_seed: int) -> xr.Dataset | None:
     """Return None unless the camera has a lens and noise, and the condition changes no other part of the capture."""
     condition, scene, camera = setup.condition, setup.scene, setup.camera
     is_plain = not condition.is_metamer and condition.light == 1 and set(condition.camera) <= {"psf"}
-    if not is_plain or camera.psf is None or not (camera.npe or camera.bits):
+    if not is_plain or condition.illuminant is not None or camera.psf is None or not (camera.npe or camera.bits):
         return None
     return separability(scene, camera, twin=Condition(alpha=0.0).metamer_of(scene, camera, black_seed))
 
@@ -125,14 +168,19 @@ class _Scorer:
     angles: dict[Any, float] = field(default_factory=dict)
     """The exact SAM on the scene itself, by `_setting_of` the condition. It is one half of ``sam_pair``."""
 
-    def _estimate(self, shot: Shot) -> xr.DataArray:
-        cube = estimate_from(self.plan, self.model, shot.image, shot.truth).mean
-        return cube if shot.light == 1 else cube.copy(deep=False, data=cube.data / shot.light)
+    by_band: list[list[float]] = field(default_factory=list)
+
+    def _estimate(self, shot: Shot) -> Estimate:
+        return _estimate_of(self.plan, self.model, shot)
 
     def add(self, label: str, condition: Condition, shot: Shot) -> xr.DataArray:
         """Score a shot as a new row, and return the estimate."""
-        plan, truth, estimate = self.plan, shot.truth, self._estimate(shot)
-        row = _scores(truth, estimate, metrics=plan.metrics, protocol=plan.protocol) if plan.metrics else {}
+        plan, truth, found = self.plan, shot.truth, self._estimate(shot)
+        estimate = found.mean
+        row = _scores(truth, estimate, metrics=plan.scored, protocol=plan.protocol) if plan.metrics else {}
+        row |= {} if found.std is None else interval_scores(truth.data, estimate.data, found.std.data)
+        if label == baseline_among(plan.conditions):
+            self.by_band.extend(band_errors.measured(truth, estimate))
         row |= {name: own_score(name, metric, truth, estimate) for name, metric in (plan.own_metrics or {}).items()}
         self.rows[label] = row | shot.facts | (near_zero(truth.data, estimate.data) if "mrae" in row else {})
         if "sam" in row and not condition.is_metamer:
@@ -145,11 +193,13 @@ class _Scorer:
         """Return the exact SAM on a metamer's own scene, which is photographed only if no earlier row has it."""
         if (key := _setting_of(setup.condition)) not in self.angles:
             shot = photographer.shoot(setup.scene, setup)
-            self.angles[key] = _exact_angle(self.plan, shot.truth, self._estimate(shot))
+            self.angles[key] = _exact_angle(self.plan, shot.truth, self._estimate(shot).mean)
         return self.angles[key]
 
 
-def _under_conditions(plan: Plan, name: Any, cube: xr.DataArray, scorers: Collection[_Scorer]) -> xr.DataArray | None:
+def _under_conditions(
+    plan: Plan, name: Any, cube: xr.DataArray, scorers: Collection[_Scorer], reference: Model | None
+) -> xr.DataArray | None:
     """Give each scorer a row for each condition, and return the first map of separability."""
     noise_seed, black_seed = (scene_seed(plan.seed, name, purpose) for purpose in ("noise", "black"))
     photographer, first_map = Photographer(cube, require_camera(plan.camera), noise_seed), None
@@ -161,6 +211,8 @@ def _under_conditions(plan: Plan, name: Any, cube: xr.DataArray, scorers: Collec
             shared["sam_bound"] = _exact_angle(plan, shot.truth, scene) / 2
         if len(plan.conditions) > 1 and (found := _separability(setup, black_seed)) is not None:
             shared["separability"], first_map = float(found.rms), found["map"] if first_map is None else first_map
+        if reference and shipped.serves(setup, cube):
+            shared |= _reference_scores(plan, reference, shot, label == baseline_among(plan.conditions))
         for scorer in scorers:
             estimate = scorer.add(label, condition, shot)
             (row := scorer.rows[label]).update(shared)
@@ -177,19 +229,24 @@ def try_scene(
     if not (cube.data[::8, ::8] > 0).any() and not (cube.data > 0).any():  # a sample settles nearly every scene
         raise UnusableSceneError("it is black or masked throughout")
     digests = {model: describe(plan.models[model]).training.get("digests", ()) for model in models}
-    digest = content_digest(to_host(cube.data)) if any(digests.values()) else None
+    reference = shipped.model_for(plan.camera, cube) if plan.reference else None
+    digest = content_digest(to_host(cube.data)) if reference or any(digests.values()) else None
+    if is_familiar := reference is not None and was_fitted_to(describe(reference).training, name, digest):
+        reference = None
     cube, separability_map = plan.placed(cube), None
     scorers = {model: _Scorer(plan, plan.models[model], cube.shape if preview else None) for model in models}
     if plan.images is None:
-        separability_map = _under_conditions(plan, name, cube, scorers.values())
+        separability_map = _under_conditions(plan, name, cube, scorers.values(), reference)
     else:
         shot = given_shot(plan.images, name, cube)
         for scorer in scorers.values():
             scorer.add(BASELINE, Condition(), shot)
     for model in (model for model in models if digest in digests[model]):
         next(iter(scorers[model].rows.values()))[TRAINED_ON] = 1.0
+    for scorer in scorers.values() if is_familiar else ():
+        next(iter(scorer.rows.values()))[SHIPPED_TRAINED_ON] = 1.0
     light, generated = light_in_words(cube.attrs, plan.camera), cube.attrs.get("origin") == "generated"
     return {
-        model: Outcome(light, generated, scorer.rows, previews.pack(scorer.pictures, separability_map))
+        model: Outcome(light, generated, scorer.rows, previews.pack(scorer.pictures, separability_map), scorer.by_band)
         for model, scorer in scorers.items()
     }

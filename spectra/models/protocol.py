@@ -107,6 +107,11 @@ def describe(model: Any) -> ModelInfo:
     )
 
 
+def may_add_std(info: ModelInfo) -> bool:
+    """Tell whether a callable model also has a ``predict`` that takes just an image."""
+    return info.predict is not None and info.predict is not info.call and _takes_an_image(info.predict)
+
+
 def require_model(model: Any) -> ModelInfo:
     """Describe a model, and refuse anything else."""
     if (info := describe(model)).call is None:
@@ -131,6 +136,10 @@ class Estimate:
 
     mean: Any
     std: Any = None
+
+
+class NamedEstimate(Estimate):
+    """An estimate whose parts the model gave by name, and not as a plain cube."""
 
 
 def _checked_array(cube: Any, shape: tuple[int, ...], name: str) -> Any:
@@ -187,4 +196,4 @@ def predict(model: Any, image: Any, grid: np.ndarray | None, *, ask_for_std: boo
         mean.attrs = result.attrs | mean.attrs
     if (std := parts.get("std")) is not None:
         std = _checked_cube(std, image, grid, info.wavelengths, "the model's std")
-    return Estimate(mean, std)
+    return (NamedEstimate if isinstance(result, Mapping) else Estimate)(mean, std)

@@ -15,6 +15,7 @@ _TOPICS = {
     "noise": "Noise",
     "compression": "Compression",
     "light": "Light",
+    "illuminant": "Illuminant",
     "lens": "Lens",
     "metamer": "Metamers",
     "other": "Other",

@@ -20,6 +20,7 @@ _TAKEN = {
     *("masked", "saturated", "black", "electrons_at_white", "near_zero", "mrae_above_floor", "sam_pair", "sam_bound"),
     *("separability", "trained_on", "model", "condition", "kind", "settings", "lens", "scene", "error", "metric"),
     *("variable", "scored", "training", "seed", "run", "checkpoint", "alpha", "channels", "channel", "wavelength"),
+    *("interval_coverage", "interval_width", *(f"shipped_{name}" for name in METRICS)),
     *("response", "transmittance", "label", "npe", "vora_value"),
 }
 """The variables and dimensions in the results of audits and studies."""

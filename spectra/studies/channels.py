@@ -76,7 +76,9 @@ def _jointly(
 
 def _one_count(make: Any, sensors: Mapping[int, Any], test: Scenes, metrics: Any, seed: int, count: int) -> Any:
     model = make(count, sensors[count])
-    scores, failed = without_failures(evaluate(model, test, seed=seed, metrics=metrics, preview=False, progress=False))
+    scores, failed = without_failures(
+        evaluate(model, test, seed=seed, metrics=metrics, preview=False, reference=False, progress=False)
+    )
     response, light = model.camera.response, sensors[count]["illuminant"]
     found = scores[metrics_in(scores)].assign(
         response=(("wavelength", "channel"), response.values),

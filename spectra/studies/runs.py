@@ -178,6 +178,7 @@ def _audited(model: Model, trial: Trial, camera: Camera, seed: int, settings: Se
         "store": settings.folder("scores"),
         "metrics": settings.metrics,
         "allow_other_camera": True,
+        "reference": False,
         "progress": False,
     }
     found = audit({"": model}, trial.scenes, trial.camera or camera, seed=seed, **options).isel(model=0)

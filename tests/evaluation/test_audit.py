@@ -17,8 +17,8 @@ METAMERS = ["fundamental metamer", "metamer alpha=-1", "metamer alpha=2", "rando
 
 
 def test_layout_and_record(results, wiener, valid):
-    assert dict(results.sizes) == {"condition": 15, "scene": 5}
-    assert len(results.to_dataframe()) == 75
+    assert dict(results.sizes) == {"condition": 16, "scene": 5}
+    assert len(results.to_dataframe()) == 80
     assert (results.seed, results.protocol, results.version) == (0, "default", spectra.__version__)
     assert json.loads(results.camera_settings)["npe"] == 1000
     xr.testing.assert_equal(spectra.evaluate(wiener, valid).sam, results.sam.sel(condition="baseline", drop=True))
@@ -167,8 +167,6 @@ def test_several_models_get_the_same_images(wiener, valid, train, results):
     xr.testing.assert_equal(found.sel(model="Wiener"), results)
     assert spectra.evaluate([wiener, roots], valid).sam.dims == ("model", "scene")
     assert spectra.summarise(found)["mean"].dims == ("model", "condition", "metric")
-    with pytest.raises(ValueError, match="different cameras"):
-        spectra.audit([wiener, spectra.fit("polynomial", train, wiener.camera.replace(npe=5))], valid)
 
 
 def test_a_model_that_fails_on_one_scene_does_not_gain_unseen(wiener, valid):

@@ -88,7 +88,13 @@ def _not_worse(last: Network, first: Network, scenes: Scenes, seed: int, config:
         before, after = (
             float(
                 evaluate(
-                    config.placed(model), scenes, seed=seed, metrics="rmse", preview=False, progress=False
+                    config.placed(model),
+                    scenes,
+                    seed=seed,
+                    metrics="rmse",
+                    preview=False,
+                    reference=False,
+                    progress=False,
                 ).rmse.mean()
             )
             for model in (first, last)

@@ -155,7 +155,7 @@ def set_up(
             "images": valid_images,
             "seed": recipe.seed,
         }
-        validate = functools.partial(audit, scenes=valid, preview=False, progress=False, **options)
+        validate = functools.partial(audit, scenes=valid, preview=False, reference=False, progress=False, **options)
 
     def read(scenes: Scenes, images: Mapping[Any, Any] | None) -> TrainingSet:
         images = in_one_order(images, scene_names(scenes), labels)

@@ -42,6 +42,7 @@ from .io.scenes import open_scenes as open_scenes
 from .io.submissions import write_submission as write_submission
 from .model_files import open_model as open_model
 from .models.consistency import consistent as consistent
+from .models.default import default_model as default_model
 from .models.fitting import fit as fit
 from .models.protocol import Model as Model
 from .models.response_estimates import estimate_response as estimate_response

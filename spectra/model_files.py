@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import nn
-from .io.files import PathLike, existing
+from .camera.camera import Camera
+from .io.files import PathLike, existing, reading
 from .models.consistency import Consistent
+from .models.mixture import Mixture
+from .models.mixture_storage import read_mixture
 from .models.regression import Regression
 from .models.storage import read_classical
 
@@ -17,6 +20,15 @@ def _holds_arrays(path: Path) -> bool:
             return any(name.endswith(".npy") for name in archive.namelist())
     except (zipfile.BadZipFile, OSError, UnicodeError, NotImplementedError):
         return path.suffix.casefold() == ".npz"
+
+
+def _open_classical(path: Path) -> tuple[Any, Camera | None]:
+    """Return a model of `fit`, and the camera of any `Consistent` around it."""
+    if (found := read_mixture(path)) is not None:
+        with reading(path, "a mixture saved by spectra"):
+            return Mixture(**found[0]), found[1]
+    fields, camera = read_classical(path)
+    return Regression(**fields), camera
 
 
 def open_model(
@@ -54,8 +66,7 @@ def open_model(
     True
     """
     if _holds_arrays(path := existing(path)):
-        fields, camera = read_classical(path)
-        model = Regression(**fields)
+        model, camera = _open_classical(path)
         return model if camera is None else Consistent(model, camera, model.wavelengths)
     return nn.open_network(
         path,

@@ -111,6 +111,11 @@ def with_whole_spectra(data: Array) -> Array:
     return rechunked(data, (*(tuple(filter(None, sizes)) for sizes in data.chunks[:-1]), data.shape[-1:]))
 
 
+def with_whole_images(data: Array) -> Array:
+    """Put each of some small images in one chunk."""
+    return data.rechunk({-3: -1, -2: -1, -1: -1}) if is_dask_array(data) else data
+
+
 def clone_graph(data: Array) -> Array:
     """Return a copy of a large lazy array that shares no task with it.
 

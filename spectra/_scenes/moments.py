@@ -1,15 +1,15 @@
 """Pooling moments over scenes and inverting them: what fitting and filter design have in common."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from ..cubes.light import LIGHT_ATTRS
-from .sets import naming
-from .tasks import Failure
+from .sets import Scenes, naming, scene_names
+from .tasks import Failure, announce, for_each_scene
 
 _NUMBERS_AT_ONCE = 1 << 16
 
@@ -39,6 +39,18 @@ class RunningTotal(Generic[Share]):
                 continue
             with naming(name):
                 self.moments = result if self.moments is None else self.moments + result
+
+
+def total_of(
+    work: Callable[[Any, xr.DataArray, None], Share], scenes: Scenes, description: str, progress: bool | None
+) -> tuple[Share, dict[str, Any]]:
+    """Return the sum of each scene's share, and a record of the ``scenes`` that were used and those that ``failed``."""
+    total = RunningTotal[Share](names := scene_names(scenes))
+    for_each_scene(work, scenes, dict.fromkeys(names), total.add, description, progress)
+    announce(total.failures, len(names))
+    assert total.moments is not None
+    failed = {str(name): failure.reason for name, failure in total.failures.items()}
+    return total.moments, {"scenes": [str(name) for name in names if name not in total.failures], "failed": failed}
 
 
 def known_strips(*arrays: np.ndarray, width: int = 0) -> Iterator[list[np.ndarray]]:

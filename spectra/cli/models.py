@@ -20,7 +20,7 @@ def fit(
     flags: o.CameraFlags,
     pictures: ImageFlags,
     out: Annotated[Path, Option(help="The model's file.", show_default=False)],
-    method: Annotated[str, Option(help="wiener, polynomial or root-polynomial.")] = "wiener",
+    method: Annotated[str, Option(help="wiener, polynomial, root-polynomial or mixture.")] = "wiener",
     degree: Annotated[int | None, Option(help="Of a polynomial.", show_default="2")] = None,
     error: Annotated[str, Option(help="squared or relative.")] = "squared",
     ridge: Annotated[float, Option(help="The weight of the squared coefficients.")] = 0.0,

@@ -20,6 +20,8 @@ from ..camera.record import without_record
 from ..cubes import _grids
 from ..io.files import PathLike
 from .inputs import model_input
+from .mixture import Mixture
+from .mixture_storage import write_mixture
 from .protocol import Model, Predictor, camera_for, describe, predict
 from .regression import Regression
 from .storage import write_classical
@@ -93,12 +95,12 @@ class Consistent:
 
     def save(self, path: PathLike) -> None:
         """Write the model for `spectra.open_model`, if the inner one came from `spectra.fit`."""
-        if not isinstance(self.model, Regression):
+        if not isinstance(self.model, Regression | Mixture):
             raise TypeError(
                 f"{describe(self.model).name} cannot be stored inside the wrapper; "
                 "save it alone, and wrap it again later"
             )
-        write_classical(path, vars(self.model), self.camera)
+        (write_mixture if isinstance(self.model, Mixture) else write_classical)(path, vars(self.model), self.camera)
 
 
 def consistent(model: Model | Predictor, camera: Camera | None = None, *, wavelengths: Any = None) -> Consistent:

@@ -10,8 +10,9 @@ from array_api_compat import array_namespace
 
 from .._dispatch.arrays import Array
 
-Method = Literal["wiener", "polynomial", "root-polynomial"]
+Method = Literal["wiener", "polynomial", "root-polynomial", "mixture"]
 METHODS = get_args(Method)
+REGRESSIONS = METHODS[:-1]
 MOST_TERMS = 1000
 
 

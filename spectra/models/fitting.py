@@ -8,11 +8,12 @@ import numpy as np
 import xarray as xr
 
 from .._base import _checks
+from .._base.messages import option
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import require_same_labels
-from .._scenes.moments import RunningTotal, common_light, gram_inverse, known_strips, light_of
+from .._scenes.moments import common_light, gram_inverse, known_strips, light_of, total_of
 from .._scenes.sets import Scenes, UnusableSceneError, content_digest, paired_image, scene_names, scene_seed
-from .._scenes.tasks import announce, for_each_scene, require_usable
+from .._scenes.tasks import require_usable
 from ..camera.camera import Camera, require_camera
 from ..camera.record import image_record
 from ..camera.responses import channel_labels
@@ -20,6 +21,7 @@ from ..cubes import _grids
 from ..cubes.cube import as_cube
 from .features import METHODS, Method, expand, terms
 from .inputs import in_one_order
+from .mixture_fitting import fit_mixture
 from .regression import Regression
 
 FitError = Literal["squared", "relative"]
@@ -150,10 +152,14 @@ def fit(
     degree: int | None = None,
     error: FitError = "squared",
     ridge: float = 0.0,
+    components: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
-) -> Regression:
-    """Fit a classical model: the matrix ``M`` that minimises ``mean(w (φ(I) M − S)²) + ridge · ‖M‖²`` in each band.
+) -> Any:
+    """Fit a classical model: a regression from pixels to spectra, or a mixture, which also gives error bars.
+
+    A regression is the matrix ``M`` that minimises ``mean(w (φ(I) M − S)²) + ridge · ‖M‖²`` in each band. A mixture
+    is a prior ``p(S)`` over spectra, which gives ``E[S | I]`` and ``Var[S | I]`` under any camera.
 
     Scenes are read one at a time, and memory does not grow with their number. Masked pixels are left out.
     The work runs on the active Dask scheduler, if one was chosen. Scenes that cannot be read, or that are black or
@@ -161,12 +167,12 @@ def fit(
 
     Parameters
     ----------
-    method : {"wiener", "polynomial", "root-polynomial"}
+    method : {"wiener", "polynomial", "root-polynomial", "mixture"}
         For ``"wiener"``, φ is the pixel itself, and the camera's shot, read and rounding noise enter by their
         variances. The others are fitted to simulated captures, with φ the products of up to `degree` channels, or
         their roots, which scale with the light. None has a constant term.
     scenes : Mapping of str to DataArray
-        Cubes on one grid.
+        Cubes on one grid. A mixture also takes one table, such as (sample, wavelength) reflectances.
     camera : Camera
         Unless there are `images`.
     images : Mapping of str to DataArray, or one array, optional
@@ -179,15 +185,18 @@ def fit(
         ``w`` is 1, or ``1 / S²``. Zeros are then left out, and other samples count as at least 1 % of their
         scene's mean.
     ridge : float
+    components : int, optional
+        The most that a mixture has; by default 64. It takes no `images`, `degree`, `error` or `ridge`.
     seed : int
-        For the noise of simulated captures.
+        For the noise of simulated captures, and for the spectra that a mixture draws.
     progress : bool, optional
         By default, a bar shows on a terminal.
 
     Returns
     -------
-    Regression
-        A function from image to cube, with `camera`, `wavelengths` and `save`.
+    Model
+        A function from image to cube, with `camera`, `wavelengths` and `save`. A mixture also has `predict`,
+        `sample` and `with_camera`.
 
     Examples
     --------
@@ -204,6 +213,14 @@ def fit(
     _checks.one_of(error, get_args(FitError), "error")
     _checks.number(ridge, "ridge", 0)
     _checks.number(seed, "seed", 0, whole=True)
+    if method == "mixture":
+        for name, is_given in {"images": images is not None, "degree": degree, "ridge": ridge}.items():
+            if is_given:
+                raise ValueError(option(name) + " is for regressions, and a mixture has no use for it; leave it out")
+        _checks.one_of(error, ["squared"], "the error of a mixture")
+        return fit_mixture(scenes, camera, components, seed, progress)
+    if components is not None:
+        raise ValueError(option("components") + f" is for the mixture, and method is {method!r}; leave it out")
     degree = (1 if method == "wiener" else 2) if degree is None else degree
     _checks.number(degree, f"the degree of {method!r}", 1, 1 if method == "wiener" else 10, whole=True)
     if images is not None and camera is not None:
@@ -217,19 +234,14 @@ def fit(
     work = functools.partial(
         scene_moments, method=method, degree=degree, relative=error == "relative", source=source, seed=seed
     )
-    total = RunningTotal[Moments](names)
-    for_each_scene(work, scenes, dict.fromkeys(names), total.add, "Fitting", progress)
-    announce(total.failures, len(names))
-    assert total.moments is not None
+    moments, record = total_of(work, scenes, "Fitting", progress)
     training = {
-        "scenes": [str(name) for name in names if name not in total.failures],
-        "digests": list(total.moments.digests),
-        "failed": {str(name): failure.reason for name, failure in total.failures.items()},
+        "scenes": record["scenes"],
+        "digests": list(moments.digests),
+        "failed": record["failed"],
         "error": error,
         "ridge": float(ridge),
         "seed": int(seed),
-        "images": total.moments.images,
+        "images": moments.images,
     }
-    return Regression(
-        method, degree, camera, total.moments.grid, _solve(total.moments, ridge), training, total.moments.light
-    )
+    return Regression(method, degree, camera, moments.grid, _solve(moments, ridge), training, moments.light)

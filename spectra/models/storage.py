@@ -10,7 +10,7 @@ from .._base import _checks
 from ..camera.camera import TABLES, Camera
 from ..cubes import _grids
 from ..io.files import PathLike, atomic, existing, read_npz, reading, require_mappings, require_version
-from .features import METHODS, terms
+from .features import REGRESSIONS, terms
 
 _FORMAT, _VERSION = "spectra-model", 1
 _IN_HEADER = "method", "degree", "training", "light"
@@ -68,7 +68,7 @@ def read_classical(path: PathLike) -> tuple[dict[str, Any], Camera | None]:
     require_version(path, header, _VERSION)
     with reading(path, "a model saved by spectra"):
         method, degree, coefficients = header["method"], header["degree"], arrays["coefficients"].astype(float)
-        _checks.one_of(method, METHODS, "its method")
+        _checks.one_of(method, REGRESSIONS, "its method")
         require_mappings(images=header["training"]["images"], light=header["light"])
         if not np.isfinite(coefficients).all():
             raise ValueError("its coefficients are not all finite")

@@ -1,0 +1,110 @@
+"""A prior over spectra, which knows nothing of any camera, and its fit by expectation maximisation."""
+
+import dataclasses
+from typing import Self
+
+import numpy as np
+
+from ..cubes import _grids
+
+MOST_COMPONENTS, MOST_BANDS = 1024, 1024
+
+_SPECTRA_PER_COMPONENT = 12
+_ROUNDS, _SEEDING_SPECTRA = 5, 4000
+_MOST_DIRECTIONS = 40  # in which spectra are told apart; more bands than that add time and nothing else
+_BRIGHTNESS_WEIGHT = 0.25
+_SMOOTH_WIDTH = 30  # nm
+
+# Unseen materials differ from a component's members by smooth bumps, in brightness, and a little in every band.
+# These variances are relative to the component's squared mean. They were chosen on folds of the training data.
+_SMOOTH, _BRIGHTNESS, _ROUGH, _FLOOR = 0.012, 0.2, 2e-4, 1e-4
+_SCALE = 0.5
+"""A component's scale matrix over its covariance. Its tails bring the spread back."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Prior:
+    """A mixture of Student's t distributions over spectra."""
+
+    wavelengths: np.ndarray
+    weights: np.ndarray
+    """(components,), which sum to 1"""
+    means: np.ndarray
+    """(components, bands)"""
+    scales: np.ndarray
+    """(components, bands, bands)"""
+    level: float
+    """The mean value of a typical scene, from which an unknown exposure is guessed."""
+
+    def on_bands(self, grid: np.ndarray) -> Self:
+        """Return the prior on other bands within its range."""
+        if _grids.same(grid, self.wavelengths):
+            return self
+        _grids.require_cover(self.wavelengths, "the prior", grid)
+        require_few_bands(grid)
+        matrix = _grids.resampling_matrix(self.wavelengths, grid, "linear")
+        scales = matrix.T @ self.scales @ matrix
+        return dataclasses.replace(self, wavelengths=grid, means=self.means @ matrix, scales=scales)
+
+
+def require_few_bands(grid: np.ndarray) -> None:
+    """Refuse bands whose covariances would fill the memory."""
+    if grid.size > MOST_BANDS:
+        raise ValueError(f"a mixture has at most {MOST_BANDS} bands, not {grid.size}; use spectra.resample first")
+
+
+def _clusters(spectra: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Return a cluster for each spectrum, by k-means on its shape and its brightness."""
+    from scipy.cluster.vq import kmeans, vq
+
+    sizes = np.linalg.norm(spectra, axis=1, keepdims=True)
+    sizes = sizes.clip(1e-3 * sizes.mean())
+    features = np.hstack([spectra / sizes, _BRIGHTNESS_WEIGHT * np.log(sizes)])
+    seeding = generator.permutation(features)[:_SEEDING_SPECTRA]
+    return vq(features, kmeans(seeding, seeding[:count], thresh=1e-4)[0])[0]
+
+
+def _maximised(spectra: np.ndarray, shares: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return weights, means and broadened covariances, from the (components, spectra) shares."""
+    kernel, floor = np.exp(-0.5 * ((grid[:, None] - grid) / _SMOOTH_WIDTH) ** 2), _FLOOR * np.abs(spectra).mean() ** 2
+    found = []
+    for share in shares:
+        if not (members := np.flatnonzero(share > 1e-3)).size:
+            continue
+        share, rows = share[members].astype(float), spectra[members]
+        mean = share @ rows / share.sum()
+        rows -= mean
+        level = np.abs(mean).mean()
+        bumps = np.abs(mean) + 0.1 * level
+        covariance = (rows.T * share) @ rows / share.sum() + (floor + _ROUGH * level**2) * np.eye(grid.size)
+        covariance += _SMOOTH * np.outer(bumps, bumps) * kernel + _BRIGHTNESS * np.outer(mean, mean)
+        found.append((share.sum(), mean, covariance))
+    sizes, means, covariances = map(np.array, zip(*found, strict=True))
+    return sizes / sizes.sum(), means, covariances
+
+
+def _shares(spectra: np.ndarray, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """Return how far each Gaussian explains each spectrum."""
+    roots = np.linalg.cholesky(covariances)
+    log_heights = np.log(weights) - np.log(np.einsum("kii->ki", roots)).sum(axis=1)
+    shares, spectra = np.empty((len(weights), len(spectra)), np.float32), spectra.astype(np.float32)
+    for share, height, mean, inverse in zip(shares, log_heights, means, np.linalg.inv(roots), strict=True):
+        whitened = spectra @ inverse.T.astype(np.float32)
+        whitened -= (inverse @ mean).astype(np.float32)
+        share[:] = height - 0.5 * np.einsum("nb,nb->n", whitened, whitened)
+    np.exp((shares - shares.max(axis=0)).clip(-30), out=shares)
+    return shares / shares.sum(axis=0)
+
+
+def fit_prior(spectra: np.ndarray, grid: np.ndarray, *, components: int, level: float, seed: int) -> Prior:
+    """Return a prior for some (count, bands) spectra. It has fewer components if they are few or much alike."""
+    spectra = spectra.astype(float)
+    count = max(1, min(components, len(spectra) // _SPECTRA_PER_COMPONENT))
+    directions = np.linalg.eigh(spectra.T @ spectra)[1][:, -_MOST_DIRECTIONS:]
+    reduced = spectra @ directions
+    clusters = _clusters(reduced, count, np.random.default_rng(seed))
+    weights, means, covariances = _maximised(spectra, clusters == np.arange(count)[:, None], grid)
+    for _ in range(_ROUNDS):
+        shares = _shares(reduced, weights, means @ directions, directions.T @ covariances @ directions)
+        weights, means, covariances = _maximised(spectra, shares, grid)
+    return Prior(grid, weights, means, _SCALE * covariances, level)

@@ -12,6 +12,7 @@ from .models.mixture import Mixture
 from .models.mixture_storage import read_mixture
 from .models.regression import Regression
 from .models.storage import read_classical
+from .models.window_filter import WindowFilter
 
 
 def _holds_arrays(path: Path) -> bool:
@@ -28,7 +29,7 @@ def _open_classical(path: Path) -> tuple[Any, Camera | None]:
         with reading(path, "a mixture saved by spectra"):
             return Mixture(**found[0]), found[1]
     fields, camera = read_classical(path)
-    return Regression(**fields), camera
+    return (WindowFilter if fields["coefficients"].ndim > 2 else Regression)(**fields), camera
 
 
 def open_model(

@@ -1,13 +1,16 @@
 """Changing spectra along a few directions, until they give other camera values."""
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from .._dispatch.arrays import Array
 from .._dispatch.drivers import accelerated
+from .._dispatch.resident import resident
 from .._dispatch.simd.compiled import loop
 from .._dispatch.simd.tiles import load, locate, look_ahead, new_run, new_tile, nth, prefetch, store
 from .._dispatch.simd.tiling import tiled
 from .linear import mix, mix_tile
+from .mosaic import channel_map
 
 
 @loop
@@ -51,3 +54,12 @@ def _on_cpu(spectra: np.ndarray, image: np.ndarray, *, weights: np.ndarray, inve
 def corrected(spectra: Array, image: Array, *, weights: np.ndarray, inverse: np.ndarray) -> Array:
     """Return the nearest spectra that give `image`, by (bands, channels) weights and their pseudo-inverse."""
     return spectra - mix(mix(spectra, weights) - image, inverse)
+
+
+def corrected_to_frame(
+    spectra: Array, raw: Array, *, pattern: np.ndarray, weights: np.ndarray, inverse: np.ndarray
+) -> Array:
+    """Return the nearest spectra that give a raw frame. Each row of `inverse` is the pseudo-inverse of one channel."""
+    xp = array_namespace(spectra)
+    is_measured = channel_map(pattern, raw) == resident(np.arange(len(inverse)), raw, xp.int64)
+    return spectra - mix(xp.where(is_measured, mix(spectra, weights) - raw, 0.0), inverse)

@@ -100,7 +100,8 @@ def require_own_camera(camera: Camera, image: Bare, *, allow_other_camera: bool 
 
 def image_record(image: xr.DataArray) -> dict[str, Any]:
     """Return the number of channels of a measured image, and what it says of itself."""
-    record = {key: image.attrs[key] for key in _RECORDED if key in image.attrs} | {"channels": image.sizes["channel"]}
+    record = {key: image.attrs[key] for key in (*_RECORDED, "mosaic") if key in image.attrs}
+    record["channels"] = image.sizes["channel"]
     record |= {key: np.ravel(image.attrs[key]).tolist() for key in _BALANCES if key in image.attrs}
     labels = channel_labels(image)
     return record if labels is None else record | {"labels": list(map(str, labels))}

@@ -41,6 +41,7 @@ def audit(
     model: Annotated[
         list[str] | None, flag("Model", "A saved model, or package.module:name; repeat to compare.")
     ] = None,
+    window: o.Window = None,
     allow_other_camera: o.AllowOtherCamera = False,
     metrics: Annotated[
         str | None,
@@ -108,10 +109,14 @@ def audit(
     if not scenes:
         print("No scenes were given, so this audit uses generated ones.")
     methods: dict[Any, None] = dict.fromkeys(method or (["wiener"] if fit or not saved else []))
+    if window is not None and "wiener" not in methods:
+        raise ValueError(f"--window {window} is for the method wiener, which is not being fitted; leave it out")
     train = open_set(fit, "train") if methods else {}
     refuse_overwriting([target, store])
     with cluster.started(), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):
-        fitted = [spectra.fit(name, train, camera, seed=seed) for name in methods]
+        fitted = [
+            spectra.fit(name, train, camera, seed=seed, window=window if name == "wiener" else None) for name in methods
+        ]
         models = saved | {each.name: each for each in fitted}
         for name in (name for name in saved if describe(saved[name]).is_module):
             models[name] = spectra.nn.wrap(saved[name], wavelengths=grid_of_scenes(valid))

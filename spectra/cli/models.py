@@ -24,6 +24,7 @@ def fit(
     degree: Annotated[int | None, Option(help="Of a polynomial.", show_default="2")] = None,
     error: Annotated[str, Option(help="squared or relative.")] = "squared",
     ridge: Annotated[float, Option(help="The weight of the squared coefficients.")] = 0.0,
+    window: o.Window = None,
     images: Annotated[
         Path | None, Option(help="Measured images of the scenes, in place of a camera.", show_default=False)
     ] = None,
@@ -42,7 +43,7 @@ def fit(
     if measured and len(found) == len(measured) == 1:
         measured = {next(iter(found)): next(iter(measured.values()))}
     options: dict[str, Any] = {"method": method, "degree": degree, "error": error, "ridge": ridge, "seed": seed}
-    model = spectra.fit(scenes=found, camera=camera, images=measured, **options)
+    model = spectra.fit(scenes=found, camera=camera, images=measured, window=window, **options)
     model.save(out)
     print(f"Wrote {out}: {model.name}, for {camera or 'the measured images'}")
     if model.training["failed"]:

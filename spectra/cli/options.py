@@ -25,6 +25,10 @@ Scenes = Annotated[Path, Argument(help="A cube, or a folder of them.", show_defa
 Out = Annotated[Path, Option(help="A file, or a folder for several.", show_default=False)]
 CubeFormat = Annotated[str, Option("--format", help="In a folder: nc, zarr, mat, hdr (ENVI) or tif.")]
 Seed = Annotated[int, Option(help="For all that is random.")]
+Window = Annotated[
+    int | None,
+    Option(help="The side of the square of pixels that wiener looks at.", show_default="1; more for a mosaic"),
+]
 AllowOtherCamera = Annotated[bool, Option("--allow-other-camera", help="Try a model on a camera that it does not fit.")]
 Metrics = Annotated[str, Option(help="Also sam_lit, gfc, delta_e, si_rmse, ssim, ergas, or package.module:name.")]
 Protocol = Annotated[str | None, flag(None, "Score as ntire2022, mst++ or fu2024 do.")]

@@ -20,9 +20,12 @@ from ..camera.responses import channel_labels
 from ..cubes import _grids
 from ..cubes.cube import as_cube
 from .features import METHODS, Method, expand, terms
-from .inputs import in_one_order
+from .inputs import in_one_order, pattern_of, with_all_channels
 from .mixture_fitting import fit_mixture
 from .regression import Regression
+from .window_equations import normal_equations, solved
+from .window_filter import WindowFilter
+from .windows import Window, window_for
 
 FitError = Literal["squared", "relative"]
 
@@ -34,8 +37,8 @@ NEAR_ZERO = 0.01
 class Moments:
     """The normal equations of some scenes. The Gram matrix is for all bands, or for each if they have weights."""
 
-    gram: np.ndarray  # (1 or bands, terms, terms)
-    cross: np.ndarray  # (bands, terms)
+    gram: np.ndarray  # (1 or bands, terms, terms), or for a window (positions, terms, terms)
+    cross: np.ndarray  # (bands, terms), or for a window (positions, bands, terms)
     pixels: int
     grid: np.ndarray
     light: dict[str, Any]
@@ -66,32 +69,10 @@ def _mean_size(image: np.ndarray, spectra: np.ndarray) -> float:
     return sum(sums) / max(sum(counts), 1)
 
 
-def scene_moments(
-    name: Any,
-    cube: xr.DataArray,
-    _extra: None,
-    *,
-    method: str,
-    degree: int,
-    relative: bool,
-    source: Camera | Scenes,
-    seed: int,
-) -> Moments:
-    """Return one scene's share of the normal equations."""
-    spectra, noise, record = to_host(cube.data), None, {}
-    require_usable(cube, source if isinstance(source, Camera) else None)
-    if not isinstance(source, Camera):
-        measured = paired_image(source, name, cube)
-        record = image_record(measured)
-        image = np.where(np.isfinite(spectra).all(axis=-1, keepdims=True), to_host(measured.data), np.nan)
-    elif method == "wiener":
-        expected = source.expected(cube)
-        image, noise = (
-            to_host(expected.mean.data).clip(0),
-            [to_host(term).item() for term in (expected.slope, expected.offset)],
-        )
-    else:
-        image = to_host(source.capture(cube, seed=scene_seed(seed, name, "fit")).data)
+def _pixel_equations(
+    image: np.ndarray, spectra: np.ndarray, method: str, degree: int, relative: bool, noise: list[float] | None
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the sums of `Moments` for a model that takes each pixel alone."""
     bands, count = spectra.shape[-1], len(terms(method, image.shape[-1], degree))
     floor = NEAR_ZERO * _mean_size(image, spectra) if relative else 0
     gram, cross, pixels = np.zeros((bands if relative else 1, count, count)), np.zeros((bands, count)), 0
@@ -108,22 +89,68 @@ def scene_moments(
         pixels += len(truth)
         if noise is not None:
             gram += (weights.T @ (noise[0] * features + noise[1]))[:, None] * np.eye(count)
+    return gram, cross, pixels
+
+
+def _expected(camera: Camera, cube: xr.DataArray) -> tuple[np.ndarray, list[float]]:
+    """Return a scene's noiseless image with all channels, and the slope and the offset of its variance."""
+    gain = None
+    if camera.pattern is not None:
+        gain, camera = camera.exposure and camera.expected(cube).gain, camera.replace(mosaic=None)
+    expected = camera.expected(cube, gain=gain)
+    return to_host(expected.mean.data).clip(0), [to_host(term).item() for term in (expected.slope, expected.offset)]
+
+
+def scene_moments(
+    name: Any,
+    cube: xr.DataArray,
+    _extra: None,
+    *,
+    method: str,
+    degree: int,
+    error: str,
+    side: int | None,
+    source: Camera | Scenes,
+    seed: int,
+) -> Moments:
+    """Return one scene's share of the normal equations."""
+    spectra, noise, record = to_host(cube.data), None, {}
+    require_usable(cube, camera := source if isinstance(source, Camera) else None)
+    if not isinstance(source, Camera):
+        measured = paired_image(source, name, cube)
+        record = image_record(measured)
+        image = np.where(np.isfinite(spectra).all(axis=-1, keepdims=True), to_host(measured.data), np.nan)
+    window = window_for(side, pattern_of(camera, record), method, error)
+    if camera is not None:
+        # No variance describes what demosaicking does to noise, or the traces of JPEG in a window.
+        is_described = camera.jpeg is None if window else method == "wiener" and camera.pattern is None
+        if is_described:
+            image, noise = _expected(camera, cube)
+        else:
+            image = to_host(camera.capture(cube, seed=scene_seed(seed, name, "fit")).data)
+        record = {"channels": camera.samples_per_pixel}
+    if window:
+        gram, cross, pixels = normal_equations(image, spectra, window, noise)
+    else:
+        image = with_all_channels(image, camera, record)
+        gram, cross, pixels = _pixel_equations(image, spectra, method, degree, error == "relative", noise)
     if not pixels:
         raise UnusableSceneError("its image is masked wherever it has a whole spectrum")
-    grid, images = _grids.labelled_grid(cube, "it"), record | {"channels": image.shape[-1]}
-    return Moments(gram, cross, pixels, grid, light_of(cube), images, (content_digest(spectra),))
+    return Moments(
+        gram, cross, pixels, _grids.labelled_grid(cube, "it"), light_of(cube), record, (content_digest(spectra),)
+    )
 
 
-def _solve(moments: Moments, ridge: float) -> np.ndarray:
-    """Return the (terms, bands) coefficients. Terms that repeat others share their weight."""
-    count = moments.cross.shape[1]
+def _solve(moments: Moments, ridge: float, window: Window | None) -> np.ndarray:
+    """Return the (terms, bands) coefficients, or a window's. Terms that repeat others share their weight."""
+    count = moments.cross.shape[-1]
     if moments.pixels < count or not moments.gram.any():
         raise ValueError(
             f"the scenes have {moments.pixels} usable pixels for {count} terms, or are black; "
             "add scenes, and drop any band that is masked throughout"
         )
     gram = moments.gram + ridge * moments.pixels * np.eye(count)
-    return (gram_inverse(gram) @ moments.cross[..., None])[..., 0].T
+    return solved(window, gram, moments.cross) if window else (gram_inverse(gram) @ moments.cross[..., None])[..., 0].T
 
 
 def _as_one_scene(cube: xr.DataArray, image: Any) -> tuple[Scenes, Scenes]:
@@ -152,6 +179,8 @@ def fit(
     degree: int | None = None,
     error: FitError = "squared",
     ridge: float = 0.0,
+    window: int | None = None,
+    mosaic: Any = None,
     components: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
@@ -185,6 +214,12 @@ def fit(
         ``w`` is 1, or ``1 / S²``. Zeros are then left out, and other samples count as at least 1 % of their
         scene's mean.
     ridge : float
+    window : int, optional
+        For ``"wiener"``, φ becomes the samples in a square of this odd side around the pixel, which also undoes a
+        lens's blur. A mosaic gets a filter for each position in its pattern, and by default a window of twice the
+        pattern's side plus 3. Otherwise the default is 1: each pixel alone, after `demosaic` if there is a mosaic.
+    mosaic : str or array, optional
+        That of measured raw frames which do not record it, as for `Camera`.
     components : int, optional
         The most that a mixture has; by default 64. It takes no `images`, `degree`, `error` or `ridge`.
     seed : int
@@ -214,8 +249,9 @@ def fit(
     _checks.number(ridge, "ridge", 0)
     _checks.number(seed, "seed", 0, whole=True)
     if method == "mixture":
-        for name, is_given in {"images": images is not None, "degree": degree, "ridge": ridge}.items():
-            if is_given:
+        given = {"images": images, "degree": degree, "ridge": ridge or None, "window": window, "mosaic": mosaic}
+        for name, value in given.items():
+            if value is not None:
                 raise ValueError(option(name) + " is for regressions, and a mixture has no use for it; leave it out")
         _checks.one_of(error, ["squared"], "the error of a mixture")
         return fit_mixture(scenes, camera, components, seed, progress)
@@ -227,12 +263,19 @@ def fit(
         raise ValueError(
             "both camera and images were given; a model is fitted to simulated or to measured images, so drop one"
         )
+    if mosaic is not None and images is None:
+        raise ValueError("mosaic describes measured images, and none were given; pass it to the camera instead")
+    is_spatial = (
+        window_for(window, None, method, error) or mosaic is not None or "mosaic" in getattr(images, "attrs", ())
+    )
+    if isinstance(scenes, xr.DataArray) and images is not None and is_spatial:
+        scenes, images = {"scene": scenes}, {"scene": images}
     if isinstance(scenes, xr.DataArray):
         scenes, images = ({"scene": scenes}, None) if images is None else _as_one_scene(scenes, images)
     names, degree = scene_names(scenes), int(degree)
-    source = require_camera(camera) if images is None else in_one_order(images, names)
+    source = require_camera(camera) if images is None else in_one_order(images, names, mosaic=mosaic)
     work = functools.partial(
-        scene_moments, method=method, degree=degree, relative=error == "relative", source=source, seed=seed
+        scene_moments, method=method, degree=degree, error=error, side=window, source=source, seed=seed
     )
     moments, record = total_of(work, scenes, "Fitting", progress)
     training = {
@@ -244,4 +287,6 @@ def fit(
         "seed": int(seed),
         "images": moments.images,
     }
-    return Regression(method, degree, camera, moments.grid, _solve(moments, ridge), training, moments.light)
+    found = window_for(window, pattern_of(camera, moments.images), method, error)
+    kind = WindowFilter if found else Regression
+    return kind(method, degree, camera, moments.grid, _solve(moments, ridge, found), training, moments.light)

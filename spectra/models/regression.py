@@ -13,7 +13,7 @@ from .._kernels.linear import mix, product_by_blas
 from ..camera.camera import Camera
 from ..io.files import PathLike
 from .features import expand
-from .inputs import model_input
+from .inputs import model_input, with_all_channels
 from .storage import write_classical
 
 
@@ -55,11 +55,12 @@ class Regression:
 
         An image that records another response, light, exposure mode or encoding would give a wrong cube without
         any sign, so it is refused unless `allow_other_camera` is true. Labelled channels may come in any order.
+        A mosaic's raw frame is demosaicked first.
         """
         record = self.training["images"]
         bare = model_input(image, self.camera, record, axis=axis, allow_other_camera=allow_other_camera)
         kernel = functools.partial(_predict, method=self.method, degree=self.degree, coefficients=self.coefficients)
-        cube = map_pixels(kernel, bare.data, bands=self.wavelengths.size)
+        cube = map_pixels(kernel, with_all_channels(bare.data, self.camera, record), bands=self.wavelengths.size)
         return bare.restore(cube, dim="wavelength", labels=self.wavelengths, attrs=self.light)
 
     def save(self, path: PathLike) -> None:

@@ -11,6 +11,8 @@ from ..camera.camera import TABLES, Camera
 from ..cubes import _grids
 from ..io.files import PathLike, atomic, existing, read_npz, reading, require_mappings, require_version
 from .features import REGRESSIONS, terms
+from .inputs import channels_of, pattern_of
+from .windows import require_filters
 
 _FORMAT, _VERSION = "spectra-model", 1
 _IN_HEADER = "method", "degree", "training", "light"
@@ -73,9 +75,11 @@ def read_classical(path: PathLike) -> tuple[dict[str, Any], Camera | None]:
         if not np.isfinite(coefficients).all():
             raise ValueError("its coefficients are not all finite")
         camera = unpack_camera(header["camera"], "camera", arrays) if header["camera"] else None
-        channels = camera.channels if camera else header["training"]["images"]["channels"]
+        channels = channels_of(camera, record := header["training"]["images"])
         grid = _grids.as_grid(arrays["wavelengths"])
-        if coefficients.shape != (len(terms(method, channels, degree)), grid.size):
+        if coefficients.ndim > 2:
+            require_filters(coefficients, pattern_of(camera, record), channels, grid.size)
+        elif coefficients.shape != (len(terms(method, channels, degree)), grid.size):
             raise ValueError(f"its coefficients have shape {coefficients.shape}")
         fields = {name: header[name] for name in _IN_HEADER}
         fields |= {"camera": camera, "wavelengths": grid, "coefficients": coefficients}

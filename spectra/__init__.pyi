@@ -12,6 +12,7 @@ from .camera.metamers import decompose as decompose
 from .camera.metamers import metamer as metamer
 from .camera.metamers import random_metamer as random_metamer
 from .camera.patchwork import patchwork_metamer as patchwork_metamer
+from .camera.responses import extend_response as extend_response
 from .camera.steps import blur as blur
 from .camera.steps import project as project
 from .camera.steps import shot_noise as shot_noise

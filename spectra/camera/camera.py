@@ -16,7 +16,7 @@ from .._dispatch.labels import Bare, unlabel
 from .._dispatch.resident import resident
 from .._kernels.digitising import srgb_decoded, srgb_encoded
 from ..cubes import _grids, _tables
-from ..cubes.light import band_power, refuse_radiance
+from ..cubes.light import power_where_seen, refuse_radiance
 from .patterns import checked_mosaic, pattern_for, pattern_text, require_channels, with_places
 from .psfs import BOUNDARIES, Boundary, Psf, checked_psf, psf_for
 from .responses import band_weights, channel_labels, checked_response, shared_grid
@@ -270,7 +270,7 @@ class Camera:
             return self._sensors[key]
         weights = band_weights(self.response if response is None else np.ones((len(response), 1)), grid)
         if self.illuminant is not None:
-            weights = weights * band_power(self.illuminant, grid, len(weights))[:, None]
+            weights = weights * power_where_seen(self.illuminant, grid, weights.any(axis=1))[:, None]
         spacing = 1.0 if grid is None else float(_grids.widths(grid).mean()) / _grids.STANDARD_SPACING
         if response is not None:  # which may be on a GPU, and so is not looked at
             weights = response * resident(weights, response)

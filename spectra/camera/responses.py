@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from .._base.messages import advice
 from .._dispatch.arrays import Array, asarray_like, host_constant, needs_gradient
 from .._dispatch.labels import Bare
 from ..cubes import _grids
 
 _WORST_SAMPLING = 2.0  # the factor by which sampling may change a channel's sensitivity
+_EXTENDED_SPAN = 200.0, 2500.0  # nm
 
 
 def checked_response(response: Any) -> tuple[Array, np.ndarray | None]:
@@ -33,6 +35,34 @@ def checked_response(response: Any) -> tuple[Array, np.ndarray | None]:
 def channel_labels(response: Any) -> Any:
     """Return the names of a response's channels, if it has any."""
     return response.indexes.get("channel") if isinstance(response, xr.DataArray) else None
+
+
+def extend_response(response: xr.DataArray) -> xr.DataArray:
+    """Return a response that is zero outside its measured wavelengths, from 200 to 2,500 nm.
+
+    Use it to photograph a cube that reaches the near infrared with an ordinary RGB camera, whose filter blocks that
+    light. It is wrong for a sensor that still sees light where its measurements end.
+
+    Parameters
+    ----------
+    response : DataArray
+        Over ``wavelength`` and ``channel``, as from `open_response`.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> response = spectra.extend_response(spectra.open_response("Nikon D810"))
+    >>> spectra.Camera(response).weights("400:100:1000").any(axis=1)
+    array([ True,  True,  True,  True, False, False, False])
+    """
+    grid = checked_response(response)[1]
+    if grid is None:
+        raise TypeError(f"response is a {type(response).__name__} with no wavelengths; pass one from open_response")
+    # A zero right beside each end, so that interpolation invents no slope down to the far one.
+    (low, high), step = _EXTENDED_SPAN, 10 * _grids.TOLERANCE
+    below = [low, grid.min() - step] if grid.min() > low + 2 * step else []
+    above = [grid.max() + step, high] if grid.max() < high - 2 * step else []
+    return response.reindex(wavelength=np.sort([*below, *grid, *above]), fill_value=0)
 
 
 def shared_grid(cube: Bare, response: Any, wavelengths: Any = None) -> np.ndarray | None:
@@ -78,7 +108,9 @@ def band_weights(response: Any, grid: np.ndarray | None) -> Array:
             "(bands, channels) on the cube's bands, or as a DataArray with its own wavelengths"
         )
     if source is not None and not _grids.same(source, grid):
-        _grids.require_cover(source, "response", grid)
+        blind = "if the camera is blind elsewhere, extend it with zeros: "
+        how = advice("spectra.extend_response(response)", "--extend-response")
+        _grids.require_cover(source, "response", grid, blind + how)
         sampled = _grids.interpolated(table, source, grid)
         _require_sampled(table, source, sampled, grid)
         table = sampled

@@ -20,6 +20,7 @@ for command in (
     cubes.info,
     cubes.show,
     cubes.convert,
+    cubes.calibrate,
     simulate.capture,
     simulate.metamer,
     lenses.psf,

@@ -1,5 +1,6 @@
 """The commands that look at cubes and convert them."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ from typer import Argument, Option
 import spectra
 
 from . import options as o
-from .outputs import record_unnamed, save_figure, unnamed_output, write_each
+from .outputs import protect_files, record_unnamed, save_figure, unnamed_output, write_each
 
 
 def _described(cube: Any) -> str:
@@ -65,6 +66,48 @@ def convert(
     write_each(
         found.paths, out, kind, lambda name, target: spectra.save_cube(found[name], target, matlab=matlab), "convert"
     )
+
+
+def _reference(text: str | None) -> Path | float | None:
+    """Return the file that a flag names, or the count that it gives."""
+    from ..io.files import existing
+
+    if text is None:
+        return None
+    return float(text) if re.fullmatch(r"\d+(\.\d*)?", text) and not Path(text).exists() else existing(text)
+
+
+def calibrate(
+    scenes: o.Scenes,
+    files: o.SceneFlags,
+    out: o.Out,
+    white: Annotated[
+        str | None, Option(help="A scan of the white standard, or its count.", show_default="WHITEREF_NAME")
+    ] = None,
+    dark: Annotated[
+        str | None, Option(help="A scan with the lens covered, or its count, such as 0.", show_default="DARKREF_NAME")
+    ] = None,
+    kind: o.CubeFormat = "nc",
+) -> None:
+    """Turn a spectral camera's counts into reflectance, with its white and dark references.
+
+    Example: spectra calibrate scan.hdr --white white.hdr --dark dark.hdr --out scan.nc
+    """
+    from ..io.cubes import files_of
+    from ..io.specim import open_calibrated
+
+    found, given = files.open(scenes, chunks="auto"), (_reference(white), _reference(dark))
+    references = [source for source in given if isinstance(source, Path)]
+    protect_files(references)
+    taken = {file.resolve() for source in references for file in files_of(source)}
+    paths = {name: path for name, path in found.paths.items() if path.resolve() not in taken}
+    if not paths:
+        raise ValueError(f"{scenes} holds only the references; name the scan that they calibrate")
+
+    def write(name: str, target: Path) -> None:
+        spectra.save_cube(open_calibrated(paths[name], found.read, *given), target)
+
+    write_each(paths, out, kind, write, "calibrate")
 
 
 def _point(text: str) -> tuple[int, int]:

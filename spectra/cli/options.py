@@ -77,14 +77,17 @@ class ResponseFlags:
     illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: D65, 3050K and the like, or a file.")] = (
         None
     )
+    extend_response: Annotated[
+        bool, flag("Camera", "Take the response as zero beyond its wavelengths.", "--extend-response")
+    ] = False
     response_file: CurveFlags = CurveFlags()  # noqa: RUF009 - frozen
     illuminant_file: CurveFlags = CurveFlags()  # noqa: RUF009
 
     def _settings(self, wavelengths: str | None) -> dict[str, Any]:
         return {"illuminant": self.illuminant_file.light(self.illuminant)}
 
-    def _scaled(self, table: Any) -> Any:
-        return table
+    def _adjusted(self, table: Any) -> Any:
+        return spectra.extend_response(table) if self.extend_response else table
 
     def build(self, wavelengths: str | None = None, *, base: Any = None, usual_npe: float | None = None) -> Any:
         """Return a preset, or `base`, or else the default camera, changed by the flags that were given."""
@@ -94,8 +97,8 @@ class ResponseFlags:
             base, name = getattr(spectra.presets, str(name).casefold())(), None
         if base and not name:
             self.response_file.require_unused("response")
-            return base.replace(response=self._scaled(base.response), **given)
-        table = self._scaled(
+            return base.replace(response=self._adjusted(base.response), **given)
+        table = self._adjusted(
             self.response_file.response(name or DEFAULT_RESPONSE, "response", camera=self.response_camera)
         )
         return (
@@ -143,7 +146,8 @@ class CameraFlags(ResponseFlags):
         numbers = {name: getattr(self, name) for name in ("npe", "read_noise", "exposure", "bits", "jpeg")}
         return super()._settings(wavelengths) | numbers | {"psf": self.lens(wavelengths)}
 
-    def _scaled(self, table: Any) -> Any:
+    def _adjusted(self, table: Any) -> Any:
+        table = super()._adjusted(table)
         if self.response_peak is None:
             return table
         if not self.response_peak > 0:

@@ -35,10 +35,16 @@ def protecting(arguments: Iterable[Any]) -> Iterator[None]:
         _inputs.reset(token)
 
 
+def protect_files(paths: Iterable[Path]) -> None:
+    """Count some files or folders among the inputs of the command."""
+    _inputs.get().others.extend(paths)
+
+
 def protect(scenes: Any) -> Any:
     """Return a set of scenes or images, whose files are from now on inputs of the command."""
     _inputs.get().members.extend(scenes.paths.values())
-    _inputs.get().others.extend(scenes.image_paths.values())
+    protect_files(scenes.image_paths.values())
+    protect_files(path for name in scenes for path in scenes.sources_of(name)[1:])
     return scenes
 
 

@@ -51,6 +51,19 @@ def band_power(illuminant: Any, grid: np.ndarray | None, bands: int) -> np.ndarr
     return power / power.max()
 
 
+def power_where_seen(illuminant: Any, grid: np.ndarray | None, is_seen: np.ndarray) -> np.ndarray:
+    """Return `band_power` for a camera, which needs no light in the bands that it cannot see."""
+    if grid is None or not isinstance(illuminant, str | xr.DataArray):
+        return band_power(illuminant, grid, is_seen.size)
+    is_name = isinstance(illuminant, str)
+    source = _tables.illuminant(illuminant)[0] if is_name else _grids.labelled_grid(illuminant, "illuminant")
+    kept = is_seen | ((grid >= source.min() - _grids.TOLERANCE) & (grid <= source.max() + _grids.TOLERANCE))
+    power = np.zeros(grid.size)
+    if kept.any():
+        power[kept] = band_power(illuminant, grid[kept], kept.sum())
+    return power
+
+
 def recorded_power(attrs: Mapping[Any, Any], grid: np.ndarray) -> np.ndarray | None:
     """Return the light that a cube says it was lit by, on the bands that it now has."""
     if "illuminant_power" not in attrs:

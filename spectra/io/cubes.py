@@ -1,6 +1,7 @@
 """Opening a cube, whatever its format."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from .._base.messages import advice
 from .._dispatch.arrays import as_float, on_host, widened
 from .._scenes.sets import checked_scene
 from ..cubes import _grids
-from . import band_images, envi, labelled, tiff
+from . import band_images, envi, labelled, specim, tiff
 from .exr import read_exr
 from .files import PathLike, draft_of, existing, reading, signature
 from .hdf5 import read_hdf5
@@ -90,6 +91,7 @@ def open_cube(
     ----------
     path : path
         MATLAB v5 or v7.3, HDF5, ENVI, TIFF, spectral EXR, .npy, .npz, netCDF, Zarr, or a folder of band images.
+        The folder of a Specim capture gives its reflectance, and the header inside gives its counts.
     wavelengths : sequence of float or str, optional
         Band centres in nm, for a file that has none. If it has, they must agree.
     variable : str, optional
@@ -120,6 +122,11 @@ def open_cube(
     (1.0, 65535.0)
     """
     path = existing(path)
+    if path.is_dir() and (headers := specim.capture_headers(path)):
+        if len(headers) > 1:
+            raise ValueError(f"{path} holds {len(headers)} captures; open them with open_scenes")
+        read = functools.partial(open_cube, wavelengths=wavelengths, divisor=divisor, chunks=chunks)
+        return specim.open_calibrated(headers[0], read)
     if divisor is not None:
         _checks.number(divisor, "divisor", 1e-30)
     with contextlib.ExitStack() as files:

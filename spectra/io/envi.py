@@ -91,6 +91,14 @@ def _numbers(fields: Fields, name: str, count: int | None = None) -> np.ndarray 
     return values
 
 
+def integration_time(header: Path) -> float | None:
+    """Return the exposure in ms that a header gives as ``tint``, as Specim's do."""
+    fields = _fields(header)
+    with blaming(header):
+        time = _numbers(fields, "tint", 1)
+    return time.item() if time is not None and 0 < time.item() < math.inf else None
+
+
 def _is_compressed(fields: Fields) -> bool:
     return fields.get("file compression", "0") != "0"
 

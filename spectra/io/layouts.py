@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from .._base import _checks
-from . import band_images, photographs
+from . import band_images, photographs, specim
 from .cubes import SUFFIXES, scene_name
 from .matlab import read_matlab
 
@@ -50,7 +50,7 @@ def _holds_only_curves(path: Path) -> bool:
 def _is_scene(entry: os.DirEntry[str]) -> bool:
     path = Path(entry)
     if path.suffix.casefold() in SUFFIXES:
-        return not _holds_only_curves(path)
+        return not (specim.is_companion(path) or _holds_only_curves(path))
     bands = band_images.band_files(band_images.image_folder(path)) if entry.is_dir() else []
     if bands and (band_images.is_cave_band(bands[0]) or band_images.name_wavelengths(bands)):
         return True
@@ -60,11 +60,21 @@ def _is_scene(entry: os.DirEntry[str]) -> bool:
     return len(bands) > 2 and not holds_pictures
 
 
+def _captures(folder: Path) -> list[os.DirEntry[str]]:
+    """Return the scenes of a folder that a Specim camera wrote."""
+    headers = specim.capture_headers(folder) if folder.is_dir() else []
+    return [entry for entry in entries_of(headers[0].parent) if Path(entry) in headers] if headers else []
+
+
 def _candidates(folder: Path) -> list[os.DirEntry[str]]:
     """Return a folder's entries, with those of the subfolders in which datasets keep their scenes."""
-    found = []
+    found, is_capture = [], bool(specim.capture_headers(folder))
     for entry in entries_of(folder):
-        if entry.is_dir() and _SPECTRA.fullmatch(entry.name):
+        if is_capture and entry.name.casefold() in ("capture", "results", "metadata"):
+            found += _captures(folder) if entry.name.casefold() == "capture" else []
+        elif captures := _captures(Path(entry)):
+            found += captures
+        elif entry.is_dir() and _SPECTRA.fullmatch(entry.name):
             found += entries_of(Path(entry)) if _holds_scenes(Path(entry)) else [entry]
         elif standard_split(entry.name) in SPLITS and (inner := Path(entry, "mat_norm")).is_dir():  # as in NUS
             found += entries_of(inner)

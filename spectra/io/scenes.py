@@ -14,7 +14,7 @@ from .._scenes.sets import sampled_names
 from ..cubes._grids import Method
 from ..cubes.cube import resample
 from ..cubes.light import illuminate
-from . import layouts, splits
+from . import layouts, specim, splits
 from .cubes import SUFFIXES, files_of, open_cube
 from .downloads import fetched
 from .files import PathLike, existing, signature
@@ -31,9 +31,13 @@ class SceneFiles(Mapping[str, xr.DataArray]):
     read: Callable[[Path], xr.DataArray]
     steps: tuple[Step, ...] = ()
     image_paths: dict[str, Path] = dataclasses.field(default_factory=dict)
+    captures: frozenset[str] = frozenset()
+    """The scenes that are counts, and are calibrated by the references beside them."""
 
     def __getitem__(self, name: str) -> xr.DataArray:
-        return functools.reduce(lambda cube, step: step(cube), self.steps, self.read(self.paths[name]))
+        path = self.paths[name]
+        cube = specim.open_calibrated(path, self.read) if name in self.captures else self.read(path)
+        return functools.reduce(lambda cube, step: step(cube), self.steps, cube)
 
     def __contains__(self, name: object) -> bool:
         return name in self.paths
@@ -47,9 +51,15 @@ class SceneFiles(Mapping[str, xr.DataArray]):
     def __repr__(self) -> str:
         return f"<{len(self)} scenes: {', '.join(list(self)[:4])}{', ...' * (len(self) > 4)}>"
 
+    def sources_of(self, name: str) -> list[Path]:
+        """Return the paths of a scene and of any references that calibrate it."""
+        path = self.paths[name]
+        return [path, *(specim.references_of(path).values() if name in self.captures else ())]
+
     def state_of(self, name: str) -> Any:
         """Return, without reading a scene, something that changes whenever it does."""
-        return list(map(signature, files_of(self.paths[name]))), self.read, self.steps
+        files = [signature(file) for source in self.sources_of(name) for file in files_of(source)]
+        return files, self.read, self.steps
 
     @property
     def fingerprint(self) -> str:
@@ -104,6 +114,7 @@ def open_scenes(
     folder : path
         A public dataset as it was downloaded, or any mix of what `open_cube` reads; other files are passed over.
         The path of one scene gives a set of one, and ``"CAVE"`` what `datasets.fetch` downloaded.
+        A capture that lies beside its ``WHITEREF`` and ``DARKREF`` files is calibrated with them.
     split : {"train", "valid", "test"}, optional
         Follows a subfolder of that name or a list file, else the published split, and else takes the last tenth of
         the names for ``"valid"``.
@@ -143,4 +154,6 @@ def open_scenes(
     read = functools.partial(
         open_cube, wavelengths=wavelengths, variable=variable, divisor=divisor, axis=axis, chunks=chunks
     )
-    return SceneFiles(paths, read, image_paths=layouts.image_paths(folder, track))
+    return SceneFiles(
+        paths, read, image_paths=layouts.image_paths(folder, track), captures=specim.captures_among(paths, folder)
+    )

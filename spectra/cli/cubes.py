@@ -105,7 +105,7 @@ def calibrate(
         raise ValueError(f"{scenes} holds only the references; name the scan that they calibrate")
 
     def write(name: str, target: Path) -> None:
-        spectra.save_cube(open_calibrated(paths[name], found.read, *given), target)
+        spectra.save_cube(open_calibrated(paths[name], found.read, *given, only_counts=True), target)
 
     write_each(paths, out, kind, write, "calibrate")
 

@@ -148,10 +148,15 @@ def design(
     npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None,
     shared_light: Annotated[bool, flag("Camera", "The channels share the light of three.", default=True)] = True,
     read_noise: Annotated[float, flag("Camera", "In electrons.")] = 0.0,
-    illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: a name such as D65, or a file.")] = None,
+    illuminant: Annotated[
+        str | None, flag("Camera", "Light for reflectances: D65, 3050K and the like, or a file.")
+    ] = None,
     efficiency: Annotated[Path | None, flag("Closed form", "The quantum efficiency of the bare sensor.")] = None,
     keep: Annotated[str | None, flag("Closed form", "A response whose channels are kept, and added to.")] = None,
     catalogue: Annotated[Path | None, flag("Closed form", "Transmittances to choose from.")] = None,
+    extend_response: Annotated[
+        bool, flag("Closed form", "Take those curves as zero beyond their wavelengths.", "--extend-response")
+    ] = False,
     colour_weight: Annotated[float | None, flag("Closed form", "From 0 to 1: how much colour counts.")] = None,
     seed: o.Seed = 0,
 ) -> None:
@@ -168,7 +173,8 @@ def design(
         ("catalogue", catalogue, catalogue_file),
     ):
         if path:
-            closed[key] = how.response(path, key)
+            curves = how.response(path, key)
+            closed[key] = spectra.extend_response(curves) if extend_response else curves
         else:
             how.require_unused(key)
     closed |= {} if colour_weight is None else {"colour_weight": colour_weight}

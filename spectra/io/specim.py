@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from .._base.messages import advice
+from .._scenes.sets import checked_scene
 from ..cubes import _grids
 from ..cubes.calibration import calibrate
 from . import envi
@@ -121,26 +122,34 @@ def _frame(source: Path | float, cube: xr.DataArray, read: Callable[..., xr.Data
     """Return a reference's counts on the cube's scale, so that they broadcast to it."""
     if not isinstance(source, Path):
         return source / cube.attrs["divisor"]
-    frame = read(source, chunks=None)
+    frame = checked_scene(read(source, chunks=None))
     with blaming(f"{source} is no reference for {cube.name}"):
         _grids.require_same(frame.wavelength.values, "it", cube.wavelength.values, "the scene")
-        if frame.sizes["x"] not in (1, cube.sizes["x"]):
+        if frame.sizes["x"] not in (1, width := cube.sizes.get("x", 1)):
             raise ValueError(
-                f"it is {frame.sizes['x']} pixels wide but the scene is {cube.sizes['x']}; take both with one binning"
+                f"it is {frame.sizes['x']} pixels wide but the scene is {width}; take both with one binning"
             )
     # A line scanner's reference is one line taken many times, even if it has as many lines as the scene.
-    is_one_line = is_reference(source) or frame.sizes["y"] != cube.sizes["y"]
+    is_one_line = is_reference(source) or frame.sizes["y"] != cube.sizes.get("y")
     counts = frame.mean("y").expand_dims("y") if is_one_line else frame
-    return counts.transpose(*cube.dims).values * (frame.attrs["divisor"] / cube.attrs["divisor"])
+    return counts.values * (frame.attrs["divisor"] / cube.attrs["divisor"])
 
 
 def open_calibrated(
-    path: Path, read: Callable[..., xr.DataArray], white: Reference = None, dark: Reference = None
+    path: Path,
+    read: Callable[..., xr.DataArray],
+    white: Reference = None,
+    dark: Reference = None,
+    *,
+    only_counts: bool = False,
 ) -> xr.DataArray:
-    """Return a capture as reflectance. `read` is `open_cube` with the user's options."""
+    """Return a capture as reflectance. `read` is `open_cube` with the user's options.
+
+    A file that is reflectance already is returned as it is, unless `only_counts` refuses it.
+    """
     cube = read(path)
     if cube.attrs.get("quantity") == "reflectance":
-        if white is None and dark is None:
+        if not only_counts:
             return cube
         raise ValueError(f"{path} is already reflectance, and would be calibrated twice; pass the camera's counts")
     if not cube.chunks and cube.nbytes > _MOST_BYTES_AT_ONCE:
@@ -156,4 +165,4 @@ def open_calibrated(
     times = _exposure(path), _exposure(sources[0])
     longer = times[0] / times[1] if times[0] and times[1] else 1.0
     del cube.attrs["divisor"]  # the references are on its scale now
-    return calibrate(cube, black + (bright - whites_black) * longer, black, axis=cube.get_axis_num("wavelength"))
+    return calibrate(cube, black + (bright - whites_black) * longer, black)

@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from .._dispatch.arrays import host_constant
 from .._dispatch.labels import unlabel
 from ..cubes import _grids, _tables
-from ..cubes.light import band_power, refuse_radiance
+from ..cubes.light import band_power, power_where_seen, refuse_radiance
 from ..io.measured_cameras import measured_cameras, rgb_response
 
 COLOUR_ERROR = 0.04
@@ -146,9 +146,7 @@ def estimate_response(reflectances: Any, colours: Any, *, illuminant: Any, wavel
 
     source = measured_cameras().grid
     seen = (grid >= source[0]) & (grid <= source[-1])
-    if not isinstance(illuminant, str | xr.DataArray):
-        illuminant = band_power(illuminant, grid, grid.size)[seen]
-    light = band_power(illuminant, grid[seen], seen.sum()) * _grids.widths(grid)[seen]
+    light = (power_where_seen(illuminant, grid, seen) * _grids.widths(grid))[seen]
     to_chart = _grids.resampling_matrix(source, grid[seen], "linear").T
     design = (patches[:, seen] * light) @ to_chart
     curves = to_chart @ np.column_stack(

@@ -47,7 +47,8 @@ def assert_true(cube):
 def test_every_way_into_a_capture_gives_reflectance(tmp_path, case):
     inner = capture(tmp_path, "Leaf", case=case)
     for path in (tmp_path, inner.parent, inner, inner / f"Leaf{case('.hdr')}", inner / f"Leaf{case('.raw')}"):
-        assert list(scenes := spectra.open_scenes(path)) == ["Leaf"]
+        scenes = spectra.open_scenes(path)
+        assert list(scenes) == ["Leaf"]
         assert_true(scenes["Leaf"])
     assert_true(spectra.open_cube(inner.parent))
     counts = spectra.open_cube(inner / f"Leaf{case('.hdr')}", divisor=1)
@@ -111,7 +112,8 @@ def test_the_command_finds_references_or_takes_them(run, tmp_path):  # noqa: F81
     write(tmp_path / "plain/scan.hdr", 200 + LIGHT * TRUTH)
     write(tmp_path / "plain/tile.hdr", lines(200 + LIGHT)[:2])
     run("calibrate", "plain", "--white", "plain/tile.raw", "--dark", "200", "--out", "given")
-    assert list(given := spectra.open_scenes(tmp_path / "given")) == ["scan"]
+    given = spectra.open_scenes(tmp_path / "given")
+    assert list(given) == ["scan"]
     assert_true(given["scan"])
     for arguments, message in [
         (["plain/scan.hdr", "--out", "x.nc"], "spectra calibrate --white"),

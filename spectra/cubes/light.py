@@ -55,8 +55,10 @@ def power_where_seen(illuminant: Any, grid: np.ndarray | None, is_seen: np.ndarr
     """Return `band_power` for a camera, which needs no light in the bands that it cannot see."""
     if grid is None or not isinstance(illuminant, str | xr.DataArray):
         return band_power(illuminant, grid, is_seen.size)
-    is_name = isinstance(illuminant, str)
-    source = _tables.illuminant(illuminant)[0] if is_name else _grids.labelled_grid(illuminant, "illuminant")
+    if isinstance(illuminant, str):
+        source = _tables.illuminant(illuminant)[0]
+    else:
+        source = _grids.labelled_grid(illuminant, "illuminant")
     kept = is_seen | ((grid >= source.min() - _grids.TOLERANCE) & (grid <= source.max() + _grids.TOLERANCE))
     power = np.zeros(grid.size)
     if kept.any():

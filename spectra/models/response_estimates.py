@@ -149,9 +149,8 @@ def estimate_response(reflectances: Any, colours: Any, *, illuminant: Any, wavel
     light = (power_where_seen(illuminant, grid, seen) * _grids.widths(grid))[seen]
     to_chart = _grids.resampling_matrix(source, grid[seen], "linear").T
     design = (patches[:, seen] * light) @ to_chart
-    curves = to_chart @ np.column_stack(
-        [_curve_from_chart(prior, design, *channel) for prior, *channel in zip(_priors(), values.T, "RGB", strict=True)]
-    )
+    channels = zip(_priors(), values.T, "RGB", strict=True)
+    curves = to_chart @ np.column_stack([_curve_from_chart(prior, design, own, name) for prior, own, name in channels])
     return rgb_response(curves / curves.max(), grid[seen], "estimated from a chart").sortby("wavelength")
 
 

@@ -17,7 +17,7 @@ import spectra
 from spectra.models.default import PRIOR_FILE
 from spectra.models.mixture import Mixture
 from spectra.models.mixture_storage import write_mixture
-from spectra.models.prior import Prior, fit_prior
+from spectra.models.prior import Broadening, Prior, fit_prior
 
 GRID = np.arange(400, 701, 10.0)
 TABLES = {
@@ -26,12 +26,15 @@ TABLES = {
     "Skins": ["HyspexSkinReflectance"],
 }
 CAVE_COMPONENTS, TABLE_COMPONENTS, CAVE_WEIGHT = 32, 24, 0.25
+BROADENING = Broadening(bumps=0.012, width=30, scale=0.5)
+"""Narrower bumps than scenes need, chosen so that the bars hold for collections that are left out."""
 SHADES = {1.0: 0.7, 0.3: 0.2, 0.08: 0.1}
 """The tables were measured in full light, and a photograph has shade too: each factor, with its weight."""
 CAMERA = spectra.Camera(spectra.open_response("Nikon 5100"), illuminant="D65", npe=1000)
 
 
 def on_grid(wavelengths, rows):
+    """Return spectra on the prior's bands."""
     return np.array([np.interp(GRID, wavelengths, row, left=np.nan) for row in rows])
 
 
@@ -58,7 +61,7 @@ def completed(rows):
 def joined(cave, collections):
     """Return one prior of CAVE's, if that is given, and of some collections in each shade."""
     rows = completed(np.concatenate(list(collections)))
-    lit = fit_prior(rows, GRID, components=TABLE_COMPONENTS, level=rows.mean(), seed=0)
+    lit = fit_prior(rows, GRID, components=TABLE_COMPONENTS, level=rows.mean(), seed=0, broadening=BROADENING)
     parts = [
         ((1 - CAVE_WEIGHT) * weight * lit.weights, f * lit.means, f**2 * lit.scales) for f, weight in SHADES.items()
     ]
@@ -67,8 +70,8 @@ def joined(cave, collections):
     return Prior(GRID, weights / weights.sum(), means.astype("f4"), scales.astype("f4"), (cave or lit).level)
 
 
-def print_row(name, prior, rows):
-    truth = rows[np.isfinite(rows).any(axis=1)]
+def print_row(name, prior, truth):
+    """Print how a prior does on some spectra, in the bands that were measured."""
     image = CAMERA.capture(np.where(np.isnan(truth), truth[:, 2:3], truth), wavelengths=GRID, seed=0)
     measured = np.isfinite(truth).all(axis=0)
     mean, std = (part[:, measured] for part in Mixture(prior, CAMERA, {}, {}).predict(image).values())
@@ -78,6 +81,7 @@ def print_row(name, prior, rows):
 
 
 def main(cave_folder, tables_folder):
+    """Write the prior, and print the table of docs/error-bars.md."""
     scenes, collections = spectra.open_scenes(cave_folder, split="train"), read_collections(Path(tables_folder))
     cave = spectra.fit("mixture", scenes, CAMERA, components=CAVE_COMPONENTS)
     training = cave.training | {"collections": list(collections)}

@@ -67,8 +67,8 @@ def default_model(camera: Camera, *, wavelengths: Any = None, colour_error: floa
     >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), illuminant="D65")
     >>> grey = spectra.as_cube(np.full(31, 0.5), "400:10:700")
     >>> found = spectra.default_model(camera).predict(camera.capture(grey)).sel(wavelength=550)
-    >>> print(f"{found['mean']:.1f} ± {found['std']:.2f}")
-    0.5 ± 0.01
+    >>> print(f"{found['mean']:.1f}", 0.01 < float(found["std"]) < 0.03)
+    0.5 True
     """
     fields, camera = _shipped(), require_camera(camera)
     if wavelengths is None:

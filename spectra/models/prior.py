@@ -10,16 +10,27 @@ from ..cubes import _grids
 MOST_COMPONENTS, MOST_BANDS = 1024, 1024
 
 _SPECTRA_PER_COMPONENT = 12
-_ROUNDS, _SEEDING_SPECTRA = 5, 4000
+_ROUNDS, _SEEDING_SPECTRA = 2, 4000  # more rounds did no better on held-out scenes
 _MOST_DIRECTIONS = 40  # in which spectra are told apart; more bands than that add time and nothing else
 _BRIGHTNESS_WEIGHT = 0.25
-_SMOOTH_WIDTH = 30  # nm
+_ROUGH, _FLOOR = 2e-4, 1e-4  # variances in every band, over the squared mean of the component and of all spectra
 
-# Unseen materials differ from a component's members by smooth bumps, in brightness, and a little in every band.
-# These variances are relative to the component's squared mean. They were chosen on folds of the training data.
-_SMOOTH, _BRIGHTNESS, _ROUGH, _FLOOR = 0.012, 0.2, 2e-4, 1e-4
-_SCALE = 0.5
-"""A component's scale matrix over its covariance. Its tails bring the spread back."""
+
+@dataclasses.dataclass(frozen=True)
+class Broadening:
+    """How unseen materials differ from a component's members. The defaults were chosen on folds of training scenes."""
+
+    bumps: float = 0.008
+    """The variance of smooth bumps, over the component's squared mean."""
+    width: float = 50
+    """Their width in nm."""
+    brightness: float = 0.2
+    """The relative variance of the brightness."""
+    scale: float = 0.7
+    """A component's scale matrix over its covariance. Its heavy tails bring the spread back."""
+
+
+FOR_SCENES = Broadening()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,10 +75,12 @@ def _clusters(spectra: np.ndarray, count: int, generator: np.random.Generator) -
     return vq(features, kmeans(seeding, seeding[:count], thresh=1e-4)[0])[0]
 
 
-def _maximised(spectra: np.ndarray, shares: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, ...]:
+def _maximised(
+    spectra: np.ndarray, shares: np.ndarray, grid: np.ndarray, broadening: Broadening
+) -> tuple[np.ndarray, ...]:
     """Return weights, means and broadened covariances, from the (components, spectra) shares."""
-    kernel, floor = np.exp(-0.5 * ((grid[:, None] - grid) / _SMOOTH_WIDTH) ** 2), _FLOOR * np.abs(spectra).mean() ** 2
-    found = []
+    kernel = broadening.bumps * np.exp(-0.5 * ((grid[:, None] - grid) / broadening.width) ** 2)
+    floor, found = _FLOOR * np.abs(spectra).mean() ** 2, []
     for share in shares:
         if not (members := np.flatnonzero(share > 1e-3)).size:
             continue
@@ -77,7 +90,7 @@ def _maximised(spectra: np.ndarray, shares: np.ndarray, grid: np.ndarray) -> tup
         level = np.abs(mean).mean()
         bumps = np.abs(mean) + 0.1 * level
         covariance = (rows.T * share) @ rows / share.sum() + (floor + _ROUGH * level**2) * np.eye(grid.size)
-        covariance += _SMOOTH * np.outer(bumps, bumps) * kernel + _BRIGHTNESS * np.outer(mean, mean)
+        covariance += np.outer(bumps, bumps) * kernel + broadening.brightness * np.outer(mean, mean)
         found.append((share.sum(), mean, covariance))
     sizes, means, covariances = map(np.array, zip(*found, strict=True))
     return sizes / sizes.sum(), means, covariances
@@ -96,15 +109,23 @@ def _shares(spectra: np.ndarray, weights: np.ndarray, means: np.ndarray, covaria
     return shares / shares.sum(axis=0)
 
 
-def fit_prior(spectra: np.ndarray, grid: np.ndarray, *, components: int, level: float, seed: int) -> Prior:
+def fit_prior(
+    spectra: np.ndarray,
+    grid: np.ndarray,
+    *,
+    components: int,
+    level: float,
+    seed: int,
+    broadening: Broadening = FOR_SCENES,
+) -> Prior:
     """Return a prior for some (count, bands) spectra. It has fewer components if they are few or much alike."""
     spectra = spectra.astype(float)
     count = max(1, min(components, len(spectra) // _SPECTRA_PER_COMPONENT))
     directions = np.linalg.eigh(spectra.T @ spectra)[1][:, -_MOST_DIRECTIONS:]
     reduced = spectra @ directions
     clusters = _clusters(reduced, count, np.random.default_rng(seed))
-    weights, means, covariances = _maximised(spectra, clusters == np.arange(count)[:, None], grid)
+    weights, means, covariances = _maximised(spectra, clusters == np.arange(count)[:, None], grid, broadening)
     for _ in range(_ROUNDS):
         shares = _shares(reduced, weights, means @ directions, directions.T @ covariances @ directions)
-        weights, means, covariances = _maximised(spectra, shares, grid)
-    return Prior(grid, weights, means, _SCALE * covariances, level)
+        weights, means, covariances = _maximised(spectra, shares, grid, broadening)
+    return Prior(grid, weights, means, broadening.scale * covariances, level)

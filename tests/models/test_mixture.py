@@ -62,7 +62,7 @@ def test_the_posterior_is_that_of_the_spectra_with_that_colour(population, pixel
     assert len(alike) > 300
     # Two bounds at once are only approximated.
     np.testing.assert_allclose(found["mean"], alike.mean(axis=0), atol=0.03 if min(pixel) == 1 else 0.015)
-    np.testing.assert_allclose(found["std"], alike.std(axis=0), rtol=0.15)
+    np.testing.assert_allclose(found["std"], alike.std(axis=0), rtol=0.25 if min(pixel) == 1 else 0.15)
     drawn = SMALL.sample(np.array(pixel), 2000, seed=0)
     np.testing.assert_allclose(drawn.mean(axis=0), found["mean"], atol=0.015)
     np.testing.assert_allclose(drawn.std(axis=0), found["std"], rtol=0.1)

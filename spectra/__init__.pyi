@@ -31,6 +31,7 @@ from .evaluation.summary import error_by_wavelength as error_by_wavelength
 from .evaluation.summary import summarise as summarise
 from .io.cubes import open_cube as open_cube
 from .io.cubes import save_cube as save_cube
+from .io.imec import open_camera as open_camera
 from .io.photographs import open_image as open_image
 from .io.photographs import save_image as save_image
 from .io.psfs import open_psf as open_psf

@@ -19,7 +19,7 @@ from ..cubes import _grids, _tables
 from ..cubes.light import power_where_seen, refuse_radiance
 from .patterns import checked_mosaic, pattern_for, pattern_text, require_channels, with_places
 from .psfs import BOUNDARIES, Boundary, Psf, checked_psf, psf_for
-from .responses import band_weights, channel_labels, checked_response, shared_grid
+from .responses import band_weights, channel_labels, checked_response, is_averaged, shared_grid
 from .stages.exposure import Exposure
 from .stages.jpeg import Jpeg
 from .stages.mosaic import Mosaic
@@ -108,8 +108,8 @@ class Camera:
         The quality, from 1 to 100, of a real round trip through an 8-bit JPEG file.
     mosaic : str or array, optional
         The filters in front of the pixels: ``"RGGB"``, ``"BGGR"``, ``"GRBG"``, ``"GBRG"``, or rows of channel numbers
-        that repeat from the top left corner. A capture is then a raw frame, with one sample for each pixel. By
-        default the sensor is ideal: each pixel sees every channel.
+        that repeat from the top left corner, which may be a text such as ``"0,1/2,3"``. A capture is then a raw frame,
+        with one sample for each pixel. By default the sensor is ideal: each pixel sees every channel.
 
     Examples
     --------
@@ -231,7 +231,7 @@ class Camera:
     def settings(self) -> dict[str, Any]:
         """Return the settings as plain values, with a digest in place of each table."""
         values = identifying_fields(self)
-        values["response"] = _digest(*checked_response(self.response))
+        values["response"] = _digest(*checked_response(self.response)) + " averaged" * is_averaged(self.response)
         values["psf"] = self._lens and _digest(self._lens.kernels, self._lens.grid, *self._lens.field)
         if not isinstance(self.illuminant, str | None):
             labels = getattr(self.illuminant, "wavelength", None)
@@ -259,6 +259,8 @@ class Camera:
             value = getattr(self, field.name)
             if hasattr(value, "shape"):
                 shown.append(f"{field.name}=<{'×'.join(map(str, value.shape))}>")
+            elif field.name == "mosaic" and isinstance(value, tuple):
+                shown.append(f"mosaic={pattern_text(value)!r}")
             elif value != field.default:
                 shown.append(f"{field.name}={value!r}")
         return f"Camera({', '.join(shown)})"

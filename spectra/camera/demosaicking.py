@@ -75,7 +75,7 @@ def demosaic(image: ArrayT, camera: Camera, *, method: DemosaicMethod | None = N
         shape = tuple(getattr(image, "shape", raw.data.shape))
         raise ValueError(f"image has shape {shape}; pass a raw frame as (y, x, 1), as with frame[..., None]")
     if difference := pattern_mismatch(pattern, raw.attrs):
-        raise ValueError(f"image is not of this camera: {difference}; pass the camera that took it")
+        raise ValueError(f"image is not of this camera: {difference}; pass a camera with the frame's mosaic")
     pattern, sizes = pattern_as_cut(raw.source, pattern), tuple(raw.data.shape[-3:-1])
     if np.less(sizes, pattern.shape).any():
         raise ValueError(f"image has {sizes} pixels, fewer than the mosaic's {pattern.shape}; pass a larger frame")

@@ -42,17 +42,24 @@ def _bayer_channels(name: str, response: Any) -> list[int]:
     return [order[0], order[1], order[-2], order[-1]]
 
 
+def _from_text(text: str) -> Any:
+    """Return the rows that `pattern_text` wrote, and any other text as it is."""
+    rows = [row.replace(",", " ").split() for row in text.split("/")]
+    return [list(map(int, row)) for row in rows] if all(n.isdecimal() for row in rows for n in row) else text
+
+
 def checked_mosaic(mosaic: Any) -> str | tuple[tuple[int, ...], ...]:
     """Return a mosaic as a camera keeps it: a Bayer name, or rows of channel numbers."""
     if isinstance(mosaic, str) and mosaic.upper() in BAYER_NAMES:
         return mosaic.upper()
     try:
-        cells = to_host(mosaic)
+        cells = to_host(_from_text(mosaic) if isinstance(mosaic, str) else mosaic)
     except ValueError:  # rows of different lengths
         cells = np.empty(0)
     if cells.ndim != 2 or not cells.size or cells.dtype.kind not in "iuf" or not (abs(cells) < 1e9).all():
         raise ValueError(
-            f"mosaic is {mosaic!r}; pass one of {', '.join(BAYER_NAMES)}, or equally long rows of channel numbers"
+            f"mosaic is {mosaic!r}; pass one of {', '.join(BAYER_NAMES)}, or equally long rows of channel numbers, "
+            "such as 0,1/2,3"
         )
     if (cells % 1).any():
         raise ValueError(f"mosaic holds {cells[cells % 1 != 0][0]}; channel numbers are whole")
@@ -87,15 +94,9 @@ def pattern_for(mosaic: Any, response: Any) -> np.ndarray:
     return pattern
 
 
-def pattern_text(pattern: np.ndarray) -> str:
+def pattern_text(pattern: Any) -> str:
     """Return a pattern as files and the command line write it, such as ``0,1/1,2``."""
     return "/".join(",".join(map(str, row)) for row in pattern)
-
-
-def mosaic_from_text(text: str) -> Any:
-    """Return the rows that `pattern_text` wrote, and any other text as it is."""
-    rows = [row.replace(",", " ").split() for row in text.split("/")]
-    return [list(map(int, row)) for row in rows] if all(n.isdecimal() for row in rows for n in row) else text
 
 
 def with_places(raw: xr.DataArray, pattern: np.ndarray) -> xr.DataArray:
@@ -124,6 +125,11 @@ def pattern_as_cut(raw: xr.DataArray | None, pattern: np.ndarray) -> np.ndarray:
         lines.append(regular[:period])
         dims.append(raw.coords[name].dims)
     return pattern[np.ix_(*lines)].T if "x" in dims[0] else pattern[np.ix_(*lines)]
+
+
+def recorded_pattern(record: Mapping[Any, Any]) -> np.ndarray | None:
+    """Return the pattern that an image's attributes record, if they are a raw frame's."""
+    return np.array(checked_mosaic(record["mosaic"]), np.int64) if "mosaic" in record else None
 
 
 def pattern_mismatch(pattern: np.ndarray | None, record: Mapping[Any, Any]) -> str | None:

@@ -10,6 +10,8 @@ from .._dispatch.arrays import Array, asarray_like, host_constant, needs_gradien
 from .._dispatch.labels import Bare
 from ..cubes import _grids
 
+AVERAGED = {"sampling": "average"}
+"""The attributes of a response that is to be averaged over a cube's bands, and not interpolated at their centres."""
 _WORST_SAMPLING = 2.0  # the factor by which sampling may change a channel's sensitivity
 _EXTENDED_SPAN = 200.0, 2500.0  # nm
 
@@ -30,6 +32,11 @@ def checked_response(response: Any) -> tuple[Array, np.ndarray | None]:
     if not table.any():
         raise ValueError("response is zero everywhere; pass one that sees some light")
     return table, grid
+
+
+def is_averaged(response: Any) -> bool:
+    """Tell whether a response has the attributes `AVERAGED`."""
+    return isinstance(response, xr.DataArray) and str(response.attrs.get("sampling")) == AVERAGED["sampling"]
 
 
 def channel_labels(response: Any) -> Any:
@@ -111,7 +118,9 @@ def band_weights(response: Any, grid: np.ndarray | None) -> Array:
         blind = "if the camera is blind elsewhere, extend it with zeros: "
         how = advice("spectra.extend_response(response)", "--extend-response")
         _grids.require_cover(source, "response", grid, blind + how)
-        sampled = _grids.interpolated(table, source, grid)
-        _require_sampled(table, source, sampled, grid)
+        if is_averaged(response):
+            sampled = _grids.resampling_matrix(source, grid, "average").T @ table
+        else:
+            _require_sampled(table, source, sampled := _grids.interpolated(table, source, grid), grid)
         table = sampled
     return table * asarray_like(_grids.relative_widths(grid)[:, None], table)

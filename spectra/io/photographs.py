@@ -21,6 +21,7 @@ from .._dispatch.arrays import as_fractions, to_host
 from .._dispatch.elementwise import in_slabs, packed
 from .._dispatch.labels import unlabel
 from .._kernels.digitising import srgb_decoded
+from ..camera.patterns import pattern_as_cut, pattern_text, recorded_pattern, with_places
 from .colour_profiles import LINEAR, linear_srgb
 from .files import PathLike, atomic_from_memory, existing, reading
 from .pictures import HEIF_SUFFIXES, TAG, TIFF_SUFFIXES, Picture, read_picture
@@ -36,7 +37,7 @@ _FORMAT_VERSION = 1
 _RECORDED = (
     *("encoding", "exposure", "colour_space", "response", "response_wavelengths", "centroids", "white_balance"),
     *("camera_make", "camera_model", "as_shot_neutral", "colour_matrix", "colour_matrix_illuminant"),
-    *("saturation", "noise", "gamut"),
+    *("saturation", "noise", "gamut", "mosaic"),
 )
 _GAMUT_TOLERANCE = 2e-3  # by which a profile's round-off may put a colour outside sRGB
 _BASLER_CENTROIDS = [598.6, 536.9, 463.9]  # nm, of the channels of ARAD-1K's camera between 400 and 700 nm
@@ -58,6 +59,8 @@ def _require_sound_tag(tag: Any, channels: int, path: Path) -> None:
             if tag.get("channels") and np.shape(tag["channels"]) != (channels,):
                 raise ValueError(f"it has {channels} channels, named {tag['channels']}")
             _checks.number(tag.get("gain", 1), "its gain", 0)
+            if recorded_pattern(tag) is not None and channels != 1:
+                raise ValueError(f"it has a mosaic and {channels} channels")
             return
     raise ValueError(f"{path} has format version {tag['format_version']}, too new for this spectra; upgrade it")
 
@@ -149,7 +152,8 @@ def read_image(
     attrs |= {"encoding": "linear"} | ({"gamut": "clipped"} if was_clipped else {})
     channels = tag.get("channels") or (["R", "G", "B"] if values.shape[2] == 3 and not tag else None)
     coords = {name: value for name, value in [("channel", channels), ("gain", tag.get("gain"))] if value is not None}
-    return xr.DataArray(values, coords, ("y", "x", "channel"), path.stem, attrs)
+    image, pattern = xr.DataArray(values, coords, ("y", "x", "channel"), path.stem, attrs), recorded_pattern(attrs)
+    return image if pattern is None else with_places(image, pattern)
 
 
 def open_image(
@@ -273,6 +277,10 @@ def save_image(image: Any, path: PathLike, *, encoding: str | None = None, quali
         "encoding": encoding,
         "channels": image.channel.values.tolist() if "channel" in getattr(image, "coords", ()) else None,
     }
+    if (pattern := recorded_pattern(bare.attrs)) is not None:
+        if suffix in (".jpg", ".jpeg"):
+            raise ValueError(f"image is a raw frame, whose channels JPEG would mix in {path}; save it as PNG or TIFF")
+        tag["mosaic"] = pattern_text(pattern_as_cut(bare.source, pattern))
     if "gain" in getattr(image, "coords", ()) and not image.gain.ndim and np.isfinite(gain := to_host(image.gain.data)):
         tag["gain"] = float(gain)
     with atomic_from_memory(path) as file:

@@ -16,6 +16,7 @@ from .bands import take_wavelengths
 from .curve_formats import ARRAY_SUFFIXES, COLOUR_ORDER, read_known_format
 from .curves import Choice, chosen_columns, listed
 from .files import PathLike, blaming, existing
+from .imec import is_calibration_xml, read_xml
 from .measured_cameras import measured_cameras, measured_response
 from .text_tables import read_table, write_csv
 
@@ -83,7 +84,8 @@ def open_response(
     ----------
     path_or_name : path or str
         A table in CSV, text or xlsx; a .mat, .npz or .npy file; the JSON of rawtoaces or DCamProf; a CGATS, .spdx,
-        Sekonic or UPRtek file; or Jiang et al.'s text file of many cameras. Names include ``"Canon EOS R5"``,
+        Sekonic or UPRtek file; imec's XML, for which see `open_camera`;
+        or Jiang et al.'s text file of many cameras. Names include ``"Canon EOS R5"``,
         ``"Nikon 5100"`` and ``"CIE 1931"``; `response_names` lists them all.
     column : str or int, or a sequence of them, optional
         The columns of values to take, by name, or by number from 0. The wavelengths do not count.
@@ -110,6 +112,9 @@ def open_response(
     ['R', 'G', 'B']
     """
     path = Path(path_or_name).expanduser()
+    if is_calibration_xml(path):
+        calibrated = read_xml(path).response
+        return calibrated[:, chosen_columns(None, calibrated.shape[1], column, path)]
     if _is_file(path):
         return _labelled(existing(path), column, wavelengths, variable, camera, empty, decimal)
     for look_up in (measured_response, _tables.response):

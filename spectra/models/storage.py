@@ -8,6 +8,7 @@ import xarray as xr
 
 from .._base import _checks
 from ..camera.camera import TABLES, Camera
+from ..camera.responses import AVERAGED, is_averaged
 from ..cubes import _grids
 from ..io.files import PathLike, atomic, existing, read_npz, reading, require_mappings, require_version
 from .features import REGRESSIONS, terms
@@ -32,6 +33,7 @@ def pack_camera(camera: Camera, prefix: str, arrays: dict[str, np.ndarray]) -> d
         if isinstance(table, xr.DataArray):
             coords = {dim: table[dim].values for dim in table.dims if dim in table.coords}
             settings[name] = {"dims": table.dims, "coords": coords, "name": table.name}
+            settings[name] |= {"attrs": AVERAGED} if is_averaged(table) else {}
     return settings
 
 

@@ -29,6 +29,7 @@ from PIL import Image
 
 import spectra
 from spectra.nn.networks.registry import NETWORKS
+from tests.imec_files import imec_xml
 
 SECONDS, SPARE_BYTES = 20, 2 << 30
 
@@ -202,6 +203,7 @@ KINDS = {
     "response.csv": Kind(lambda path: spectra.save_response(RESPONSE, path), response_at),
     "response.txt": Kind(text("\n".join(" ".join(map(str, row)) for row in zip(*TABLE, strict=True))), response_at),
     "response.xlsx": Kind(write_sheet, response_at, checksummed=True),
+    "calibration.xml": Kind(text(imec_xml()), spectra.open_camera),
     "response.json": Kind(write_rawtoaces, response_at),
     "response.mat": Kind(lambda path: scipy.io.savemat(path, {"bands": GRID, "table": RESPONSE.values}), response_at),
     "response.npz": Kind(lambda path: np.savez(path, bands=GRID, table=RESPONSE), response_at, checksummed=True),

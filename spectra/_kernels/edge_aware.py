@@ -1,4 +1,4 @@
-"""Edge-aware demosaicking of Bayer frames, by the gradient-based threshold-free method (Pekkucuksen and Altunbasak 2010).
+"""Edge-aware demosaicking of Bayer frames: the gradient-based method of Pekkucuksen and Altunbasak (2010).
 
 Differences between green and the other colours vary slowly along an edge. So each is estimated from four directions,
 and a direction counts for less the more the difference varies along it. Each step uses up a margin of its frame.

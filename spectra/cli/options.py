@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import spectra
 
-from .groups import flag
+from .groups import flag, given_in
 from .importing import names_code
 from .messages import about
 from .outputs import protect
@@ -71,7 +71,7 @@ class ResponseFlags:
     """What decides a camera's metamers."""
 
     response: Annotated[
-        str | None, flag("Camera", "A file, a name, or the preset srgb or ntire2022.", default=DEFAULT_RESPONSE)
+        str | None, flag("Camera", "A file, a name, an imec calibration, srgb or ntire2022.", default=DEFAULT_RESPONSE)
     ] = None
     response_camera: Annotated[str | None, flag("Camera", "The camera to take from a response file of many.")] = None
     illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: D65, 3050K and the like, or a file.")] = (
@@ -91,8 +91,14 @@ class ResponseFlags:
 
     def build(self, wavelengths: str | None = None, *, base: Any = None, usual_npe: float | None = None) -> Any:
         """Return a preset, or `base`, or else the default camera, changed by the flags that were given."""
+        from ..io.imec import is_calibration
+
         given = {key: value for key, value in self._settings(wavelengths).items() if value is not None}
+        given |= {"mosaic": None} if given.get("mosaic", "").casefold() == "none" else {}
         name = self.response
+        if name and is_calibration(Path(name).expanduser()) and not given_in(self.response_file):
+            own, name = spectra.open_camera(name), None
+            base = (base or own.replace(npe=own.npe or usual_npe)).replace(response=own.response, mosaic=own.mosaic)
         if (name or "").casefold() in ("srgb", "ntire2022"):
             base, name = getattr(spectra.presets, str(name).casefold())(), None
         if base and not name:
@@ -122,6 +128,9 @@ class CameraFlags(ResponseFlags):
     exposure: Annotated[float | None, flag("Camera", "Bring each image's mean to this.", default="fixed gain")] = None
     bits: Annotated[int | None, flag("Camera", "Round down to this depth.")] = None
     jpeg: Annotated[int | None, flag("Camera", "Pass through JPEG at this quality.")] = None
+    mosaic: Annotated[
+        str | None, flag("Camera", "For raw frames: RGGB or the like, rows of channels such as 0,1/2,3, or none.")
+    ] = None
 
     @property
     def given(self) -> bool:
@@ -144,7 +153,7 @@ class CameraFlags(ResponseFlags):
 
     def _settings(self, wavelengths: str | None) -> dict[str, Any]:
         numbers = {name: getattr(self, name) for name in ("npe", "read_noise", "exposure", "bits", "jpeg")}
-        return super()._settings(wavelengths) | numbers | {"psf": self.lens(wavelengths)}
+        return super()._settings(wavelengths) | numbers | {"psf": self.lens(wavelengths), "mosaic": self.mosaic}
 
     def _adjusted(self, table: Any) -> Any:
         table = super()._adjusted(table)

@@ -70,7 +70,9 @@ def _sample_points(parent: ElementTree.Element) -> np.ndarray:
 
 def _pattern(zone: ElementTree.Element) -> np.ndarray:
     """Return the channels from the sensor's corner, where the filters may begin a few pixels further in."""
-    shape, cell = ([int(zone.findtext(f"{part}_{side}", "1")) for side in ("height", "width")] for part in ("pattern", "filter"))
+    shape, cell = (
+        [int(zone.findtext(f"{part}_{side}", "1")) for side in ("height", "width")] for part in ("pattern", "filter")
+    )
     if min(*shape, *cell) < 1 or max(shape[0] * cell[0], shape[1] * cell[1]) > LONGEST_SIDE:
         raise ValueError(f"its pattern has {shape} filters of {cell} pixels, and the limit is {LONGEST_SIDE} a side")
     pattern = np.arange(shape[0] * shape[1]).reshape(shape).repeat(cell[0], 0).repeat(cell[1], 1)
@@ -96,7 +98,9 @@ def read_xml(path: Path) -> Calibration:
         for part in root.findall("system_info/optical_components/optical_component"):
             values *= np.interp(grid, points := _sample_points(part), _curve(part, points))[:, None]
         bits, full_well = (root.findtext(f"sensor_info/{name}") for name in ("bit_depth", "full_well_capacity_e"))
-        return Calibration(_response(values, grid, path), pattern, int(bits or 0) or None, float(full_well or 0) or None)
+        return Calibration(
+            _response(values, grid, path), pattern, int(bits or 0) or None, float(full_well or 0) or None
+        )
 
 
 def _from_matlab(path: Path) -> Calibration:

@@ -27,6 +27,13 @@ def operations(bands, channels):
     scenes = {"scene": spectra.as_cube(rng.random((20, 20, bands)), grid)}
     model = spectra.fit("root-polynomial", scenes, spectra.Camera(response), ridge=1e-3)
 
+    tiled = spectra.Camera(
+        response, mosaic=[[0, 1], [1, 2]] if bands == 31 else np.arange(6).reshape(2, 3) % channels
+    )
+
+    def demosaicked(cube, _, axis):
+        return spectra.demosaic(tiled.capture(cube, axis=axis, **on), tiled, axis=axis)
+
     def noise(cube, _, axis):
         return spectra.shot_noise(spectra.project(cube, response, axis=axis), 20, seed=1, axis=axis)
 
@@ -47,6 +54,7 @@ def operations(bands, channels):
         "capture lens": lambda c, _, axis: camera.capture(c, axis=axis, **on),
         "capture noise": lambda c, _, axis: sharp.capture(c, seed=3, axis=axis, **on),
         "capture jpeg": lambda c, _, axis: sharp.replace(bits=6, jpeg=80).capture(c, seed=3, axis=axis, **on),
+        "demosaic": demosaicked,
         "fundamental": lambda c, _, axis: spectra.decompose(c, response, axis=axis)[0],
         "black": lambda c, _, axis: spectra.decompose(c, response, axis=axis)[1],
         "metamer": lambda c, _, axis: spectra.metamer(c, response, -1, upper=1, axis=axis),

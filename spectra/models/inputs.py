@@ -17,7 +17,7 @@ from .._kernels.digitising import srgb_decoded
 from .._scenes.sets import labelled_image
 from ..camera.camera import Camera
 from ..camera.demosaicking import demosaic
-from ..camera.patterns import checked_mosaic, mosaic_from_text, pattern_text, require_phase
+from ..camera.patterns import checked_mosaic, pattern_text, require_phase
 from ..camera.record import require_fitting_image, require_own_camera, without_record
 from ..camera.responses import channel_labels
 from .protocol import ModelInfo
@@ -56,7 +56,7 @@ def as_learned(image: Any, camera: Camera | None, record: Mapping[str, Any], axi
 
 def _behind(mosaic: Any) -> Camera:
     """Return a camera of which only the mosaic is known, as a name, rows of numbers, or the text of those."""
-    cells = checked_mosaic(mosaic_from_text(mosaic) if isinstance(mosaic, str) else mosaic)
+    cells = checked_mosaic(mosaic if isinstance(mosaic, str) else mosaic)
     return Camera(np.ones((1, 3 if isinstance(cells, str) else np.unique(cells).size)), mosaic=cells)
 
 

@@ -25,11 +25,11 @@ TABLES = {
     "ColorChecker SG": ["gretagDigitalColorSG"],
     "Skins": ["HyspexSkinReflectance"],
 }
-CAVE_COMPONENTS, TABLE_COMPONENTS, CAVE_WEIGHT = 32, 24, 0.25
-BROADENING = Broadening(bumps=0.012, width=30, scale=0.5)
+CAVE_COMPONENTS, CAVE_WEIGHT = 48, 0.35
+BROADENING = Broadening(bumps=0.012, width=30, brightness=0.2, scale=0.5)
 """Narrower bumps than scenes need, chosen so that the bars hold for collections that are left out."""
-SHADES = {1.0: 0.7, 0.3: 0.2, 0.08: 0.1}
-"""The tables were measured in full light, and a photograph has shade too: each factor, with its weight."""
+SHADES = {1.0: (0.7, 48), 0.3: (0.2, 20), 0.08: (0.1, 12)}
+"""The tables were measured in full light, and a photograph has shade too: each factor's weight and components."""
 CAMERA = spectra.Camera(spectra.open_response("Nikon 5100"), illuminant="D65", npe=1000)
 
 
@@ -61,13 +61,14 @@ def completed(rows):
 def joined(cave, collections):
     """Return one prior of CAVE's, if that is given, and of some collections in each shade."""
     rows = completed(np.concatenate(list(collections)))
-    lit = fit_prior(rows, GRID, components=TABLE_COMPONENTS, level=rows.mean(), seed=0, broadening=BROADENING)
-    parts = [
-        ((1 - CAVE_WEIGHT) * weight * lit.weights, f * lit.means, f**2 * lit.scales) for f, weight in SHADES.items()
-    ]
-    parts += [(CAVE_WEIGHT * cave.weights, cave.means, cave.scales)] if cave else []
+    parts = [(CAVE_WEIGHT * cave.weights, cave.means, cave.scales)] if cave else []
+    for seed, (factor, (weight, count)) in enumerate(SHADES.items()):
+        prior = fit_prior(factor * rows, GRID, components=count, level=1, seed=seed, broadening=BROADENING)
+        parts.append(((1 - CAVE_WEIGHT) * weight * prior.weights, prior.means, prior.scales))
     weights, means, scales = (np.concatenate(part) for part in zip(*parts, strict=True))
-    return Prior(GRID, weights / weights.sum(), means.astype("f4"), scales.astype("f4"), (cave or lit).level)
+    return Prior(
+        GRID, weights / weights.sum(), means.astype("f4"), scales.astype("f4"), cave.level if cave else rows.mean()
+    )
 
 
 def print_row(name, prior, truth):
@@ -77,7 +78,7 @@ def print_row(name, prior, truth):
     mean, std = (part[:, measured] for part in Mixture(prior, CAMERA, {}, {}).predict(image).values())
     scores = spectra.score(truth := truth[:, measured], mean, metrics=["sam", "rmse"])
     inside = (np.abs(truth - mean) <= 1.645 * std).mean()
-    print(f"| {name} | {len(truth):,} | {scores['sam']:.3f} | {scores['rmse']:.3f} | {100 * inside:.0f} % |")
+    print(f"| {name} | {len(truth):,} | {scores['sam']:.3f} | {scores['rmse']:.3f} | {100 * inside:.1f} % |")
 
 
 def main(cave_folder, tables_folder):

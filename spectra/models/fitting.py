@@ -221,7 +221,7 @@ def fit(
     mosaic : str or array, optional
         That of measured raw frames which do not record it, as for `Camera`.
     components : int, optional
-        The most that a mixture has; by default 64. It takes no `images`, `degree`, `error` or `ridge`.
+        The most that a mixture has; by default 128. It takes no `images`, `degree`, `error` or `ridge`.
     seed : int
         For the noise of simulated captures, and for the spectra that a mixture draws.
     progress : bool, optional

@@ -17,7 +17,7 @@ from .mixture import Mixture
 from .prior import MOST_COMPONENTS, fit_prior
 from .prior_sample import Sample, scene_sample
 
-_COMPONENTS = 64
+_COMPONENTS = 128
 
 
 def _as_scene(table: xr.DataArray) -> xr.DataArray:

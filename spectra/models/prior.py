@@ -9,11 +9,11 @@ from ..cubes import _grids
 
 MOST_COMPONENTS, MOST_BANDS = 1024, 1024
 
-_SPECTRA_PER_COMPONENT = 12
+_COMPONENTS_PER_FIT, _SPECTRA_PER_FIT, _SPECTRA_PER_COMPONENT = 32, 10_000, 12
 _ROUNDS, _SEEDING_SPECTRA = 2, 4000  # more rounds did no better on held-out scenes
 _MOST_DIRECTIONS = 40  # in which spectra are told apart; more bands than that add time and nothing else
 _BRIGHTNESS_WEIGHT = 0.25
-_ROUGH, _FLOOR = 2e-4, 1e-4  # variances in every band, over the squared mean of the component and of all spectra
+_ROUGH, _FLOOR = 1e-4, 2e-5  # variances in every band, over the squared mean of the component and of all spectra
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Broadening:
     """The variance of smooth bumps, over the component's squared mean."""
     width: float = 50
     """Their width in nm."""
-    brightness: float = 0.2
+    brightness: float = 0.1
     """The relative variance of the brightness."""
-    scale: float = 0.7
+    scale: float = 0.85
     """A component's scale matrix over its covariance. Its heavy tails bring the spread back."""
 
 
@@ -64,14 +64,14 @@ def require_few_bands(grid: np.ndarray) -> None:
         raise ValueError(f"a mixture has at most {MOST_BANDS} bands, not {grid.size}; use spectra.resample first")
 
 
-def _clusters(spectra: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
-    """Return a cluster for each spectrum, by k-means on its shape and its brightness."""
+def _clusters(spectra: np.ndarray, count: int) -> np.ndarray:
+    """Return a cluster for each of some shuffled spectra, by k-means on its shape and its brightness."""
     from scipy.cluster.vq import kmeans, vq
 
     sizes = np.linalg.norm(spectra, axis=1, keepdims=True)
     sizes = sizes.clip(1e-3 * sizes.mean())
     features = np.hstack([spectra / sizes, _BRIGHTNESS_WEIGHT * np.log(sizes)])
-    seeding = generator.permutation(features)[:_SEEDING_SPECTRA]
+    seeding = features[:_SEEDING_SPECTRA]
     return vq(features, kmeans(seeding, seeding[:count], thresh=1e-4)[0])[0]
 
 
@@ -109,6 +109,17 @@ def _shares(spectra: np.ndarray, weights: np.ndarray, means: np.ndarray, covaria
     return shares / shares.sum(axis=0)
 
 
+def _one_fit(spectra: np.ndarray, grid: np.ndarray, count: int, broadening: Broadening) -> tuple[np.ndarray, ...]:
+    """Return the weights, means and covariances of at most `count` Gaussians."""
+    directions = np.linalg.eigh(spectra.T @ spectra)[1][:, -_MOST_DIRECTIONS:]
+    reduced, count = spectra @ directions, max(1, min(count, len(spectra) // _SPECTRA_PER_COMPONENT))
+    shares = _clusters(reduced, count) == np.arange(count)[:, None]
+    for _ in range(_ROUNDS):
+        weights, means, covariances = _maximised(spectra, shares, grid, broadening)
+        shares = _shares(reduced, weights, means @ directions, directions.T @ covariances @ directions)
+    return _maximised(spectra, shares, grid, broadening)
+
+
 def fit_prior(
     spectra: np.ndarray,
     grid: np.ndarray,
@@ -118,14 +129,13 @@ def fit_prior(
     seed: int,
     broadening: Broadening = FOR_SCENES,
 ) -> Prior:
-    """Return a prior for some (count, bands) spectra. It has fewer components if they are few or much alike."""
-    spectra = spectra.astype(float)
-    count = max(1, min(components, len(spectra) // _SPECTRA_PER_COMPONENT))
-    directions = np.linalg.eigh(spectra.T @ spectra)[1][:, -_MOST_DIRECTIONS:]
-    reduced = spectra @ directions
-    clusters = _clusters(reduced, count, np.random.default_rng(seed))
-    weights, means, covariances = _maximised(spectra, clusters == np.arange(count)[:, None], grid, broadening)
-    for _ in range(_ROUNDS):
-        shares = _shares(reduced, weights, means @ directions, directions.T @ covariances @ directions)
-        weights, means, covariances = _maximised(spectra, shares, grid, broadening)
-    return Prior(grid, weights, means, broadening.scale * covariances, level)
+    """Return a prior for some (count, bands) spectra. It has fewer components if they are few or much alike.
+
+    It is the average of several small fits, which does better on unseen scenes than one large fit.
+    """
+    generator, fits = np.random.default_rng(seed), []
+    for part in np.array_split(range(components), -(-components // _COMPONENTS_PER_FIT)):
+        some = spectra[generator.permutation(len(spectra))[:_SPECTRA_PER_FIT]].astype(float)
+        fits.append(_one_fit(some, grid, len(part), broadening))
+    weights, means, covariances = map(np.concatenate, zip(*fits, strict=True))
+    return Prior(grid, weights / len(fits), means, broadening.scale * covariances, level)

@@ -51,7 +51,7 @@ class Sample:
 
 
 def scene_sample(name: Any, cube: xr.DataArray, _extra: None, *, camera: Camera, seed: int) -> Sample:
-    """Draw spectra in proportion to the root of their brightness, so that a dark backdrop does not take the prior."""
+    """Draw alike from each scene, and more of its bright spectra, so that a dark backdrop does not take the prior."""
     require_few_bands(grid := _grids.labelled_grid(cube, "it"))
     require_usable(cube, camera)
     if camera.illuminant is not None:
@@ -61,7 +61,8 @@ def scene_sample(name: Any, cube: xr.DataArray, _extra: None, *, camera: Camera,
         brightness = np.einsum("yxb->yx", spectra, dtype=np.result_type(spectra, np.float32)).ravel() / grid.size
         brightness = np.where(np.isfinite(brightness) & (brightness > 0), brightness, np.nan)
         waits = np.random.default_rng(scene_seed(seed, name, "prior")).exponential(size=brightness.size)
-        kept = _earliest(times := waits / np.sqrt(brightness))
+        chances = np.cbrt(brightness)
+        kept = _earliest(times := waits * np.nansum(chances, dtype=float) / chances)
     drawn = spectra[np.unravel_index(kept, spectra.shape[:2])].astype(np.float32)
     return Sample(
         drawn, times[kept], grid, (float(np.nanmean(brightness)),), light_of(cube), (content_digest(spectra),)

@@ -4,6 +4,7 @@ The errors travel in an attribute, as the previews do. A further dimension would
 """
 
 import itertools
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -61,14 +62,18 @@ def unpack(table: xr.Dataset) -> xr.DataArray | None:
 
 
 def unseen_bands(camera: Camera | None, grids: Sequence[list[float]]) -> str:
-    """Return the stretches of the first grid in which no channel has any weight, such as "710–1000 nm"."""
+    """Return as JSON the first and last wavelength of each stretch of the first grid in which no channel has weight."""
     if camera is None or not grids:
-        return ""
+        return "[]"
     try:
         is_seen = camera.weights(grids[0]).any(axis=1)
     except ValueError:  # a condition has given the baseline another response
-        return ""
+        return "[]"
     runs = itertools.groupby(sorted(zip(grids[0], is_seen, strict=True)), key=lambda band: band[1])
     stretches = [[wavelength for wavelength, _ in run] for seen, run in runs if not seen]
-    texts = ["–".join(f"{end:g}" for end in dict.fromkeys((run[0], run[-1]))) for run in stretches]
-    return f"{', '.join(texts)} nm" if texts else ""
+    return json.dumps([[run[0], run[-1]] for run in stretches])
+
+
+def unseen_in(table: xr.Dataset) -> list[list[float]]:
+    """Return the `unseen_bands` that a table records."""
+    return json.loads(table.attrs.get("unseen_bands", "[]"))

@@ -15,7 +15,7 @@ from ..scoring.own_metrics import recorded
 from . import band_errors, previews, shipped
 from .batch import Outcomes
 from .conditions import Condition
-from .seen import recipe_digest, was_fitted_to
+from .seen import was_fitted_to
 from .trial import SHIPPED_TRAINED_ON, TRAINED_ON, Outcome, Plan, light_in_words
 
 FORMAT_VERSION = 2
@@ -51,7 +51,6 @@ def _training_notes(plan: Plan, model: Any, scenes: Mapping[Any, Outcome]) -> di
         "also_tested": sum(was_fitted_to(training, name) or _has(own, TRAINED_ON) for name, own in scenes.items()),
         "failed": training.get("failed", {}),
         "other_light": "" if own_light == light else own_light,
-        "recipe": recipe_digest(info),
     }
 
 

@@ -1,11 +1,8 @@
-"""What a model's record of its training says about an audit."""
+"""Whether a model has seen the scenes of an audit."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
-
-from .._base.fingerprints import fingerprint
-from ..models.protocol import ModelInfo
 
 _CAVE_ENDING = "_ms"
 
@@ -32,11 +29,3 @@ def was_fitted_to(training: Mapping[str, Any], name: Any, digest: str | None = N
         )
         for known in map(_plain, training.get("scenes", ()))
     )
-
-
-def recipe_digest(info: ModelInfo) -> str:
-    """Return a text that networks share if their trainings differ in the seed alone, or "" if nothing is known."""
-    if not isinstance(recipe := info.training.get("recipe"), dict) or "seed" not in recipe:
-        return ""
-    parts = [info.name, info.camera, info.training.get("digests"), recipe | {"seed": None}]
-    return fingerprint(parts, stand_in=repr)

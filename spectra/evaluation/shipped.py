@@ -1,39 +1,46 @@
 """The shipped model as a reference for an audit's scores."""
 
-import dataclasses
-import functools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import xarray as xr
 
 from ..camera.camera import Camera
+from ..camera.demosaicking import demosaic
 from ..cubes import _grids
-from ..models.protocol import Model
+from ..models.default import default_model
+from ..models.mixture import Mixture
+from ..scoring.protocols import ProtocolName
+from ..scoring.scores import score
 from .shots import Setup, Shot
 
 PREFIX = "shipped_"
 _SAMPLED_PIXELS = 8192
+_HARMLESS = {"psf", "boundary", "npe", "read_noise", "bits", "jpeg"}
+"""The settings under which an image is still one of the model's camera."""
 
 
-@functools.lru_cache(maxsize=8)
-def _cached(camera: Camera, grid: tuple[float, ...]) -> Model | None:
-    return None
+def model_for(camera: Camera | None, cube: xr.DataArray) -> Mixture | None:
+    """Return the shipped model for a camera and a scene's bands, if it has those."""
+    try:
+        return camera and default_model(camera.replace(mosaic=None), wavelengths=cube.wavelength.values)
+    except ValueError:
+        return None
 
 
-def model_for(camera: Camera | None, cube: xr.DataArray) -> Model | None:
-    """Return the shipped model for a camera and a scene's bands, if there is one."""
-    return None if camera is None else _cached(camera, tuple(_grids.labelled_grid(cube, "the scene").tolist()))
-
-
-def serves(setup: Setup, cube: xr.DataArray) -> bool:
-    """Tell whether a condition keeps the scene's bands and all that makes the image one of the model's camera."""
-    if not _grids.same(*(_grids.labelled_grid(each, "the scene") for each in (cube, setup.scene))):
-        return False
-    return set(setup.condition.camera) <= {"psf", "boundary", "npe", "read_noise", "bits", "jpeg"}
-
-
-def sample_of(shot: Shot) -> Shot:
-    """Return a shot of some thousand evenly spaced pixels."""
-    step = math.ceil(math.sqrt(shot.truth.sizes["y"] * shot.truth.sizes["x"] / _SAMPLED_PIXELS))
-    truth, image = (part[::step, ::step] for part in (shot.truth, shot.image))
-    return dataclasses.replace(shot, truth=truth, image=image)
+def scores(
+    model: Mixture, setup: Setup, shot: Shot, metrics: Sequence[str], protocol: ProtocolName | None, *, is_whole: bool
+) -> dict[str, float]:
+    """Return the model's scores on a shot: on all its pixels, or else on some thousand that are evenly spaced."""
+    names: Any = [name for name in metrics if is_whole or name != "ssim"]
+    has_bands = _grids.same(model.wavelengths, _grids.labelled_grid(shot.truth, "the scene"))
+    if not (names and has_bands and set(setup.condition.camera) <= _HARMLESS) or (protocol and not is_whole):
+        return {}  # a sample cannot follow a protocol, which may crop
+    image = shot.image if setup.camera.mosaic is None else demosaic(shot.image, setup.believed)
+    step = 1 if is_whole else math.ceil(math.sqrt(image.sizes["y"] * image.sizes["x"] / _SAMPLED_PIXELS))
+    step |= 1  # so as to meet every place in the blocks of a JPEG file or a mosaic
+    truth, estimate = shot.truth[::step, ::step], model(image.data[::step, ::step])
+    estimate = truth.copy(deep=False, data=estimate if shot.light == 1 else estimate / shot.light)
+    found = score(truth, estimate, metrics=names, protocol=protocol)
+    return {PREFIX + name: float(found.variables[name].data) for name in names}

@@ -96,8 +96,8 @@ def reference_of(table: xr.Dataset) -> str:
 
 
 def metrics_of(table: xr.Dataset) -> list[str]:
-    """Return the names of the scores in a table, those that judge conditions best first."""
-    return metrics_in(table, first=("sam_lit" if "sam_lit" in table else "sam", "si_rmse", "rmse", "sam"))
+    """Return the names of the scores in a table, the main ones first."""
+    return metrics_in(table, first=("sam", "si_rmse", "rmse", "sam_lit"))
 
 
 def summarise(results: xr.Dataset) -> xr.Dataset:

@@ -11,11 +11,11 @@ from .._dispatch.arrays import asarray_like, to_host
 from .._dispatch.drivers import mover_to
 from .._scenes.sets import UnusableSceneError, content_digest, scene_seed
 from ..camera.camera import Camera, require_camera
-from ..camera.record import without_record
 from ..cubes import _grids
 from ..cubes.light import illuminant_name, is_radiance
 from ..models.inputs import image_for
-from ..models.protocol import Estimate, Model, describe, predict
+from ..models.mixture import Mixture
+from ..models.protocol import Estimate, Model, describe
 from ..optics import separability
 from ..scoring.own_metrics import Metric, own_score
 from ..scoring.protocols import PROTOCOLS, ProtocolName
@@ -100,35 +100,6 @@ def estimate_from(plan: Plan, model: Model, image: xr.DataArray, truth: xr.DataA
     return estimate
 
 
-def _estimate_of(plan: Plan, model: Model, shot: Shot) -> Estimate:
-    """Return a model's estimate for a shot, at the brightness of the truth."""
-    found = estimate_from(plan, model, shot.image, shot.truth)
-    if shot.light == 1:
-        return found
-    parts = found.mean, found.std
-    return Estimate(*(part.copy(deep=False, data=part.data / shot.light) for part in parts if part is not None))
-
-
-def _reference_scores(plan: Plan, model: Model, shot: Shot, is_baseline: bool) -> Row:
-    """Return the shipped model's scores: on the whole image under the baseline, and elsewhere on a sample."""
-    metrics = [name for name in plan.scored if name != "ssim"]
-    # A sample has neither a protocol's border nor a mosaic's pattern.
-    can_sample = plan.protocol is None and require_camera(plan.camera).mosaic is None
-    if not metrics or not (is_baseline or can_sample):
-        return {}
-    shot = shot if is_baseline else shipped.sample_of(shot)
-    estimate = predict(
-        model, without_record(shot.image) if plan.allow_other_camera else shot.image, None, ask_for_std=False
-    ).mean
-    scores = _scores(
-        shot.truth,
-        shot.truth.copy(deep=False, data=estimate.data / shot.light),
-        metrics=metrics,
-        protocol=plan.protocol,
-    )
-    return {shipped.PREFIX + name: scores[name] for name in metrics}
-
-
 def _exact_angle(plan: Plan, truth: xr.DataArray, other: xr.DataArray, known: float | None = None) -> float:
     """Return SAM without clipping, which would break the triangle inequality. `known` is the protocol's SAM."""
     if "sam" in PROTOCOLS[plan.protocol].clipped:
@@ -167,11 +138,15 @@ class _Scorer:
     pictures: dict[str, xr.DataArray] = field(default_factory=dict)
     angles: dict[Any, float] = field(default_factory=dict)
     """The exact SAM on the scene itself, by `_setting_of` the condition. It is one half of ``sam_pair``."""
-
     by_band: list[list[float]] = field(default_factory=list)
 
     def _estimate(self, shot: Shot) -> Estimate:
-        return _estimate_of(self.plan, self.model, shot)
+        """Return the model's estimate, at the brightness of the truth."""
+        found = estimate_from(self.plan, self.model, shot.image, shot.truth)
+        if shot.light == 1:
+            return found
+        parts = (part for part in (found.mean, found.std) if part is not None)
+        return Estimate(*(part.copy(deep=False, data=part.data / shot.light) for part in parts))
 
     def add(self, label: str, condition: Condition, shot: Shot) -> xr.DataArray:
         """Score a shot as a new row, and return the estimate."""
@@ -198,7 +173,7 @@ class _Scorer:
 
 
 def _under_conditions(
-    plan: Plan, name: Any, cube: xr.DataArray, scorers: Collection[_Scorer], reference: Model | None
+    plan: Plan, name: Any, cube: xr.DataArray, scorers: Collection[_Scorer], reference: Mixture | None
 ) -> xr.DataArray | None:
     """Give each scorer a row for each condition, and return the first map of separability."""
     noise_seed, black_seed = (scene_seed(plan.seed, name, purpose) for purpose in ("noise", "black"))
@@ -211,8 +186,9 @@ def _under_conditions(
             shared["sam_bound"] = _exact_angle(plan, shot.truth, scene) / 2
         if len(plan.conditions) > 1 and (found := _separability(setup, black_seed)) is not None:
             shared["separability"], first_map = float(found.rms), found["map"] if first_map is None else first_map
-        if reference and shipped.serves(setup, cube):
-            shared |= _reference_scores(plan, reference, shot, label == baseline_among(plan.conditions))
+        if reference:
+            is_whole = label == baseline_among(plan.conditions)
+            shared |= shipped.scores(reference, setup, shot, plan.scored, plan.protocol, is_whole=is_whole)
         for scorer in scorers:
             estimate = scorer.add(label, condition, shot)
             (row := scorer.rows[label]).update(shared)
@@ -231,7 +207,7 @@ def try_scene(
     digests = {model: describe(plan.models[model]).training.get("digests", ()) for model in models}
     reference = shipped.model_for(plan.camera, cube) if plan.reference else None
     digest = content_digest(to_host(cube.data)) if reference or any(digests.values()) else None
-    if is_familiar := reference is not None and was_fitted_to(describe(reference).training, name, digest):
+    if is_familiar := reference is not None and was_fitted_to(reference.training, name, digest):
         reference = None
     cube, separability_map = plan.placed(cube), None
     scorers = {model: _Scorer(plan, plan.models[model], cube.shape if preview else None) for model in models}

@@ -1,5 +1,7 @@
 from .audits import changes as changes
+from .audits import error_by_wavelength as error_by_wavelength
 from .audits import report_figures as report_figures
+from .audits import scorecard as scorecard
 from .cubes import bands as bands
 from .cubes import error_maps as error_maps
 from .cubes import metamer_pair as metamer_pair

@@ -7,15 +7,15 @@ import xarray as xr
 from .. import plot
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, as_tables, reference_of
 from ..io.files import PathLike
-from .comparison import compare
+from .comparison import ONE_RUN, compare
 from .pages import data_url, report_path, write_page
-from .sections import section
+from .sections import section, terms
 from .study_page import write_study_report
-from .verdict import failures, scene_count, setup
+from .verdict import failures, scene_count, setups
 
 
 def write_report(results: xr.Dataset, path: PathLike) -> Path:
-    """Write the verdict, tables and pictures of an audit as one HTML file that needs no other.
+    """Write the conclusion, pictures and tables of an audit as one HTML file that needs no other.
 
     Parameters
     ----------
@@ -46,7 +46,10 @@ def write_report(results: xr.Dataset, path: PathLike) -> Path:
         target,
         scenes=scene_count(first),
         failures=failures(tables),
-        setup=setup(first),
+        setup=setups(tables),
+        terms=terms(first),
+        one_run=ONE_RUN,
+        overall=data_url(plot.scorecard(results)) if len(tables) > 1 else "",
         reference=reference_of(first),
         has_intervals=first.sizes["scene"] >= FEWEST_FOR_INTERVAL,
         preview_scene=first.attrs.get("preview_scene"),

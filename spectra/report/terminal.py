@@ -12,12 +12,13 @@ from ..evaluation.near_zero import rules_mrae
 from ..evaluation.summary import as_tables
 from ..scoring.scores import LABELS
 from . import study_page
-from .comparison import compare
-from .sections import Section, section
+from .comparison import ONE_RUN, compare
+from .sections import Section, section, terms
 from .tables import ScoreRow, as_text, figure
-from .verdict import setup
+from .verdict import setups
 
 _STYLES = {"worse": "red", "better": "green", "": ""}
+_WIDEST_NAME = 20
 
 
 def _console() -> Console:
@@ -39,15 +40,33 @@ def _table(first: str, *others: str) -> Table:
 
 def _scores(headings: list[str], rows: list[ScoreRow]) -> Table:
     table = _table("Condition", *headings)
+    table.columns[0].min_width = min(_WIDEST_NAME, max(len(row.name) for row in rows))
     for row in rows:
         cells = [Text(cell.value + ("†" if cell.unreliable else " "), _STYLES[cell.trend]) for cell in row.cells]
         table.add_row(Text(row.name), *cells, *filter(None, [row.saturated]))
     return table
 
 
+def _print_beside(part: Section, console: Console) -> None:
+    """Print the shipped model's scores and the model's own error bars, if there are any."""
+    if part.shipped:
+        table = _table("The shipped model under", *(part.headings[column] for column in part.judging))
+        for name, values in part.shipped.items():
+            table.add_row(Text(name), *(values[column] for column in part.judging))
+        console.print(table)
+    if part.bars:
+        table = _table("90 % intervals under", "Hold the truth", "Mean width", "")
+        for row in part.bars:
+            remark = Text("confidently wrong" * row.is_confidently_wrong, _STYLES["worse"])
+            table.add_row(Text(row.name), row.coverage, row.width, remark)
+        console.print(table)
+
+
 def _print_section(part: Section, console: Console) -> None:
     console.print(Text(f"\nModel: {part.name}", "bold"))
-    console.print(_scores([*part.headings, "Saturated"], part.rows))
+    console.print(Text("\n".join(part.conclusion)))
+    console.print(_scores([*(heading.replace(" (", "\n(") for heading in part.headings), "Saturated"], part.rows))
+    _print_beside(part, console)
     if part.bounds:
         limit = "Limit without the lens" if any(row.lens for row in part.bounds) else "No method is below"
         bounds = _table("Scene and its", "SAM, mean of the two", limit)
@@ -61,15 +80,18 @@ def _print_section(part: Section, console: Console) -> None:
 
 
 def print_results(results: xr.Dataset) -> None:
-    """Print the circumstances, each model's tables and verdict, and how the models compare."""
+    """Print the conclusion, each model's tables and findings, and the circumstances."""
     tables, console = as_tables(results), _console()
-    _print_setup(setup(next(iter(tables.values()))), console)
+    if comparison := compare(tables):
+        console.print(Text("The models compared", "bold"), Text("\n".join(comparison.verdict)), sep="\n")
     for table in tables.values():
         _print_section(section(table), console)
-    if comparison := compare(tables):
-        label, rows = next(iter(comparison.tables.items()))
-        console.print(Text(f"\n{label} of each model", "bold"), _scores(list(tables), rows))
-        console.print(Text("\n".join(comparison.verdict)))
+    if comparison:
+        for label, rows in list(comparison.tables.items())[: comparison.judging]:
+            console.print(Text(f"\n{label} of each model", "bold"), _scores(list(tables), rows))
+        console.print(Text(ONE_RUN, "yellow"))
+    console.print()
+    _print_setup(setups(tables) | terms(next(iter(tables.values()))), console)
 
 
 def print_scores(metrics: list[str], rows: dict[str, list[float]], near_zero: dict[str, dict[str, float]]) -> None:

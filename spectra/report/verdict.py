@@ -3,9 +3,13 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
+from typing import Any
 
+import numpy as np
 import xarray as xr
 
+from ..evaluation import band_errors
+from ..evaluation.judging import criteria, worsening
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
 from ..scoring.own_metrics import directions_in, higher_is_better
 from ..scoring.scores import LABELS
@@ -25,6 +29,8 @@ GENERATED = (
     "They show how the test works, not how a method does on real scenes."
 )
 _NEGLIGIBLE = 0.02
+_NOTABLE_DECIBELS = 0.5
+_TOO_FEW_INSIDE, _TOO_MANY_INSIDE = 0.75, 0.98  # of the truths, for 90 % intervals
 _MANY_PIXELS = 0.01
 _LOST_PIXELS = {
     "saturated": "saturate, so part of the error is the sensor's",
@@ -39,13 +45,20 @@ def counted(count: int, noun: str) -> str:
 
 def short_label(metric: str) -> str:
     """Return a metric's name without its unit."""
-    return LABELS[metric].partition(" (")[0] if metric in LABELS else metric
+    return LABELS[metric].replace("Lit", "lit").partition(" (")[0] if metric in LABELS else metric
 
 
-def listed(names: list[str]) -> str:
-    """Return names in quotation marks, as a sentence lists them."""
+def joined(parts: list[str]) -> str:
+    """Return "a, b and c"."""
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+
+
+def listed(names: list[str], most: int | None = None) -> str:
+    """Return names in quotation marks, as a sentence lists them. Of more than `most`, the rest are counted."""
     quoted = [f"“{name}”" for name in names]
-    return quoted[0] if len(quoted) == 1 else f"{', '.join(quoted[:-1])} and {quoted[-1]}"
+    return joined(
+        quoted if most is None or len(names) <= most else [*quoted[: most - 1], f"{len(names) - most + 1} more"]
+    )
 
 
 def scene_count(table: xr.Dataset) -> str:
@@ -69,12 +82,66 @@ def failures(tables: Mapping[str, xr.Dataset]) -> list[str]:
     ]
 
 
+def training_notes(table: xr.Dataset) -> dict[str, Any]:
+    """Return what the results record of the training of a table's model."""
+    return json.loads(table.attrs["training"]).get(table.model.item(), {})
+
+
+def no_reference(table: xr.Dataset) -> str:
+    """Return why the shipped model has no scores, if it was asked for them."""
+    if table.attrs.get("shipped_also_tested"):
+        return "the shipped model is no reference here, since it was fitted to scenes of the same name or content"
+    grid = () if (errors := band_errors.unpack(table)) is None else errors.wavelength.values
+    if table.attrs.get("reference") and any(not 400 <= wavelength <= 700 for wavelength in grid):
+        return "the shipped model is no reference here, since it has only the bands from 400 to 700 nm"
+    return ""
+
+
+def harms(table: xr.Dataset) -> dict[str, float]:
+    """Return how much each condition adds to the errors in shape and size. A gain in one makes up for no loss."""
+    reference, judged = reference_of(table), list(criteria(table).values())
+    means = {metric: table[metric].values.mean(axis=-1) for metric in judged}
+    names = table.condition.values.tolist()
+    total = sum(worsening(own, own[names.index(reference)], metric, table).clip(0) for metric, own in means.items())
+    return {
+        name: harm
+        for name, harm in zip(names, np.nan_to_num(total, nan=math.inf, posinf=math.inf), strict=True)
+        if name != reference
+    }
+
+
+def coverage(table: xr.Dataset, condition: str) -> float:
+    """Return the share of the truth that the model's 90 % intervals hold, or NaN if it has none."""
+    return mean(table, "interval_coverage", condition) if "interval_coverage" in table else math.nan
+
+
+def is_confidently_wrong(table: xr.Dataset, condition: str) -> bool:
+    """Tell whether the model's intervals hold far less of the truth than they promise."""
+    return coverage(table, condition) < _TOO_FEW_INSIDE
+
+
+def unseen_words(table: xr.Dataset) -> str:
+    """Return the bands that the camera cannot see, such as "710–1000 nm"."""
+    ends = band_errors.unseen_in(table)
+    return f"{joined(['–'.join(dict.fromkeys(f'{end:g}' for end in pair)) for pair in ends])} nm" if ends else ""
+
+
+def unseen_share(table: xr.Dataset) -> float:
+    """Return the share of the baseline's squared error that lies in those bands, or NaN if that is not known."""
+    if not (ends := band_errors.unseen_in(table)) or (errors := band_errors.unpack(table)) is None:
+        return math.nan
+    squares = np.nansum(errors.values.astype(float) ** 2, axis=0)
+    is_unseen = np.any([abs(errors.wavelength.values - (a + b) / 2) <= (b - a) / 2 + 1e-3 for a, b in ends], axis=0)
+    return float(squares[is_unseen].sum() / squares.sum()) if 0 < squares.sum() < math.inf else math.nan
+
+
 def _headline(table: xr.Dataset) -> str:
-    reference = reference_of(table)
-    scores = [f"{short_label(metric)} {figure(mean(table, metric, reference))}" for metric in metrics_of(table)[:2]]
-    if "sam" in table:
-        scores[0] += f" rad ({figure(math.degrees(mean(table, 'sam', reference)))}°)"
-    return f"Under “{reference}”, the model scores {' and '.join(scores)} on {scene_count(table)}."
+    reference, scores = reference_of(table), []
+    for metric in (name for name in metrics_of(table) if name in ("sam", *criteria(table).values())):
+        value = mean(table, metric, reference)
+        unit = f" rad ({figure(math.degrees(value))}°)" if metric in ("sam", "sam_lit") else ""
+        scores.append(f"{short_label(metric)} {figure(value)}{unit}")
+    return f"Under “{reference}”, the model scores {joined(scores)} on {scene_count(table)}."
 
 
 def _effect(table: xr.Dataset, summary: xr.Dataset, name: str, metric: str) -> str:
@@ -89,26 +156,67 @@ def _effect(table: xr.Dataset, summary: xr.Dataset, name: str, metric: str) -> s
     return f"{verb} {short_label(metric)} from {figure(before)} to {figure(after)} ({ratio}{evidence})"
 
 
-def _comparison(table: xr.Dataset, summary: xr.Dataset, names: list[str], metric: str) -> str:
-    """Describe the worst of some conditions, and also the best if its gain exceeds the worst one's loss."""
-    before, sign = mean(table, metric, reference_of(table)), -1 if higher_is_better(metric, table) else 1
-    losses = {name: sign * (mean(table, metric, name) - before) for name in names}
-    worst, best, least = (
-        max(names, key=losses.__getitem__),
-        min(names, key=losses.__getitem__),
-        _NEGLIGIBLE * abs(before),
+def _changes(table: xr.Dataset, name: str) -> dict[str, float]:
+    """Return the `worsening` under a condition by each criterion, and by PSNR if it alone shows a loss in size."""
+    judged = list(criteria(table).values())
+    means = {metric: [mean(table, metric, row) for row in (name, reference_of(table))] for metric in metrics_of(table)}
+    found = {metric: float(worsening(after, before, metric, table)) for metric, (after, before) in means.items()}
+    if "psnr" in means and found[judged[-1]] <= _NEGLIGIBLE and means["psnr"][1] - means["psnr"][0] > _NOTABLE_DECIBELS:
+        judged.append("psnr")
+    return {metric: found[metric] for metric in judged}
+
+
+def _comparison(table: xr.Dataset, summary: xr.Dataset, names: list[str]) -> str:
+    """Describe the hardest of some conditions, and also the easiest if its gain exceeds the hardest one's loss."""
+    changes = {name: _changes(table, name) for name in names}
+    losses, gains = (
+        {name: sum(max(sign * change, 0) for change in changes[name].values()) for name in names} for sign in (1, -1)
     )
-    parts = []
-    if losses[worst] > least:
-        subject = f"“{worst}”" if len(names) == 1 else f"the hardest case, “{worst}”,"
-        parts.append(f"{subject} {_effect(table, summary, worst, metric)}")
-    if -losses[best] > max(least, losses[worst]):
-        parts.append(f"“{best}” {_effect(table, summary, best, metric)}")
+    within = f"within {100 * _NEGLIGIBLE:g} %"
+
+    def effects(name: str) -> str:
+        moved = [metric for metric, change in changes[name].items() if abs(change) > _NEGLIGIBLE]
+        steady = "".join(
+            f", while {short_label(metric)} stays {within}" for metric in changes[name] if metric not in moved
+        )
+        return joined([_effect(table, summary, name, metric) for metric in moved]) + steady
+
+    harmful = [name for name in names if max(changes[name].values()) > _NEGLIGIBLE]
+    helpful = [name for name in names if min(changes[name].values()) < -_NEGLIGIBLE]
+    worst, parts = max(harmful, key=losses.__getitem__, default=None), []
+    if worst is not None:
+        parts.append((f"“{worst}” " if len(names) == 1 else f"the hardest case, “{worst}”, ") + effects(worst))
+    best = max((name for name in helpful if name != worst), key=gains.__getitem__, default=None)
+    if best is not None and (worst is None or gains[best] > losses[worst]):
+        parts.append(f"“{best}” {effects(best)}")
+    labels = [short_label(metric) for metric in criteria(table).values()]
     return (
-        "; ".join(parts) + "."
-        if parts
-        else f"{short_label(metric)} stays within {100 * _NEGLIGIBLE:g} % of the baseline under {listed(names)}."
+        "; ".join(parts)
+        or f"{joined(labels)} stay{'s' * (len(labels) == 1)} {within} of the baseline under {listed(names)}"
     )
+
+
+def _error_bars(table: xr.Dataset) -> Iterator[str]:
+    reference, names = reference_of(table), table.condition.values.tolist()
+    if math.isfinite(share := coverage(table, reference)):
+        judgement = ", so they are wider than they need be" if share > _TOO_MANY_INSIDE else ""
+        yield (
+            f"Error bars: under “{reference}”, the 90 % intervals hold {percent(share)} of the true values{judgement}. "
+            f"They are {figure(mean(table, 'interval_width', reference))} wide on average."
+        )
+    if wrong := sorted((n for n in names if is_confidently_wrong(table, n)), key=lambda n: coverage(table, n)):
+        yield (
+            f"The model is confidently wrong under {listed(wrong)}: its 90 % intervals hold as little as "
+            f"{percent(coverage(table, wrong[0]))} of the true values."
+        )
+
+
+def _unseen(table: xr.Dataset) -> Iterator[str]:
+    if bands := unseen_words(table):
+        share = (
+            f" They hold {percent(found)} of the squared error." if math.isfinite(found := unseen_share(table)) else ""
+        )
+        yield f"The camera cannot see {bands}, so the model can only guess those bands from the others.{share}"
 
 
 def _bound(table: xr.Dataset) -> Iterator[str]:
@@ -135,19 +243,17 @@ def _separation(table: xr.Dataset) -> Iterator[str]:
 
 def verdict(table: xr.Dataset) -> list[str]:
     """Return the findings, the baseline's first."""
-    summary, reference, metric = summarise(table), reference_of(table), metrics_of(table)[0]
-    sentences = [_headline(table)]
-    for kind, topic in _TOPICS.items():
-        # An angle is blind to brightness, which is what a change of light tests.
-        deciding = "rmse" if kind == "light" and "rmse" in table else metric
-        names = [name for name in table.condition[table.kind == kind].values.tolist() if name != reference]
-        if not names or not math.isfinite(mean(table, deciding, reference)):
-            continue
-        if lost := [name for name in names if not math.isfinite(mean(table, deciding, name))]:
-            sentences.append(f"{topic}: the model has no finite mean {short_label(deciding)} under {listed(lost)}.")
-        else:
-            sentences.append(f"{topic}: {_comparison(table, summary, names, deciding)}")
-    return [*sentences, *_separation(table), *_bound(table)]
+    summary, harm, sentences = summarise(table), harms(table), [_headline(table)]
+    judged = list(criteria(table).values())
+    is_scored = all(math.isfinite(mean(table, metric, reference_of(table))) for metric in judged)
+    for kind, topic in _TOPICS.items() if is_scored else ():
+        names = [name for name in table.condition[table.kind == kind].values.tolist() if name in harm]
+        if lost := [name for name in names if not math.isfinite(harm[name])]:
+            metric = next(metric for metric in judged if not math.isfinite(mean(table, metric, lost[0])))
+            sentences.append(f"{topic}: the model has no finite mean {short_label(metric)} under {listed(lost)}.")
+        elif names:
+            sentences.append(f"{topic}: {_comparison(table, summary, names)}.")
+    return [*sentences, *_error_bars(table), *_unseen(table), *_separation(table), *_bound(table)]
 
 
 def cautions(table: xr.Dataset) -> list[str]:
@@ -166,12 +272,17 @@ def cautions(table: xr.Dataset) -> list[str]:
             f"Lower is taken to be better for {listed(silent)}. To say which is, give the function the attribute "
             "higher_is_better."
         )
-    training = json.loads(table.attrs["training"]).get(table.model.item(), {})
+    training = training_notes(table)
     if training.get("other_light"):
         notes.append(f"The model was fitted under other light than these scenes have: {training['other_light']}.")
     if seen := training.get("also_tested"):
         notes.append(
             f"The model was fitted to {counted(seen, 'scene')} of the same name or content as here, which flatters it."
+        )
+    if "sam" in table and "sam_lit" not in table:
+        notes.append(
+            "Shape is judged by SAM over all pixels, which nearly black ones can rule. For the angle over lit pixels, "
+            "audit with the default metrics, and without a store of an older version."
         )
     if count < FEWEST_FOR_INTERVAL:
         notes.append(
@@ -219,3 +330,13 @@ def setup(table: xr.Dataset) -> dict[str, str]:
         **{f"“{name}”": str(table.settings.sel(condition=name).item()) for name in lenses},
         "Scores": scores,
     }
+
+
+def setups(tables: Mapping[str, xr.Dataset]) -> dict[str, str]:
+    """Return the circumstances of several models: once for what they share, and else for each."""
+    own, facts = {name: setup(table) for name, table in tables.items()}, {}
+    for label in dict.fromkeys(label for found in own.values() for label in found):
+        texts = {name: found[label] for name, found in own.items() if label in found}
+        is_shared = len(set(texts.values())) == 1
+        facts |= {label if is_shared else f"{label}, for {name}": text for name, text in texts.items()}
+    return facts

@@ -1,5 +1,7 @@
 """Error bars, another illuminant, several cameras, familiar scenes and the error by wavelength."""
 
+import json
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -151,5 +153,5 @@ def test_the_error_by_wavelength_follows_a_selection(wiener, valid, tmp_path):
 
 def test_the_bands_that_the_camera_cannot_see_are_recorded(cube, results):
     response = gaussians(3, GRID) * ((GRID > 400) & (GRID < 660))[:, None]
-    assert spectra.evaluate(lambda _: cube, {"a": cube}, spectra.Camera(response)).unseen_bands == "400, 660–700 nm"
-    assert not results.unseen_bands
+    found = spectra.evaluate(lambda _: cube, {"a": cube}, spectra.Camera(response))
+    assert (json.loads(found.unseen_bands), results.unseen_bands) == ([[400, 400], [660, 700]], "[]")

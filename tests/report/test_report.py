@@ -15,7 +15,7 @@ def page(results, tmp_path):
 def test_is_self_contained_and_complete(results, tmp_path):
     text = page(results, tmp_path)
     assert all(address.startswith("data:") for address in re.findall(r'(?:src|href)="([^"]*)', text))
-    assert text.count("<img") == 6
+    assert text.count("<img") == 8
     for part in ("scenes are generated", "Electrons at white", "10,151", "no illuminant", "95 % interval"):
         assert part in text
     scores, bounds = (re.search(f'<table class="{name}">.*?</table>', text, re.S)[0] for name in ("scores", "bounds"))
@@ -27,20 +27,20 @@ def test_is_self_contained_and_complete(results, tmp_path):
 
 def test_verdict_follows_the_numbers(results):
     table = results.copy(deep=True)
-    table.sam[:] = 0.1
-    table.sam.loc["JPEG 90"] = 0.3
-    table.sam.loc["chromatic lens"] = [0.05, 0.05, 0.05, 0.05, 0.2]
+    table.sam_lit[:] = table.rmse[:] = table.psnr[:] = 0.1
+    table.sam_lit.loc["JPEG 90"] = 0.3
+    table.sam_lit.loc["chromatic lens"] = [0.05, 0.05, 0.05, 0.05, 0.2]
     text = "\n".join(verdict.verdict(table))
-    assert "SAM 0.100 rad (5.73°)" in text
-    assert "“JPEG 90”, raises SAM from 0.100 to 0.300 (3.00×, in 5 of 5 scenes)" in text
-    assert "Noise: SAM stays within 2 %" in text
-    assert "lowers SAM from 0.100 to 0.0800 (0.80×, in 4 of 5 scenes, which could be chance)" in text
+    assert "lit SAM 0.100 rad (5.73°)" in text
+    assert "“JPEG 90”, raises lit SAM from 0.100 to 0.300 (3.00×, in 5 of 5 scenes)" in text
+    assert "Noise: lit SAM and RMSE stay within 2 %" in text
+    assert "lowers lit SAM from 0.100 to 0.0800 (0.80×, in 4 of 5 scenes, which could be chance)" in text
 
 
 def test_the_verdict_names_a_condition_under_which_the_model_fails(results):
     table = results.copy(deep=True)
-    table.sam.loc["npe 100", "generated_valid_0"] = np.nan
-    assert "Noise: the model has no finite mean SAM under “npe 100”." in verdict.verdict(table)
+    table.sam_lit.loc["npe 100", "generated_valid_0"] = np.nan
+    assert "Noise: the model has no finite mean lit SAM under “npe 100”." in verdict.verdict(table)
 
 
 def test_few_scenes_show_their_points(results):
@@ -105,7 +105,7 @@ def test_plots_show_the_data(valid):
 
 def test_a_camera_with_a_lens_is_told_what_it_costs(wiener, valid):
     found = spectra.audit(wiener, valid, wiener.camera.replace(psf=np.ones((5, 5))))
-    assert any(sentence.startswith("Lens: “no lens” lowers SAM") for sentence in verdict.verdict(found))
+    assert any(sentence.startswith("Lens: “no lens” lowers lit SAM") for sentence in verdict.verdict(found))
 
 
 def test_the_lens_other_light_and_black_pixels_are_named(results, wiener, valid, tmp_path):
@@ -119,8 +119,8 @@ def test_several_models_are_compared(wiener, valid, tmp_path):
     models = {"worse": lambda image: wiener(image) + 0.2, "<Wiener>": wiener}
     text = page(spectra.audit(models, valid, wiener.camera), tmp_path)
     assert re.search(r"&lt;Wiener&gt; has the best SAM.*ahead in 5 of 5 scenes\.", text)
-    assert text.count("<h2>Verdict") == 2
-    assert text.count("<img") == 12
+    assert text.count(">Verdict</h2>") == 2
+    assert text.count("<img") == 17
 
 
 def test_error_maps_of_a_large_image_pool_small_squares(rng):

@@ -23,7 +23,7 @@ from .features import METHODS, Method, expand, terms
 from .inputs import in_one_order, pattern_of, with_all_channels
 from .mixture_fitting import fit_mixture
 from .regression import Regression
-from .window_equations import normal_equations, solved
+from .window_equations import expected_image, normal_equations, solved
 from .window_filter import WindowFilter
 from .windows import Window, window_for
 
@@ -92,15 +92,6 @@ def _pixel_equations(
     return gram, cross, pixels
 
 
-def _expected(camera: Camera, cube: xr.DataArray) -> tuple[np.ndarray, list[float]]:
-    """Return a scene's noiseless image with all channels, and the slope and the offset of its variance."""
-    gain = None
-    if camera.pattern is not None:
-        gain, camera = camera.exposure and camera.expected(cube).gain, camera.replace(mosaic=None)
-    expected = camera.expected(cube, gain=gain)
-    return to_host(expected.mean.data).clip(0), [to_host(term).item() for term in (expected.slope, expected.offset)]
-
-
 def scene_moments(
     name: Any,
     cube: xr.DataArray,
@@ -125,7 +116,7 @@ def scene_moments(
         # No variance describes what demosaicking does to noise, or the traces of JPEG in a window.
         is_described = camera.jpeg is None if window else method == "wiener" and camera.pattern is None
         if is_described:
-            image, noise = _expected(camera, cube)
+            image, noise = expected_image(camera, cube)
         else:
             image = to_host(camera.capture(cube, seed=scene_seed(seed, name, "fit")).data)
         record = {"channels": camera.samples_per_pixel}

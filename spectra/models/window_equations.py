@@ -6,12 +6,17 @@ all the equations at a small part of the cost of gathering the windows, which is
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.fft
 import scipy.ndimage
+import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
 
+from .._dispatch.arrays import to_host
 from .._kernels.windows import tap_offsets, with_margins
+from ..camera.camera import Camera
 from .windows import Window, require_small
 
 _NUMBERS_AT_ONCE = 1 << 18
@@ -56,7 +61,7 @@ def _correlations(torus: np.ndarray, spectra: np.ndarray, used: np.ndarray, side
     def transformed(rows: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(scipy.fft.rfft(rows.astype(float), width, axis=1).swapaxes(0, 1))
 
-    sums = np.zeros((side, width // 2 + 1, channels + bands, channels), complex)
+    sums = np.zeros((width // 2 + 1, side, channels + bands, channels), complex)
     for top in range(0, height, _ROWS_AT_ONCE):
         count, own = min(_ROWS_AT_ONCE, height - top), slice(top, top + _ROWS_AT_ONCE)
         image = transformed(torus[np.arange(top, top + count + side - 1) % height])
@@ -65,9 +70,8 @@ def _correlations(torus: np.ndarray, spectra: np.ndarray, used: np.ndarray, side
         if len(used[own]):
             first[:, : len(used[own]), channels:] = transformed(np.where(used[own, :, None], spectra[own], 0))
         np.conjugate(first, out=first)
-        for shift in range(side):
-            sums[shift] += first.mT @ image[:, shift : shift + count]
-    found = scipy.fft.irfft(sums, width, axis=1)
+        sums += first.mT[:, None] @ sliding_window_view(image, count, axis=1).mT
+    found = scipy.fft.irfft(sums.swapaxes(0, 1), width, axis=1)
     return found[:, :, :channels], found[:, :, channels:]
 
 
@@ -90,6 +94,16 @@ def _by_correlating(
         grams.append(gram)
         crosses.append(crossed[rows, columns, :, seen].T)
     return [np.array(grams), np.array(crosses)]
+
+
+def expected_image(camera: Camera, cube: Any, grid: np.ndarray | None = None) -> tuple[np.ndarray, list[float]]:
+    """Return a scene's noiseless image with all channels, and the slope and the offset of its variance."""
+    gain = None
+    if camera.pattern is not None:
+        gain, camera = camera.exposure and camera.expected(cube, wavelengths=grid).gain, camera.replace(mosaic=None)
+    expected = camera.expected(cube, gain=gain, wavelengths=grid)
+    image = expected.mean.data if isinstance(expected.mean, xr.DataArray) else expected.mean
+    return to_host(image).clip(0), [to_host(term).item() for term in (expected.slope, expected.offset)]
 
 
 def normal_equations(

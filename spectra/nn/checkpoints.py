@@ -12,7 +12,9 @@ from .._base._checks import MissingOptionError
 from .._base.messages import option
 from ..cubes import _grids
 from ..io.files import PathLike, existing, reading, require_mappings
+from ..models.inputs import channels_of, pattern_of
 from ..models.storage import unpack_camera
+from ..models.windows import require_filters
 from .factories import factory_of, first_module
 from .model import Network, own_copy
 from .networks.registry import architecture_of, create
@@ -52,7 +54,9 @@ def _open_ours(path: Path, module: nn.Module | Callable[..., nn.Module] | None) 
     with reading(path, KIND if module is None else f"the weights of a {title}"):
         weights = within(tensors, "network")
         if module is not None and not isinstance(module, nn.Module):
-            channels = recipe.get("channels") or header["training"].get("images", {}).get("channels", 3)
+            channels = recipe.get("channels") or channels_of(
+                None, {"channels": 3} | header["training"].get("images", {})
+            )
             module = first_module(factory_of(module), channels, len(tensors["wavelengths"]), seed=0)
         if module is not None and recipe.get("decoder"):
             module = Decoder(module, recipe["channels"], recipe["bands"])
@@ -66,6 +70,9 @@ def _open_ours(path: Path, module: nn.Module | Callable[..., nn.Module] | None) 
             raise ValueError(f"it has {grid.size} wavelengths for {recipe['bands']} bands")
         facts = {name: header[name] for name in FACTS}
         update_spec(module, scaling=facts["scaling"])
+        if "demosaicker" in tensors:
+            facts["demosaicker"] = tensors["demosaicker"].numpy()
+            require_filters(facts["demosaicker"], pattern_of(camera, {}), 1, channels_of(camera, {}))
         return Network(module.eval(), header["name"], camera, grid, history=history_in(header, tensors), **facts)
 
 

@@ -22,7 +22,7 @@ from .._dispatch.halos import Halo, map_tiles, sum_tiles, without_halo
 from ..camera.camera import Camera, require_camera
 from ..cubes import _grids
 from ..io.files import PathLike
-from ..models.inputs import model_input
+from ..models.inputs import model_input, pattern_of
 from ..models.storage import pack_camera
 from .devices import Precision, autocast, chosen_device, working_type
 from .networks.blocks import pad_to_multiple
@@ -30,6 +30,7 @@ from .networks.precision import precise
 from .networks.registry import architecture_of
 from .networks.spec import Scaling, SurveyingNetwork, spec_of
 from .outputs import checked_cubes, cubes_in
+from .raw_frames import demosaicked, takes_raw
 from .scalings import SCALINGS, prepared
 from .storage import FACTS, under, write_checkpoint
 
@@ -68,6 +69,9 @@ class Network:
         By default float16 on an NVIDIA GPU from Volta on, and otherwise float32.
     compile : bool
         Use `torch.compile`, which takes a minute or two for each size of image.
+    demosaicker : ndarray or None
+        The Wiener filter that training fitted to a camera's mosaic, which gives the module all channels at every pixel.
+        Without one, raw frames pass through `spectra.demosaic`. A module with ``takes_raw = True`` needs neither.
 
     Examples
     --------
@@ -90,6 +94,7 @@ class Network:
     device: str | None = None
     precision: Precision = "auto"
     compile: bool = False
+    demosaicker: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         _checks.one_of(self.scaling, get_args(Scaling), "scaling")
@@ -126,14 +131,17 @@ class Network:
 
         The module is known by its weights, and by its own ``fingerprint`` or else by its answer to a seeded image.
         """
-        channels = self.camera.channels if self.camera else self.training.get("images", {}).get("channels", 3)
+        channels = self.camera.samples_per_pixel if self.camera else self.training.get("images", {}).get("channels", 3)
         image = np.random.default_rng(0).random((_PROBED_SIDE, _PROBED_SIDE, channels), np.float32) ** 2
         plain = self.replace(device="cpu", precision="float32", compile=False)
         text = declared_fingerprint(self.module)
         module = (
             [text, weights_digest(self.module)] if text else probed_digest(self.module, lambda: plain.predict(image))
         )
-        return fingerprint(self.__getstate__() | {"history": None, "module": module})
+        state = self.__getstate__() | {"history": None, "module": module}
+        if self.demosaicker is None:  # so that the stores of earlier releases still know the model
+            del state["demosaicker"]
+        return fingerprint(state)
 
     @functools.cached_property
     def _placed(self) -> tuple[nn.Module, torch.device]:
@@ -199,14 +207,18 @@ class Network:
     def _estimate(self, image: Any, axis: int, allow_other_camera: bool, *, with_std: bool) -> dict[str, Any]:
         record = self.training.get("images", {})
         bare = model_input(image, self.camera, record, axis=axis, allow_other_camera=allow_other_camera)
-        count, bands = self._count_cubes(bare.bands) if with_std else 1, self.wavelengths.size
+        pattern, data, multiple = pattern_of(self.camera, record), bare.data, math.lcm(_MULTIPLE, self.multiple)
+        if pattern is not None and takes_raw(self.module):
+            multiple = math.lcm(multiple, *pattern.shape)  # so that each tile begins in phase
+        elif pattern is not None:
+            data = demosaicked(data, self.demosaicker, self.camera, record)
+        count, bands = self._count_cubes(data.shape[-1]) if with_std else 1, self.wavelengths.size
         reach, (height, width) = getattr(self.module, "reach", None), bare.data.shape[-3:-1]
         surveys = self.module.surveys if isinstance(self.module, SurveyingNetwork) else ()
         whole = reach is None and not surveys and height * width <= _WHOLE_PIXELS
         side = int(self.tile or (max(height, width) if whole else _USUAL_TILE))
-        multiple = math.lcm(_MULTIPLE, self.multiple)
         halo = math.ceil((_USUAL_HALO if reach is None else reach) / multiple) * multiple
-        data, sums = prepared(bare.data, self.scaling), list[Array]()
+        data, sums = prepared(data, self.scaling, bare.data), list[Array]()
         for terms in surveys if max(height, width) > side else ():
             kernel = functools.partial(_on_tile, work=self._survey)
             sums.append(sum_tiles(kernel, data, side, halo, terms=terms, multiple=multiple, sums=tuple(sums)))
@@ -264,6 +276,7 @@ def stored_form(model: Network) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Return the header and the tensors of a model's checkpoint."""
     arrays, history = {"wavelengths": model.wavelengths}, model.history
     arrays |= {} if history is None else under("history", {name: v.values for name, v in history.variables.items()})
+    arrays |= {} if model.demosaicker is None else {"demosaicker": model.demosaicker}
     header = {
         "network": spec_of(model.module).arguments or None,
         "camera": model.camera and pack_camera(model.camera, "camera", arrays),
@@ -311,7 +324,7 @@ def wrap(
     module : torch.nn.Module
         From (batch, channels, y, x) to (batch, bands, y, x), or to a pair of those: the mean and the standard
         deviation. It is copied. If no output depends on pixels further away than its attribute ``reach``, large images
-        are tiled exactly.
+        are tiled exactly. A mosaic's raw frames are demosaicked for it, unless it has ``takes_raw = True``.
     camera : Camera, optional
         The one that it was trained for.
     wavelengths : sequence of float or str

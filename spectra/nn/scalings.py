@@ -28,12 +28,16 @@ def _scaled(image: Array, mean: Array, *ends: Array, factor: float) -> Array:
     return xp.concat([factor * (stretched(image, *ends) if ends else image), cast(known, image.dtype)], axis=-1)
 
 
-def prepared(image: Array, scaling: Scaling) -> Array:
-    """Return (..., y, x, channel) images scaled, with one more channel that is 0 where a pixel was masked."""
-    xp, whole, levels = array_namespace(image), {"axis": (-3, -2, -1), "keepdims": True}, [mean_pixel(image)]
+def prepared(image: Array, scaling: Scaling, taken: Array = None) -> Array:
+    """Return (..., y, x, channel) images scaled, with one more channel that is 0 where a pixel was masked.
+
+    The levels of demosaicked images are those of their raw frames, as they were `taken`.
+    """
+    taken = image if taken is None else taken
+    xp, whole, levels = array_namespace(image), {"axis": (-3, -2, -1), "keepdims": True}, [mean_pixel(taken)]
     if scaling == "min-max":
-        known = xp.isfinite(image)
-        levels += [xp.min(xp.where(known, image, xp.inf), **whole), xp.max(xp.where(known, image, -xp.inf), **whole)]
+        known = xp.isfinite(taken)
+        levels += [xp.min(xp.where(known, taken, xp.inf), **whole), xp.max(xp.where(known, taken, -xp.inf), **whole)]
     return map_pixels(
         functools.partial(_scaled, factor=SCALINGS[scaling][0]), image, *levels, bands=image.shape[-1] + 1
     )

@@ -21,6 +21,7 @@ from ...camera.metamers import Negatives, metamer, natural_bound
 from ...camera.record import image_record
 from ...camera.regions import region_numbers
 from ...cubes import _grids
+from ...models.inputs import with_all_channels
 from .cache import Kept, SceneCache
 from .recipes import Recipe
 
@@ -123,18 +124,21 @@ def _cached(
     cube, record = cube.copy(deep=False, data=values), {"channels": cameras[0].channels if cameras else 0}
     if images is not None:
         image = paired_image(images, name, cube)
-        values, record = np.concatenate([values, to_host(image.data)], axis=-1), image_record(image)
+        record, taken = image_record(image), to_host(image.data)
+        values = np.concatenate(
+            [values, with_all_channels(taken, None, record)], axis=-1
+        )  # a raw frame cannot be turned
     if masked := not np.isfinite(values).all():
         values = np.where(np.isfinite(values), values, np.nan)
     if not ((values[np.isfinite(values).all(axis=-1)] if masked else values)[..., : cube.shape[-1]] > 0).any():
         raise UnusableSceneError("it is black or masked throughout")
-    levels = [] if images is None else [[_levels(values[..., cube.shape[-1] :])]]
+    levels = [] if images is None else [[_levels(taken)]]
     for camera in cameras:
         require_usable(cube, camera)
         if masked or camera.exposure or recipe.scaling != "none":
             levels.append(_captured_levels(cube, camera, alphas, recipe, scene_seed(recipe.seed, name, "levels")))
         else:
-            levels.append([[1.0, 0.0, 1.0, *[0.0] * camera.channels]] * len(alphas))
+            levels.append([[1.0, 0.0, 1.0, *[0.0] * camera.samples_per_pixel]] * len(alphas))
     bounded = bool(cameras and recipe.metamers) and natural_bound(cube, cameras[0]) is not None
     mean = mean_pixel(cube.data.clip(0)).ravel() if masked else cube.data.clip(0).mean(0).mean(0)
     digests = content_digest(values), whole_digest(values), content_digest(cube.data)
@@ -183,8 +187,8 @@ def cameras_of(camera: Any, images: Mapping[Any, Any] | None, recipe: Recipe) ->
             )
         return []
     cameras = [require_camera(each) for each in (camera if isinstance(camera, list | tuple) and camera else [camera])]
-    for name in ("response", "illuminant", "exposure"):
-        if len({each.settings()[name] for each in cameras}) > 1:
+    for name in ("response", "illuminant", "exposure", "mosaic"):
+        if len({each.settings().get(name) for each in cameras}) > 1:
             raise ValueError(
                 f"the cameras differ in their {name}, which a network cannot tell from an image; "
                 "let them differ only in lens, noise, bits and JPEG"

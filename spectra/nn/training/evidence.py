@@ -31,10 +31,12 @@ from ..._scenes.sets import Scenes, content_digest, paired_image, whole_digest
 from ..._scenes.tasks import from_each_scene
 from ...evaluation.conditions import Condition
 from ...evaluation.probes import condition_probes, on_first_scene
+from ...models.inputs import channels_of
 from ..devices import own_random_numbers
 from ..model import own_copy
 from ..networks.spec import spec_of
 from ..outputs import cubes_in
+from ..raw_frames import takes_raw
 from .dataset import TrainingSet
 from .losses import Loss
 from .objective import Objective
@@ -239,7 +241,8 @@ def identity_of(
         evidence["frozen layers"] = frozen
     pixels, probes = (recipe.patch, recipe.patch), dict[str, Any]()
     if not is_named:
-        probes["network"] = module, probe_network, (2, training_set.images["channels"], *pixels)
+        channels = 1 if takes_raw(module) else channels_of(None, training_set.images)
+        probes["network"] = module, probe_network, (2, channels, *pixels)
     if type(loss := recipe.loss) is Loss:
         parts["loss"] = loss.weights
     elif callable(loss):

@@ -24,12 +24,14 @@ from ..devices import random_seed
 from ..scalings import prepared, stretched
 from .cache import Kept
 from .dataset import Levels, Scene, TrainingSet
+from .demosaicking import Demosaicking, fitted_demosaicking
 from .patchwork import as_patchwork
 from .recipes import Metamers, Recipe
 
 Pair = tuple[int, int]
 
 _PIXELS_FOR_WIENER, _MOST_BATCHES_FOR_WIENER = 1 << 20, 64
+_CUTS_FOR_DEMOSAICKING, _SIDE_FOR_DEMOSAICKING = 64, 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +112,13 @@ class Patches:
     """Each scene's, for a network that is told them. Where images keep their brightness, all are 1."""
     lens: Psf | None = None
     """One that is being learned, in place of the camera's."""
+    demosaicking: Demosaicking | None = None
+    """What is done to a mosaic's raw frames, unless they are wanted as they are."""
+
+    @property
+    def pattern(self) -> np.ndarray | None:
+        """That of the cameras' mosaic."""
+        return self.cameras[0].pattern if self.cameras else None
 
     @property
     def keeps_brightness(self) -> bool:
@@ -134,6 +143,8 @@ class Patches:
             scene, counts = scenes[index], (8 if recipe.augment else 1, len(self.cameras) or 1, 1 << 62)
             turn, camera, seed = generator.integers(counts).tolist()
             top, left = generator.integers(np.array(scene.shape[:: -1 if turn & 1 else 1]) - recipe.patch + 1).tolist()
+            if self.pattern is not None:  # so that each patch begins as a whole frame does
+                top, left = top - top % self.pattern.shape[0], left - left % self.pattern.shape[1]
             uniforms, brightness = generator.random(3), generator.lognormal(0, recipe.jitter) if recipe.jitter else 1.0
             place = scene, turn, (top, left), camera
             is_patchwork = bool(wanted) and seed < wanted.patchwork * counts[-1]
@@ -207,9 +218,10 @@ class Patches:
         camera, grid, is_learned = self.cameras[draws[0].camera], self.training_set.grid, response is not None
         lens = self.lens or camera.lens_for(unlabel(grid[None, None]), grid)
         exposing, digitising = camera.stages(camera.sensor(grid, response), lens, is_learned=is_learned)
-        cut = self.cut_for(exposing + digitising, draws)
+        stages = [*exposing, *digitising, *([self.demosaicking] if self.demosaicking else [])]
+        cut = self.cut_for(stages, draws)
         frame = dataclasses.replace(cut.frame, gain=gains, seed=int(random_seed()) if is_learned else cut.frame.seed)
-        return cut.crop(run(exposing + digitising, frame).data), cut.cubes
+        return cut.crop(run(stages, frame).data), cut.cubes
 
     def _levels_under(self, response: Tensor, draws: list[Draw]) -> Levels:
         """Return the levels under a response that is being learned, which follow from each scene's mean spectrum."""
@@ -256,7 +268,18 @@ class Patches:
         (stored,) = self._cut([draw], [draw.corner], scene.shape)
         cube, image = stored[..., : grid.size], stored[..., grid.size :]
         image = self.cameras[0].capture(cube, seed=draw.seed, wavelengths=grid) if self.cameras else image
-        return prepared(image, self.recipe.scaling)[..., :-1], torch.where(known_pixels(image), cube, torch.nan)
+        seen = self.demosaicking(Frame(image)).data if self.demosaicking else image
+        return prepared(seen, self.recipe.scaling, image)[..., :-1], torch.where(known_pixels(image), cube, torch.nan)
+
+    def wiener_demosaicking(self) -> Demosaicking:
+        """Return the best linear demosaicking for large patches of these scenes, which is the same in every process."""
+        shapes = np.array([scene.shape for scene in self.training_set.scenes.values()])
+        side = min(_SIDE_FOR_DEMOSAICKING, shapes.min())
+        count = min(_CUTS_FOR_DEMOSAICKING, 4 * shapes.prod(1).sum() // side**2)  # a few times over is enough
+        recipe = Recipe(batch=count, patch=side, augment=self.recipe.augment, seed=self.recipe.seed)
+        large, grid = Patches(self.training_set, recipe, self.cameras), self.training_set.grid
+        cubes = (to_host(large.plain([draw])[0, ..., : grid.size]) for draw in large.draws(0))
+        return fitted_demosaicking(cubes, self.cameras[0], grid)
 
     def wiener_matrix(self, response: Tensor | None = None) -> Tensor:
         """Return the best (channels, bands) linear map on these patches, with their noise, metamers and scaling."""

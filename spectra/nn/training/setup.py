@@ -23,14 +23,16 @@ from ...evaluation.conditions import BASELINE, Condition
 from ...evaluation.run import audit
 from ...io.files import PathLike, made_folder
 from ...io.locks import held_folder
-from ...models.inputs import in_one_order, learned_labels
+from ...models.inputs import channels_of, in_one_order, learned_labels
 from ..devices import Precision, chosen_device, join_processes
 from ..factories import NetworkSource, factory_of, first_module
 from ..model import Network, own_copy
 from ..networks.registry import architecture_of
 from ..networks.spec import update_spec
+from ..raw_frames import takes_raw
 from .cache import SceneCache
 from .dataset import TrainingSet, fitted_to, read_scenes
+from .demosaicking import Demosaicking
 from .evidence import Identity, identity_of
 from .patches import Patches
 from .recipes import Recipe
@@ -118,7 +120,19 @@ class Setup:
         module.zero_grad()
         update_spec(module, scaling=scaling)
         title = architecture_of(module).title
-        return Network(module, title, camera, data.grid, scaling, training, data.light, multiple=self.multiple)
+        model = Network(module, title, camera, data.grid, scaling, training, data.light, multiple=self.multiple)
+        return model.replace(demosaicker=stage.coefficients) if (stage := self.patches.demosaicking) else model
+
+
+def _demosaicking(module: nn.Module, patches: Patches, earlier: Network | None) -> Demosaicking | None:
+    """Return what gives a module all channels of simulated raw frames. A model trained further keeps its own."""
+    if takes_raw(module) and patches.pattern is None:
+        raise ValueError("the network has takes_raw, and so needs simulated raw frames; pass a camera with a mosaic")
+    if takes_raw(module) or patches.pattern is None:
+        return None
+    if earlier and earlier.demosaicker is not None and earlier.camera == patches.cameras[0]:
+        return Demosaicking(earlier.demosaicker)
+    return patches.wiener_demosaicking()
 
 
 def set_up(
@@ -163,7 +177,7 @@ def set_up(
 
     data = read(scenes, images)
     labels = data.images.get("labels")
-    module = first_module(factory, data.images["channels"], data.grid.size, recipe.seed)
+    module = first_module(factory, channels_of(None, data.images), data.grid.size, recipe.seed)
     recipe = fitted_to(recipe_for(module), data, keeps_patch)
     if recipe.batch % config.processes:
         raise ValueError(
@@ -173,14 +187,15 @@ def set_up(
         raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
     if earlier:
         _grids.require_same(earlier.wavelengths, "network", data.grid, "the scenes")
+    patches = Patches(data, recipe, cameras, config.rank, config.processes)
+    patches = dataclasses.replace(patches, demosaicking=_demosaicking(module, patches, earlier))
     if valid is not None and callable(recipe.loss):
         with warnings.catch_warnings(action="ignore", category=FailedScenesWarning):  # validation gives that warning
             valid_data = read(valid, valid_images)
         _grids.require_same(valid_data.grid, "valid", data.grid, "the scenes")
         side = fitted_to(recipe, valid_data, asked=False).patch // multiple * multiple or multiple
-        valid_patches = Patches(
-            valid_data, fitted_to(dataclasses.replace(recipe, patch=side), valid_data, asked=True), cameras
-        )
+        valid_recipe = fitted_to(dataclasses.replace(recipe, patch=side), valid_data, asked=True)
+        valid_patches = Patches(valid_data, valid_recipe, cameras, demosaicking=patches.demosaicking)
     identity = identity_of(
         module,
         recipe,
@@ -191,5 +206,4 @@ def set_up(
         is_named=isinstance(network, str),
         probed_on=config.device if config.out else None,
     )
-    patches = Patches(data, recipe, cameras, config.rank, config.processes)
     return Setup(recipe, config, module, earlier, multiple, patches, valid_patches, validate, identity)

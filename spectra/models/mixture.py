@@ -12,15 +12,17 @@ from array_api_compat import array_namespace
 
 from .._base import _checks
 from .._dispatch.arrays import Array, ArrayT, asarray_like, cast, needs_gradient, to_host, with_gradient_of
-from .._dispatch.blocks import clone_graph, map_pixels, sum_images, with_whole_images
+from .._dispatch.blocks import clone_graph, constant_for, map_pixels, sum_images, with_whole_images
 from .._dispatch.labels import Bare
 from .._dispatch.resident import resident
+from .._kernels.linear import without_negatives
 from .._kernels.mixture import posterior
 from ..camera.camera import Camera, require_camera
 from ..camera.stages.noise import random_generator
+from ..camera.steps import blur
 from ..cubes.light import is_radiance
 from ..io.files import PathLike
-from .inputs import model_input
+from .inputs import model_input, with_all_channels
 from .mixture_storage import write_mixture
 from .posterior import Posterior, posterior_under
 from .prior import Prior
@@ -28,6 +30,7 @@ from .prior import Prior
 MOST_SAMPLES = 10_000
 
 _PIXELS_FOR_GAIN = 256
+_LOST_DETAIL = 0.45  # of the local contrast, for each pixel that lies between two samples of a channel
 _NEARLY = 1e-4  # of the ceiling, which a clipped sample may miss by round-off
 
 
@@ -64,7 +67,9 @@ def _with_clipped(found: Array, pixels: Array, clipped: Array, reading: _Reading
     return found
 
 
-def _estimate(image: Array, exposure: Array | None = None, *, reading: _Reading, with_std: bool) -> Array:
+def _estimate(
+    image: Array, exposure: Array | None = None, contrast: Array | None = None, *, reading: _Reading, with_std: bool
+) -> Array:
     xp, pixels = array_namespace(image), reading.pixels(image, exposure)
     found = posterior(pixels, filters=reading.posterior.filters, with_std=with_std)
     if xp.any(clipped := reading.clipped(image)):
@@ -72,7 +77,27 @@ def _estimate(image: Array, exposure: Array | None = None, *, reading: _Reading,
     if exposure is None or not with_std:
         return found
     mean, std = found[..., : found.shape[-1] // 2], found[..., found.shape[-1] // 2 :]
-    return xp.concat([mean, xp.sqrt(std**2 + (mean * cast(exposure[..., 1:], image.dtype)) ** 2)], axis=-1)
+    gain, doubt = cast(exposure[..., :1], image.dtype), cast(exposure[..., 1:], image.dtype)
+    variance = std**2 + (mean * doubt) ** 2 + (0.0 if contrast is None else contrast / gain**2)
+    return xp.concat([mean, xp.sqrt(variance)], axis=-1)
+
+
+def _powers(image: Array) -> Array:
+    xp = array_namespace(image)
+    brightness = xp.mean(image, axis=-1, keepdims=True)
+    return xp.concat([brightness, brightness**2], axis=-1)
+
+
+def _variance(moments: Array, *, factor: float) -> Array:
+    return factor * without_negatives(moments[..., 1:] - moments[..., :1] ** 2)
+
+
+def _lost_detail(image: Array, pattern: np.ndarray, white: float) -> Array:
+    """Return the variance of what demosaicking gets wrong, which follows the contrast within a cell of the mosaic."""
+    cell = np.ones((2, *(side | 1 for side in pattern.shape)))
+    moments = blur(map_pixels(_powers, image, bands=2), cell / cell[0].size)
+    factor = (_LOST_DETAIL * (math.sqrt(pattern.size) - 1) / white) ** 2
+    return map_pixels(functools.partial(_variance, factor=factor), moments, bands=1)
 
 
 def _draw(image: Array, exposure: Array | None = None, *, reading: _Reading, count: int, seed: int) -> Array:
@@ -180,20 +205,25 @@ class Mixture:
 
     def _mapped(self, kernel: Any, image: Bare, cubes: int, **options: Any) -> Array:
         """Return what a kernel makes of an image: so many cubes, side by side along the bands."""
-        camera, exposure = self.camera, []
-        is_rounded = camera.bits and not camera.is_srgb
-        reading = _Reading(self._posterior, _ceilings(image), 0.5 / (2**camera.bits - 1) if is_rounded else 0.0)  # type: ignore[operator]
+        camera, data, others = self.camera, with_all_channels(image.data, self.camera, {}), []
+        half_step = 0.5 / (2**camera.bits - 1) if camera.bits and not camera.is_srgb else 0.0
+        reading = _Reading(self._posterior, _ceilings(image, camera), half_step)
         if camera.exposure is not None:
             guess = functools.partial(_guess_exposure, reading=reading, level=camera.exposure)
-            few = with_whole_images(_thinned(clone_graph(image.data)))
-            exposure = [sum_images(guess, few, totals=2)[..., None, None, :]]
+            few = with_whole_images(_thinned(clone_graph(data)))
+            others = [sum_images(guess, few, totals=2)[..., None, None, :]]
+        if camera.pattern is not None and options.get("with_std"):
+            known_gain = constant_for(np.reshape([1.0, 0.0], (*[1] * (data.ndim - 1), 2)), data)
+            white = float(self._posterior.weights.sum(axis=0).mean())
+            others = [*(others or [known_gain]), _lost_detail(data, camera.pattern, white)]
         kernel = functools.partial(kernel, reading=reading, **options)
-        return map_pixels(kernel, image.data, *exposure, bands=cubes * self.wavelengths.size)
+        return map_pixels(kernel, data, *others, bands=cubes * self.wavelengths.size)
 
 
-def _ceilings(image: Bare) -> np.ndarray | None:
-    if (declared := image.attrs.get("saturation")) is None:
+def _ceilings(image: Bare, camera: Camera) -> np.ndarray | None:
+    # Demosaicking overshoots beside a clipped sample.
+    if (declared := image.attrs.get("saturation", None if camera.pattern is None else 1)) is None:
         return None
-    if (ceilings := np.ravel(declared).astype(float)).size not in (1, image.bands) or not (ceilings > 0).all():
+    if (ceilings := np.ravel(declared).astype(float)).size not in (1, camera.channels) or not (ceilings > 0).all():
         raise ValueError(f"the image's saturation is {declared!r}; give one positive value, or one for each channel")
     return ceilings

@@ -23,6 +23,7 @@ from ..camera.camera import Camera
 from .prior import Prior
 
 _LEAST_ERROR = 1e-3  # of a pixel's value; no camera is known better, and channels that repeat others need some
+_DEMOSAICKING_ERROR = 0.03  # of a value, for each pixel that lies between two samples of its channel
 
 _LOG_GAINS = np.linspace(-3, 3, 25)
 _LEVEL_SPREAD = 0.7  # of the logarithm of a scene's mean, from scene to scene
@@ -195,5 +196,8 @@ def posterior_under(prior: Prior, camera: Camera, colour_error: float) -> Poster
     slope, offset = camera.noise_terms(prior.wavelengths, gain)
     sizes = centres**2 + np.einsum("kii->ki", spreads)
     noise = slope / gain * centres.clip(0) + offset / gain**2
+    if camera.pattern is not None:
+        spacing = np.sqrt(camera.pattern.size / np.bincount(camera.pattern.ravel(), minlength=camera.channels).clip(1))
+        noise += (_DEMOSAICKING_ERROR * (spacing - 1)) ** 2 * sizes
     noise += colour_error**2 * sizes + _LEAST_ERROR**2 * sizes.mean(axis=1, keepdims=True)
     return dataclasses.replace(noiseless, spreads=spreads + noise[..., None] * np.eye(camera.channels))

@@ -10,6 +10,7 @@ USUAL = [
     "files",
     "workflows",
     "optics",
+    "mixture",
     "networks",
     "large_jobs",
     "out_of_core",

@@ -67,6 +67,16 @@ def test_a_model_with_its_camera(name, spectrum):
     np.testing.assert_allclose(model.camera.psf / model.camera.psf.sum(("y", "x")), KERNELS[0, 0])
 
 
+def test_a_mixture():
+    """Its one component has the mean 0.5 and the scale matrix 0.04 I, so a grey pixel gives that mean back."""
+    model = spectra.open_model(PINNED / "mixture.npz")
+    found, weights = model.predict(0.5 * model.camera.weights().sum(axis=0)), model.camera.weights()
+    unseen = 1 - np.diag(weights @ np.linalg.pinv(weights))
+    np.testing.assert_allclose(found["mean"], 0.5)
+    np.testing.assert_allclose(found["std"], np.sqrt(0.04 * unseen * 5 / 6), rtol=1e-3)
+    assert (model.training, model.prior.level) == ({"scenes": ["scene"]}, 0.5)
+
+
 def test_an_audits_results(tmp_path):
     results = xr.load_dataset(PINNED / "results.nc")
     assert results.rmse.sel(condition="baseline").item() == pytest.approx(RMSE_OF_GREY)

@@ -145,7 +145,7 @@ class Posterior:
             mean, variance = blended(belief.weights.astype(pixels.dtype), belief.estimates)
             variance += (belief.weights * widening(belief.distances, pixels.shape[1])).T @ self.filters.residuals
             products = belief.slopes[:, :, None] * belief.slopes[:, None]
-            variance += np.tensordot(belief.weights[..., None, None] * belief.doubt, products, [(0, 2, 3), (0, 1, 2)])
+            variance += np.tensordot(belief.weights[..., None, None] * belief.doubt, products, ((0, 2, 3), (0, 1, 2)))
             found[belief.places] = np.hstack([mean.clip(0), np.sqrt(variance)])
         return found
 

@@ -27,12 +27,12 @@ def operations(bands, channels):
     scenes = {"scene": spectra.as_cube(rng.random((20, 20, bands)), grid)}
     model = spectra.fit("root-polynomial", scenes, spectra.Camera(response), ridge=1e-3)
 
-    tiled = spectra.Camera(
-        response, mosaic=[[0, 1], [1, 2]] if bands == 31 else np.arange(6).reshape(2, 3) % channels
-    )
+    tiled = spectra.Camera(response, mosaic=[[0, 1], [1, 2]] if bands == 31 else np.arange(6).reshape(2, 3) % channels)
 
     def demosaicked(cube, _, axis):
         return spectra.demosaic(tiled.capture(cube, axis=axis, **on), tiled, axis=axis)
+
+    mixture = spectra.fit("mixture", scenes, sharp.replace(exposure=None), components=3)
 
     def noise(cube, _, axis):
         return spectra.shot_noise(spectra.project(cube, response, axis=axis), 20, seed=1, axis=axis)
@@ -63,6 +63,7 @@ def operations(bands, channels):
         "patchwork_metamer": lambda c, _, axis: spectra.patchwork_metamer(c, response, seed=2, axis=axis),
         "clipping_error": lambda c, _, axis: spectra.clipping_error(c, response, -1, axis=axis)["mean"],
         "model": reconstruction,
+        "mixture": lambda c, _, axis: mixture.predict(model.camera.capture(c, axis=axis, **on), axis=axis)["std"],
         "fu2024": lambda c, e, axis: spectra.score(c, e, protocol="fu2024", axis=axis)["sam"],
         **{
             name: lambda c, e, axis, name=name: getattr(spectra.metrics, name)(c, e, axis=axis, **on)

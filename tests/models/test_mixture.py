@@ -172,6 +172,15 @@ def test_dask_and_torch_give_numpys_result(mixture, camera, valid, exposure):
     np.testing.assert_allclose(model(images[1]), expected["mean"][1], atol=1e-6)
 
 
+def test_a_raw_frame_has_wider_bars_at_edges_and_the_same_estimate_where_it_is_flat(nikon):
+    camera, levels = spectra.Camera(nikon, mosaic="RGGB"), np.tile(np.repeat([0.1, 0.6], 16)[:, None], (12, 1, 31))
+    frame, ideal = camera.capture(scene := spectra.as_cube(levels, GRID)), camera.replace(mosaic=None)
+    found, expected = spectra.default_model(camera).predict(frame), spectra.default_model(ideal)(ideal.capture(scene))
+    np.testing.assert_allclose(found["mean"][:, :6], expected[:, :6], atol=0.005)
+    assert found["std"][6, 16].mean() > 1.3 * found["std"][6, 28].mean()
+    xr.testing.assert_allclose(spectra.default_model(camera).predict(frame.chunk(x=7)).compute(), found, atol=1e-6)
+
+
 def test_gradients_are_those_of_finite_differences():
     pixels = torch.tensor([[0.7, 0.8], [0.9, 0.6]], dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda image: tuple(SMALL.predict(image).values()), pixels)

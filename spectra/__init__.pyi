@@ -5,6 +5,7 @@ from . import optics as optics
 from . import plot as plot
 from . import presets as presets
 from . import studies as studies
+from .camera.balance import white_balance as white_balance
 from .camera.camera import Camera as Camera
 from .camera.demosaicking import demosaic as demosaic
 from .camera.metamers import clipping_error as clipping_error
@@ -47,6 +48,7 @@ from .models.consistency import consistent as consistent
 from .models.default import default_model as default_model
 from .models.fitting import fit as fit
 from .models.protocol import Model as Model
+from .models.reconstruction import reconstruct as reconstruct
 from .models.response_estimates import estimate_response as estimate_response
 from .report.html import write_report as write_report
 from .scoring.scores import score as score

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-import xarray as xr
-
-from .camera.camera import LINEAR_SRGB, Camera
+from .camera.balance import srgb_response
+from .camera.camera import Camera
 from .cubes import _tables
-from .cubes.colorimetry import srgb_weights, xyz_weights
+from .cubes.colorimetry import xyz_weights
 from .io.downloads import fetched
 from .io.responses import open_response
 
@@ -53,7 +51,4 @@ def srgb(**changes: Any) -> Camera:
     array([0.5, 0.5, 0.5])
     """
     grid = _tables.observer()[0]
-    table = srgb_weights(xyz_weights(grid, {"quantity": "radiance"})[0], xyz_weights(grid, {})[1])
-    coords = {"wavelength": grid, "channel": ["R", "G", "B"]}
-    response = xr.DataArray(table / np.max(table), coords, ("wavelength", "channel"), LINEAR_SRGB)
-    return Camera(response, illuminant="D65").replace(**changes)
+    return Camera(srgb_response(grid, xyz_weights(grid, {})[1]), illuminant="D65").replace(**changes)

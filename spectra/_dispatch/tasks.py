@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from .threads import single_threaded
+from .threads import single_threaded, thread_count
 
 Work = Callable[[Any, Any], Any]
 Receiver = Callable[[int, Any], None]
 
 _TASKS_FOR_EACH_THREAD = 4
+_MOST_WRITING_THREADS = 6
 # Dask has glibc hand every freed array back to the system, whose clearing of pages then takes half a worker's time.
 _ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 1 << 28, "MALLOC_MMAP_THRESHOLD_": 1 << 25}
 _HERE = ContextVar("here", default=False)
@@ -140,6 +141,37 @@ def sharing_one_file() -> contextlib.AbstractContextManager[Any]:
 
     in_processes = dask.base.get_scheduler() is dask.multiprocessing.get
     return dask.config.set(scheduler="threads") if in_processes else contextlib.nullcontext()
+
+
+def store_together(sources: Sequence[Any], targets: Sequence[Any]) -> None:
+    """Write Dask arrays into parts of one file, computing once what they share."""
+    import dask.array as da
+
+    with sharing_one_file():
+        da.store(list(sources), list(targets), lock=True)
+
+
+@contextlib.contextmanager
+def followed(advance: Callable[[], None], steps: int) -> Iterator[None]:
+    """Call `advance` so many times in the course of a local computation that writes to a file.
+
+    Its threads are few unless the user has said otherwise, since more would only hold chunks that wait for the disk.
+    """
+    import dask
+    from dask.callbacks import Callback
+
+    taken = 0
+
+    def finished(_key: Any, _result: Any, _graph: Any, state: dict[str, Any], _worker: Any) -> None:
+        nonlocal taken
+        done, left = len(state["finished"]), sum(len(state[part]) for part in ("ready", "waiting", "running"))
+        while taken < steps * done // (done + left):
+            taken += 1
+            advance()
+
+    workers = dask.config.get("num_workers", None) or min(thread_count(), _MOST_WRITING_THREADS)
+    with dask.config.set(num_workers=workers), Callback(posttask=finished):
+        yield
 
 
 def local_cluster(workers: int, **options: Any) -> Any:

@@ -10,12 +10,13 @@ import typer
 
 import spectra
 
-from . import audit, cubes, lenses, models, simulate, studies, training
+from . import audit, cubes, lenses, models, photographs, simulate, studies, training
 from .groups import with_groups
 from .messages import in_flags, in_plain_letters
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
+    photographs.reconstruct,
     audit.audit,
     cubes.info,
     cubes.show,
@@ -26,7 +27,6 @@ for command in (
     lenses.psf,
     models.fit,
     training.train,
-    models.reconstruct,
     models.score,
     studies.study,
     studies.design,

@@ -1,4 +1,4 @@
-"""The commands that fit a model, apply it and score the result."""
+"""The commands that fit a model and score its estimates."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,10 +8,8 @@ from typer import Argument, Exit, Option
 import spectra
 
 from . import options as o
-from .groups import flag
-from .importing import names_code
-from .outputs import refuse_overwriting, write_each
-from .reading import ImageFlags, ModelFlags, PhotographFlags
+from .outputs import refuse_overwriting
+from .reading import ImageFlags
 
 
 def fit(
@@ -48,50 +46,6 @@ def fit(
     print(f"Wrote {out}: {model.name}, for {camera or 'the measured images'}")
     if model.training["failed"]:
         raise Exit(o.SOME_SCENES_FAILED)
-
-
-def reconstruct(
-    images: Annotated[Path, Argument(help="An image, or a folder of them.", show_default=False)],
-    model: Annotated[str, Option(help="A saved model, a checkpoint, or package.module:name.", show_default=False)],
-    out: o.Out,
-    pictures: PhotographFlags,
-    checkpoints: ModelFlags,
-    kind: o.CubeFormat = "nc",
-    wavelengths: Annotated[str | None, flag(None, "In nm, for a model that does not give its own.")] = None,
-    allow_other_camera: o.AllowOtherCamera = False,
-    device: Annotated[str | None, flag("Networks", "cpu or cuda.", default="a GPU if there is one")] = None,
-    precision: Annotated[
-        str | None, flag("Networks", "float32, float16 or bfloat16.", default="float16 on a GPU")
-    ] = None,
-    tile: Annotated[int | None, flag("Networks", "The side of the tiles, in pixels.", default="512")] = None,
-) -> None:
-    """Turn photographs into cubes.
-
-    Example: spectra reconstruct photo.jpg --encoding srgb --model photographs.npz --out photo.nc
-    """
-    from ..cubes import _grids
-    from ..models.inputs import image_for
-    from ..models.protocol import describe, predict
-
-    found, fitted = pictures.open(images), checkpoints.open_ready(model, wavelengths=wavelengths)
-    grid = None if wavelengths is None else _grids.as_grid(wavelengths)
-    if describe(fitted).is_module:
-        if grid is None:
-            raise ValueError(f"{model} is a torch module, which does not say which bands it returns; add --wavelengths")
-        fitted = spectra.nn.wrap(fitted, wavelengths=grid)
-    settings = {"device": device, "precision": precision, "tile": tile}
-    if given := {name: value for name, value in settings.items() if value is not None}:
-        if describe(fitted).on_device is None:
-            raise ValueError(f"--{next(iter(given))} is for networks, and {model} is none; leave it out")
-        fitted = fitted.replace(**given)
-
-    def write(name: str, target: Path) -> None:
-        # Our own models work on a strip at a time. A user's function gets the whole image, as in an audit.
-        image = found[name] if names_code(model) else found[name].chunk(y=256)
-        image = image_for(describe(fitted), image, allow_other_camera=allow_other_camera)
-        spectra.save_cube(predict(fitted, image, grid, ask_for_std=False).mean, target)
-
-    write_each(found.paths, out, kind, write, "reconstruct")
 
 
 def _require_scaled_pairs(truths: Any, estimates: Any, path: Path) -> None:

@@ -87,16 +87,11 @@ def record_unnamed(path: Path) -> None:
     Ledger(Path(), _UNNAMED).enter(path)
 
 
-def write_each(
-    paths: Mapping[str, Path], out: Path, suffix: str, write: Callable[[str, Path], Any], command: str
-) -> None:
-    """Call ``write(name, target)`` for each input: to `out` if that is a file's name, or else into it as a folder."""
-    from .._base.progress import progress_bar
-    from .._scenes.sets import naming
+def planned_targets(paths: Mapping[str, Path], out: Path, suffix: str) -> tuple[dict[str, Path], bool]:
+    """Return each input's output, and whether that is `out` itself. Otherwise `out` is their folder, and is made."""
     from ..io.cubes import SUFFIXES
     from ..io.files import made_folder
     from ..io.labelled import is_our_store
-    from ..io.ledger import Ledger
 
     out = out.expanduser()
     is_file = bool(out.suffix) and (not out.is_dir() or is_our_store(out))
@@ -108,7 +103,21 @@ def write_each(
     refuse_overwriting(targets.values())
     if not is_file and f".{suffix.lstrip('.')}" in SUFFIXES:
         refuse_among(out, "have two scenes of each name")
-    if ledger := None if is_file else Ledger(made_folder(out), f"spectra {command}"):
+    if not is_file:
+        made_folder(out)
+    return targets, is_file
+
+
+def write_each(
+    paths: Mapping[str, Path], out: Path, suffix: str, write: Callable[[str, Path], Any], command: str
+) -> None:
+    """Call ``write(name, target)`` for each input: to `out` if that is a file's name, or else into it as a folder."""
+    from .._base.progress import progress_bar
+    from .._scenes.sets import naming
+    from ..io.ledger import Ledger
+
+    targets, is_file = planned_targets(paths, out := out.expanduser(), suffix)
+    if ledger := None if is_file else Ledger(out, f"spectra {command}"):
         ledger.require_writable(targets.values())
     with progress_bar("Writing", len(targets), None) as advance:
         for name, target in targets.items():

@@ -62,19 +62,33 @@ class ImageFlags:
     ] = None
     image_divisor: Annotated[float | None, flag(None, "The stored value of an image that means 1.")] = None
 
-    def open(self, path: Path) -> Any:
-        """Return an image, or those in a folder, by name."""
+    def open(self, path: Path, *, prefer_raw: bool = False, clip: bool = True, presume_srgb: bool = False) -> Any:
+        """Return an image, or those in a folder, by name.
+
+        With `prefer_raw`, a RAW or HEIC file takes the place of a JPEG of its name. Otherwise such files count only
+        in a folder that has no others.
+        """
         from ..io.files import existing
-        from ..io.photographs import SUFFIXES
+        from ..io.photographs import SUFFIXES, read_image
+        from ..io.pictures import HEIF_SUFFIXES
+        from ..io.raw import RAW_SUFFIXES
         from ..io.scenes import SceneFiles
 
         files = [path := existing(path)]
         if path.is_dir():
-            files = [file for file in sorted(path.glob("[!.]*")) if file.suffix.casefold() in SUFFIXES]
+            listed, files = sorted(path.glob("[!.]*")), []
+            for kind in (
+                (RAW_SUFFIXES, HEIF_SUFFIXES, SUFFIXES) if prefer_raw else (SUFFIXES, HEIF_SUFFIXES, RAW_SUFFIXES)
+            ):
+                taken = {file.stem for file in files}
+                if prefer_raw or not taken:
+                    files += [file for file in listed if file.suffix.casefold() in kind and file.stem not in taken]
         paths = {file.stem: file for file in files}
         if not files or len(paths) < len(files):
             raise ValueError(f"{path} holds {len(files)} images with {len(paths)} names; give each image its own")
-        read = functools.partial(spectra.open_image, encoding=self.encoding, divisor=self.image_divisor)
+        read = functools.partial(
+            read_image, encoding=self.encoding, divisor=self.image_divisor, clip=clip, presume_srgb=presume_srgb
+        )
         return protect(SceneFiles(paths, read))
 
 

@@ -11,12 +11,14 @@ import xarray as xr
 from .._base import _checks
 from .._base.fingerprints import fingerprint
 from .._base.messages import advice
+from .._base.progress import progress_bar
 from .._dispatch.arrays import as_float, on_host, widened
+from .._dispatch.tasks import followed
 from .._scenes.sets import checked_scene
 from ..cubes import _grids
 from . import band_images, envi, labelled, specim, tiff
 from .exr import read_exr
-from .files import PathLike, draft_of, existing, reading, signature
+from .files import PathLike, draft_of, existing, reading, require_folder_for, signature
 from .hdf5 import read_hdf5
 from .known_sets import harvard_calibration
 from .matlab import read_matlab, write_matlab_5, write_matlab_73
@@ -147,12 +149,47 @@ def open_cube(
     return cube
 
 
-def save_cube(cube: xr.DataArray, path: PathLike, *, matlab: str = "7.3") -> None:
+def holds_std(path: Path) -> bool:
+    """Tell whether a file of this kind can hold a standard deviation beside its cube."""
+    return path.suffix.casefold() in _LABELLED
+
+
+def stored_estimate(path: Path) -> contextlib.AbstractContextManager[xr.Dataset]:
+    """Open a ``mean`` and ``std`` that `save_cube` wrote, to be read only as far as they are used."""
+    return labelled.open_labelled(path)
+
+
+def require_cube_target(path: Path) -> None:
+    """Refuse a path to which no cube can be written."""
+    _checks.one_of(path.suffix.casefold(), _WRITERS, f"the ending of {path}")
+    require_folder_for(path)
+
+
+def _as_written(cube: xr.DataArray) -> xr.DataArray:
+    return cube.copy(deep=False, data=widened(as_float(on_host(cube.data), "cube")))
+
+
+def _parts_of(estimate: xr.Dataset, path: Path) -> xr.Dataset:
+    """Return a ``mean`` and any ``std`` as they are written."""
+    if set(estimate) - {"std"} != {"mean"} or any(
+        set(cube.dims) != set(estimate["mean"].dims) for cube in estimate.values()
+    ):
+        raise TypeError(f"cube is a Dataset of {list(estimate)}; pass one cube, or a 'mean' and a 'std' of one shape")
+    if not holds_std(path):
+        raise ValueError(f"{path} cannot hold a Dataset; save it as .nc or .zarr, or save its 'mean' and 'std' apart")
+    return estimate.assign(
+        {name: _as_written(cube.transpose(*estimate["mean"].dims)) for name, cube in estimate.items()}
+    )
+
+
+def save_cube(cube: xr.DataArray | xr.Dataset, path: PathLike, *, matlab: str = "7.3") -> None:
     """Write a cube with its wavelengths. What is at `path` is replaced only once the new one is whole.
 
     Parameters
     ----------
-    cube : DataArray
+    cube : DataArray or Dataset
+        netCDF and Zarr also take a ``mean`` with its ``std``, as from `reconstruct`, and compute them together.
+        `open_cube` then gives the mean, or with ``variable="std"`` the standard deviation.
     path : path
         Ending in ``.nc`` (netCDF) or ``.zarr``, which keep all dimensions, labels and attributes; or in ``.mat``,
         ``.hdr`` (ENVI, beside an ``.img``) or ``.tif``. netCDF, Zarr and ENVI take a lazy cube a chunk at a time.
@@ -167,8 +204,10 @@ def save_cube(cube: xr.DataArray, path: PathLike, *, matlab: str = "7.3") -> Non
     >>> spectra.open_cube(path, chunks={"y": 100}).chunksizes["y"]
     (100, 60)
     """
-    path = Path(path).expanduser()
-    _checks.one_of(suffix := path.suffix.casefold(), _WRITERS, f"the ending of {path}")
+    require_cube_target(path := Path(path).expanduser())
+    suffix, estimate = path.suffix.casefold(), None
+    if isinstance(cube, xr.Dataset):
+        cube = (estimate := _parts_of(cube, path))["mean"]
     if not isinstance(cube, xr.DataArray):
         raise TypeError(f"cube is a {type(cube).__name__} with no wavelengths; label it with spectra.as_cube")
     _grids.labelled_grid(cube, "cube")
@@ -185,5 +224,11 @@ def save_cube(cube: xr.DataArray, path: PathLike, *, matlab: str = "7.3") -> Non
     if suffix == ".hdr":
         envi.require_replaceable(path)
     write = write_matlab_5 if (suffix, str(matlab)) == (".mat", "5") else _WRITERS[suffix]
-    with draft_of(path, companion=path.with_suffix(".img") if suffix == ".hdr" else None) as draft:
-        write(cube.copy(deep=False, data=widened(as_float(on_host(cube.data), "cube"))), draft)
+    with contextlib.ExitStack() as stack:
+        draft = stack.enter_context(draft_of(path, companion=path.with_suffix(".img") if suffix == ".hdr" else None))
+        if estimate is None:
+            write(_as_written(cube), draft)
+            return
+        if cube.chunks:
+            stack.enter_context(followed(stack.enter_context(progress_bar("Estimating", 100, None)), 100))
+        _LABELLED[suffix](estimate, draft)

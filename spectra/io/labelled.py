@@ -6,7 +6,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 import xarray as xr
 
-from .._dispatch.tasks import sharing_one_file
+from .._dispatch.tasks import store_together
 from ..cubes import _grids
 from ..cubes.light import LIGHT_ATTRS
 from .bands import WAVELENGTH_NAMES, band_axis, choose_array, is_wavelength_name, take_wavelengths
@@ -24,9 +24,11 @@ from .files import reading, require_plausible, require_version, signature
 from .hdf5 import write_hdf5
 from .stored import Request, Stored, declared_scale, upright, usual_divisor
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+"""Version 1 holds the variable ``cube``, and is still written for one. Version 2 holds ``mean`` and any ``std``."""
 _VERSION_KEY = "spectra_format_version"
 _ARRAYS_KEY = "spectra_arrays"
+_ATTRIBUTES_KEY = "spectra_attributes"
 _LEFT_BY_SYSTEMS = (".DS_Store", "Thumbs.db")
 _APPLIED_BY_READERS = ("scale_factor", "add_offset", "_FillValue", "missing_value")
 _RANGES = ("valid_range", "valid_min", "valid_max")
@@ -77,7 +79,8 @@ def require_replaceable(folder: Path) -> None:
             f"{folder} is a folder that save_cube did not write, and all in it would be lost; choose another name"
         )
     with reading(folder, "a Zarr store"):
-        added = json.loads((folder / "zarr.json").read_bytes())["attributes"].keys() - {_VERSION_KEY, _ARRAYS_KEY}
+        attrs = json.loads((folder / "zarr.json").read_bytes())["attributes"]
+        added = attrs.keys() - {_VERSION_KEY, _ARRAYS_KEY, _ATTRIBUTES_KEY, *attrs.get(_ATTRIBUTES_KEY, ())}
     if added:
         raise IsADirectoryError(
             f"{folder} holds the attribute {min(added)!r}, which save_cube did not write and would be lost; "
@@ -97,7 +100,7 @@ def require_replaceable(folder: Path) -> None:
 def _require_all_chunks(store: Path, cube: xr.DataArray) -> None:
     """Zarr would read a lost chunk as a mask. Ours have a file for every chunk, so that a loss shows."""
     wanted = math.prod(-(-size // side) for size, side in zip(cube.shape, cube.encoding["chunks"], strict=True))
-    found = sum(name.isdigit() for _, _, names in os.walk(store / "cube" / "c") for name in names)
+    found = sum(name.isdigit() for _, _, names in os.walk(store / str(cube.name) / "c") for name in names)
     if found < wanted:
         raise ValueError(f"it has {found} of its {wanted} chunks")
 
@@ -110,10 +113,11 @@ def _says_it_is_wavelength(name: str, variable: xr.Variable) -> bool:
 
 def read_labelled(dataset: xr.Dataset, path: Path, request: Request) -> xr.DataArray | Stored:
     """Return the cube just as it is if `save_cube` wrote the file, and else what it takes to make one."""
-    wants_another = request.variable != "cube" and request.variable in dataset.data_vars
+    ours = ("cube",) if dataset.attrs.get(_VERSION_KEY) == 1 else ("mean", "std")
+    wants_another = request.variable not in ours and request.variable in dataset.data_vars
     if _VERSION_KEY in dataset.attrs and not wants_another:
         with reading(path, "a cube saved by spectra"):
-            cube = dataset["cube"]
+            cube = dataset[request.variable if request.variable in ours else ours[0]]
             if path.is_dir():
                 _require_all_chunks(path, cube)
             own = cube.indexes["wavelength"].to_numpy(float)
@@ -171,54 +175,65 @@ def usual_chunks(cube: xr.DataArray) -> dict[Any, int]:
     return {dim: min(size, most.get(dim, 1)) for dim, size in cube.sizes.items()}
 
 
-def _as_dataset(cube: xr.DataArray) -> xr.Dataset:
-    attrs = {key: int(value) if isinstance(value, bool) else value for key, value in cube.attrs.items()}
-    attrs = {key: value for key, value in attrs.items() if value is not None and key not in _APPLIED_BY_READERS}
-    named = cube.copy(deep=False)  # `drop_attrs` would copy the data, as would `drop_encoding` in xarray 2025
-    named.attrs = attrs
-    for variable in (named.variable, *named.coords.variables.values()):
+def _storable(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    attrs = {key: int(value) if isinstance(value, bool) else value for key, value in attrs.items()}
+    return {key: value for key, value in attrs.items() if value is not None and key not in _APPLIED_BY_READERS}
+
+
+def _as_dataset(cubes: xr.DataArray | xr.Dataset) -> xr.Dataset:
+    is_one = isinstance(cubes, xr.DataArray)
+    dataset = cubes.to_dataset(name="cube") if isinstance(cubes, xr.DataArray) else cubes
+    dataset = dataset.copy(deep=False)  # `drop_attrs` would copy the data, as would `drop_encoding` in xarray 2025
+    for name, variable in dataset.variables.items():
         variable.encoding = {}
-    return named.to_dataset(name="cube").assign_attrs({_VERSION_KEY: _FORMAT_VERSION})
+        variable.attrs = _storable(variable.attrs) if name in dataset.data_vars else variable.attrs
+    own = {key: value for key, value in _storable(dataset.attrs).items() if key not in (_ARRAYS_KEY, _ATTRIBUTES_KEY)}
+    dataset.attrs = own | {_VERSION_KEY: 1 if is_one else _FORMAT_VERSION}
+    return dataset
 
 
 @dataclass(frozen=True)
 class _Target:
-    """The cube in a netCDF file that is open only while a chunk is written, by whichever process has that."""
+    """A cube in a netCDF file that is open only while a chunk is written, by whichever process has that."""
 
     path: Path
+    name: str
 
     def __setitem__(self, key: tuple[slice, ...], values: np.ndarray) -> None:
         def write(file: BinaryIO) -> None:
             with h5py.File(file, "r+") as root:
-                root["cube"][key] = values
+                root[self.name][key] = values
 
         write_hdf5(self.path, write)
 
 
-def write_netcdf(cube: xr.DataArray, path: Path) -> None:
+def write_netcdf(cubes: xr.DataArray | xr.Dataset, path: Path) -> None:
     """Write netCDF-4, in the chunks of a lazy cube."""
-    lazy_coords = {name: labels.compute() for name, labels in cube.coords.variables.items() if labels.chunks}
-    dataset = _as_dataset(cube.assign_coords(lazy_coords))
-    encoding = {"cube": {"chunksizes": cube.data.chunksize}} if cube.chunks else {}
+    lazy_coords = {name: labels.compute() for name, labels in cubes.coords.variables.items() if labels.chunks}
+    dataset = _as_dataset(cubes.assign_coords(lazy_coords))
+    lazy = {str(name): cube.data for name, cube in dataset.items() if cube.chunks}
 
     def write_all_but_chunks(file: BinaryIO) -> None:
         with h5netcdf.File(file, "w") as root:
             store = xr.backends.H5NetCDFStore(root, mode="w")
+            encoding = {name: {"chunksizes": data.chunksize} for name, data in lazy.items()}
             dataset.dump_to_store(store, encoding=encoding)  # which leaves Dask arrays for later
 
     write_hdf5(path, write_all_but_chunks)
-    if cube.chunks:
-        with sharing_one_file():
-            cube.data.store(_Target(path), lock=True)
+    if lazy:
+        store_together(list(lazy.values()), [_Target(path, name) for name in lazy])
 
 
-def write_zarr(cube: xr.DataArray, path: Path) -> None:
+def write_zarr(cubes: xr.DataArray | xr.Dataset, path: Path) -> None:
     """Write Zarr, whose chunks must be of one size. Floats compress too little to be worth the slower reading."""
+    cube = next(iter((dataset := _as_dataset(cubes)).values()))
     chunks = dict(zip(cube.dims, cube.data.chunksize, strict=True)) if cube.chunks else usual_chunks(cube)
-    encoding = {"cube": {"chunks": tuple(chunks.values()), "compressors": None}}
+    encoding = {name: {"chunks": tuple(chunks.values()), "compressors": None} for name in dataset}
+    lists = {_ARRAYS_KEY: list(dataset.variables)}
+    if own := [key for key in dataset.attrs if key != _VERSION_KEY]:
+        lists[_ATTRIBUTES_KEY] = own
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*does not have a Zarr V3 specification")  # of text labels
-        dataset = _as_dataset(cube.chunk(chunks) if cube.chunks else cube)
-        dataset.assign_attrs({_ARRAYS_KEY: list(dataset.variables)}).to_zarr(
+        (dataset.chunk(chunks) if cube.chunks else dataset).assign_attrs(lists).to_zarr(
             path, encoding=encoding, consolidated=False, write_empty_chunks=True
         )

@@ -24,13 +24,11 @@ from .._kernels.digitising import srgb_decoded
 from ..camera.patterns import pattern_as_cut, pattern_text, recorded_pattern, with_places
 from .colour_profiles import LINEAR, linear_srgb
 from .files import PathLike, atomic_from_memory, existing, reading
-from .pictures import HEIF_SUFFIXES, TAG, TIFF_SUFFIXES, Picture, read_picture
+from .pictures import TAG, TIFF_SUFFIXES, Picture, read_picture
 from .raw import RAW_SUFFIXES, read_raw
 
 _WRITTEN = (".png", ".jpg", ".jpeg", *TIFF_SUFFIXES)
 SUFFIXES = (*_WRITTEN, ".bmp", ".webp")
-CAMERA_SUFFIXES = (*RAW_SUFFIXES, *HEIF_SUFFIXES)
-"""Of the files that cameras write beside a JPEG of the same name, or in its place."""
 ENCODINGS = ("linear", "srgb")
 
 _FORMAT_VERSION = 1

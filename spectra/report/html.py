@@ -9,6 +9,7 @@ from ..evaluation.summary import FEWEST_FOR_INTERVAL, as_tables, reference_of
 from ..io.files import PathLike
 from .comparison import ONE_RUN, compare
 from .pages import data_url, report_path, write_page
+from .photograph_page import is_reconstruction, write_photograph_page
 from .sections import section, terms
 from .study_page import write_study_report
 from .verdict import failures, scene_count, setups
@@ -21,6 +22,7 @@ def write_report(results: xr.Dataset, path: PathLike) -> Path:
     ----------
     results : Dataset
         From `audit`, `evaluate` or a study. Several models are compared, and then each has its own part.
+        The result of `reconstruct` gives a page with the picture, its uncertainty and spectra to click for.
     path : path
         Ending in ``.html``. A file that is there is replaced only once the new one is whole.
 
@@ -37,6 +39,8 @@ def write_report(results: xr.Dataset, path: PathLike) -> Path:
     >>> spectra.write_report(spectra.evaluate(model, scenes), "audit.html").name
     'audit.html'
     """
+    if is_reconstruction(results):
+        return write_photograph_page(results, report_path(path))
     if "study" in getattr(results, "attrs", ()):
         return write_study_report(results, report_path(path))
     tables, target = as_tables(results), report_path(path)

@@ -30,6 +30,7 @@ from PIL import Image
 import spectra
 from spectra.nn.networks.registry import NETWORKS
 from tests.imec_files import imec_xml
+from tests.raw_files import write_dng
 
 SECONDS, SPARE_BYTES = 20, 2 << 30
 
@@ -199,6 +200,9 @@ KINDS = {
     "tif_bands": Kind(write_bands, cube_at),
     **{f"image.{suffix}": Kind(write_image, image_at, suffix == "png") for suffix in ("png", "jpg", "tif")},
     **{f"adobe.{suffix}": Kind(write_photograph, image_at) for suffix in ("jpg", "webp")},
+    "photo.dng": Kind(lambda path: write_dng(path, np.full((24, 32, 3), 0.3), matrix=np.eye(3)), image_at),
+    "p3_turned.heic": Kind(copied_input, image_at),
+    "estimate.nc": Kind(lambda path: spectra.save_cube(xr.Dataset({"mean": CUBE, "std": CUBE}), path), cube_at),
     **{name: Kind(copied_input, response_at) for name in ("chart_cgats.txt", "dcamprof.json", "lamp.spdx")},
     "response.csv": Kind(lambda path: spectra.save_response(RESPONSE, path), response_at),
     "response.txt": Kind(text("\n".join(" ".join(map(str, row)) for row in zip(*TABLE, strict=True))), response_at),

@@ -23,15 +23,17 @@ from .response_estimates import COLOUR_ERROR, response_from_matrix
 
 # Relative standard deviations of the channels, beyond noise. docs/photographs.md says where each comes from.
 _OTHER_UNIT_ERROR = 0.02
-_UNKNOWN_LAMP_ERROR = 0.03
+_UNKNOWN_LAMP_ERROR = 0.05
 _AS_SHOT_ERROR = 0.05
 _PROCESSING_ERROR = 0.15
 
 _USUAL_NOISE = 1e-4, 1e-7  # the slope and offset of the variance: 10,000 electrons at white, and 3 of read noise
-_MOST_TINT = 0.15  # lamps stray less than this from black bodies and daylights
+_USUAL_TINT = 0.05  # lamps stray less than this from black bodies and daylights
+_MOST_TINT = 0.15
 _MOST_TINT_OF_PHOTOGRAPHS = 0.4
 _MOST_TINT_FOR_A_MODEL = 0.08
 _MOST_REFLECTANCE = 3  # that a tenth of a picture may seem to have, where it is lit better than the white patch
+_OVER_WHITE = 1.2
 _SRGB_CEILING = 0.999
 
 
@@ -170,19 +172,27 @@ def _under(light: Any, camera: Camera, image: xr.DataArray, grid: np.ndarray) ->
     return camera.replace(illuminant=light)
 
 
-def _require_brightest(image: xr.DataArray, colour: np.ndarray, request: Request) -> None:
-    """Refuse a patch that is far darker than much of the picture. A lazy image is not computed for this."""
-    if image.chunks:
-        return
+def _patch(request: Request) -> str:
+    return f"patch at {tuple(np.ravel(request.white).tolist())}"
+
+
+def _check_brightness(image: xr.DataArray, perfect: np.ndarray, request: Request, found: Circumstances) -> None:
+    """Refuse or note a patch under which much of the picture would outshine a perfect white."""
     few = image.isel({side: slice(None, None, 1 + image.sizes[side] // 100) for side in "yx"})
-    ratios = (to_host(few.transpose(..., "channel").data) / colour).mean(axis=-1)
-    if (ratio := np.quantile(np.nan_to_num(ratios), 0.9)) * request.white_reflectance > _MOST_REFLECTANCE:
+    reflectances = np.nan_to_num((to_host(few.transpose(..., "channel").data) / perfect).min(axis=-1))
+    if (bright := np.quantile(reflectances, 0.9)) > _MOST_REFLECTANCE and np.size(request.white) == 2:
         raise ValueError(
-            f"the white patch at {tuple(np.ravel(request.white).tolist())} is too dark to be white: a tenth of the "
-            f"picture is over {ratio:.0f} times as bright; choose one in the main light with "
+            f"the {_patch(request)} is too dark to be white: a tenth of the picture would be {bright:.0f} times as "
+            "bright as a perfect white; choose another with "
             + option("white")
-            + ", or say how much a grey one reflects with "
+            + ", say how much a grey one reflects with "
             + option("white_reflectance")
+            + ", or insist on this one by giving its left, top, right and bottom"
+        )
+    if (share := (reflectances > _OVER_WHITE).mean()) > 0.03:
+        found.assume(
+            f"{share:.0%} of the picture comes out brighter than a perfect white, and is taken to be lamps, sky or "
+            "better lit. If instead the patch is grey, the scale is too high: give the patch's reflectance."
         )
 
 
@@ -190,16 +200,21 @@ def _colour_of_white(image: xr.DataArray, request: Request, found: Circumstances
     """Return the image's values for a perfect white, from a patch or, but for their scale, from the file's balance."""
     if request.white is not None:
         colour, found.ceiling = white_patch(image, request.white)
-        _require_brightest(image, colour, request)
         found.is_absolute = True
         found.assume(
-            f"The patch at {tuple(np.ravel(request.white).tolist())} reflects {request.white_reflectance:.0%} of the "
-            "light at every wavelength. It sets the scale, so surfaces in shade come out darker than they are, and "
-            "those in stronger light brighter."
+            f"The {_patch(request)} reflects {request.white_reflectance:.0%} of the light at every wavelength, and the "
+            "same light falls everywhere. Surfaces in shade or under another light come out too dark or tinted."
         )
-        return colour / request.white_reflectance
+        perfect = colour / request.white_reflectance
+        if not image.chunks:  # a lazy image is not computed for this
+            _check_brightness(image, perfect, request, found)
+        return perfect
     if not is_lit and "as_shot_neutral" in image.attrs:
-        found.assume("The camera judged the white balance rightly. A white patch would be surer.", _AS_SHOT_ERROR)
+        found.assume(
+            "The camera's white balance was set for the light that falls on the scene. If white things look tinted in "
+            "the picture, it was not: name a white patch.",
+            _AS_SHOT_ERROR,
+        )
         return np.ravel(image.attrs["as_shot_neutral"])
     return None
 
@@ -207,7 +222,7 @@ def _colour_of_white(image: xr.DataArray, request: Request, found: Circumstances
 def _require_white(off: float, limit: float, request: Request) -> None:
     if off > limit and request.white is not None:
         raise ValueError(
-            f"the white patch at {tuple(np.ravel(request.white).tolist())} has a colour that is {off:.0%} off white "
+            f"the {_patch(request)} has a colour that is {off:.0%} off white "
             "under the light; choose a white or grey one with "
             + option("white")
             + ", or give the right light with "
@@ -255,9 +270,11 @@ def _lit(camera: Camera, image: xr.DataArray, request: Request, grid: np.ndarray
         found.assume("No light was named, so the spectra are those of the light that reached the camera.")
     if colour is not None:
         off = tint(colour, expected := camera.weights(grid).sum(axis=0))
-        if request.camera is None or not is_lit:  # else the channels of a given response may have any gains
+        if (
+            request.camera is None or not is_lit or is_photograph(image)
+        ):  # else the channels of a given response may have any gains
             _require_white(off, _MOST_TINT_OF_PHOTOGRAPHS if is_photograph(image) else _MOST_TINT, request)
-        if off > _UNKNOWN_LAMP_ERROR and not is_photograph(image):
+        if off > _USUAL_TINT and not is_photograph(image):
             found.assume(
                 f"White is {off:.0%} off the colour that this camera should give it under this light, so one of the "
                 "two is not quite right. The channels were balanced to make up for it.",

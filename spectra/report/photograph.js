@@ -67,7 +67,7 @@ function drawChart() {
 }
 
 function describe(point) {
-  const place = `x = ${xs[point.column]}, y = ${ys[point.row]}`, total = sum(meanAt(point));
+  const place = `(${xs[point.column]}, ${ys[point.row]})`, total = sum(meanAt(point));
   if (isMasked(point)) return `${place}: masked`;
   const doubt = data.std && total > 0 ? ` ± ${Math.round(100 * data.interval * sum(stdAt(point)) / total)}%` : "";
   return `${place}: average ${(total / wavelengths.length).toPrecision(2)}${doubt}`;

@@ -51,9 +51,9 @@ def _jpeg(colours: np.ndarray, quality: int) -> str:
 
 
 def _picture(mean: xr.DataArray) -> str:
-    """Return the colours of the spectra, brightened if their scale means nothing or hides them."""
+    """Return the colours of the spectra, well exposed if their scale means nothing."""
     bright = np.quantile(np.nan_to_num(mean.values[::4, ::4].mean(axis=-1)), 0.99)
-    gain = 0.8 / bright if bright > 0 and (mean.attrs.get("scale") != "absolute" or bright > 2) else 1
+    gain = 0.8 / bright if bright > 0 and mean.attrs.get("scale") != "absolute" else 1
     shown = mean.copy(data=mean.values * np.float32(gain))
     try:
         return _jpeg(to_srgb(shown).values, 88)

@@ -1,0 +1,253 @@
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+from dask.callbacks import Callback
+from PIL import Image
+
+import spectra
+from spectra.cubes._tables import _colour, reflectances
+
+from ..helpers import GRID
+from ..io.test_photographs import icc_profile, stored_in
+from ..raw_files import write_dng
+
+SIDE, CANON, WHITE = 8, ("Canon", "Canon EOS 600D"), (4, 4)
+
+
+@pytest.fixture(scope="module")
+def chart():
+    """Squares of the CIE's 99 colour samples, after a white one."""
+    grid, table = reflectances()
+    samples = np.vstack([np.full(31, 0.9), [np.interp(GRID, grid, sample) for sample in table.T[:99]]])
+    return spectra.as_cube(samples.reshape(10, 10, 31).repeat(SIDE, 0).repeat(SIDE, 1), GRID)
+
+
+@pytest.fixture(scope="module")
+def canon():
+    return spectra.open_response("Canon 600D")
+
+
+@pytest.fixture
+def shoot(tmp_path, chart, canon):
+    """Return the function that writes a DNG of the chart, at 40 % of the right exposure."""
+
+    def shoot(light="3000K", camera=CANON, **fields):
+        weights = spectra.Camera(canon, illuminant=light).weights(GRID)
+        fields = {"neutral": weights.sum(axis=0)} | fields
+        return write_dng(tmp_path / "a.dng", 0.4 * chart.values @ weights, camera=camera, **fields)
+
+    return shoot
+
+
+def centres(cube):
+    return cube.values[SIDE // 2 :: SIDE, SIDE // 2 :: SIDE]
+
+
+def assert_right(found, chart, rmse=0.05):
+    errors = centres(found["mean"]) - centres(chart)
+    assert np.sqrt(np.mean(errors**2)) < rmse
+    assert np.mean(np.abs(errors) < 1.645 * centres(found["std"])) > 0.85
+
+
+def test_the_real_chart_comes_near_its_published_spectra(shared):
+    image = spectra.open_image(shared / "data/raw/colorchart.dng")
+    found = spectra.reconstruct(image.chunk(60), white=(704, 930))
+    down, across = (
+        part.reshape(-1, 1) for part in np.meshgrid(np.linspace(0, 1, 4), np.linspace(0, 1, 6), indexing="ij")
+    )
+    top_left, top_right, bottom_left, bottom_right = np.array([[716, 626], [1250, 612], [704, 930], [1258, 922]])
+    top, bottom = top_left + across * (top_right - top_left), bottom_left + across * (bottom_right - bottom_left)
+    x, y = (xr.DataArray(side) for side in np.rint(top + down * (bottom - top)).astype(int).T)
+    found = found.isel(x=x, y=y).compute()
+    published = _colour().SDS_COLOURCHECKERS["BabelColor Average"].values()
+    truth = np.array([np.interp(GRID, patch.wavelengths, patch.values) for patch in published])
+    mean, std = found["mean"].values, found["std"].values
+    cosines = (mean * truth).sum(axis=1) / np.linalg.norm(mean, axis=1) / np.linalg.norm(truth, axis=1)
+    print(
+        np.arccos(cosines).mean(), np.mean(np.abs(mean - truth) <= 1.645 * std), np.sqrt(np.mean((mean - truth) ** 2))
+    )
+    assert np.arccos(cosines).mean() <= 0.12
+    assert np.mean(np.abs(mean - truth) <= 1.645 * std) >= 0.85
+    assert "colour matrix" in found.camera
+
+
+@pytest.mark.parametrize("light", ["3000K", "daylight 8000K"])
+def test_a_white_patch_gives_the_light_and_the_scale(shoot, chart, light):
+    found = spectra.reconstruct(shoot(light, neutral=[1, 1, 1]), white=WHITE)
+    assert_right(found, chart)
+    assert (found.light, found.attrs["scale"]) == (f"{light}, from the white patch", "absolute")
+    assert "measured response" in found.camera
+    assert set(found) == {"mean", "std"}
+    assert found["mean"].attrs.items() >= found.attrs.items()
+
+
+def test_the_files_balance_gives_the_light_but_no_scale(shoot, chart):
+    found = spectra.reconstruct(shoot())
+    assert_right(found / 0.4, chart, 0.06)
+    assert (found.light, found.attrs["scale"]) == ("3000K, from the file's white balance", "relative")
+    with pytest.raises(ValueError, match=r"no white balance.*white=.*illuminant="):
+        spectra.reconstruct(shoot(neutral=None))
+
+
+def test_a_named_lamp_does_better_than_a_guess(shoot, chart):
+    path = shoot("FL11")
+    guessed, named = (spectra.reconstruct(path, white=WHITE, illuminant=light) for light in (None, "FL11"))
+    assert_right(named, chart, 0.06)
+    assert np.abs(centres(named["mean"] - chart)).mean() < 0.95 * np.abs(centres(guessed["mean"] - chart)).mean()
+
+
+def test_an_unknown_camera_gets_its_response_from_the_matrix_and_wider_bars(shoot, chart, canon):
+    observer, samples = spectra.open_response("CIE 1931"), centres(chart).reshape(-1, 31)
+    xyz, own = (samples @ spectra.Camera(table, illuminant="D65").weights(GRID) for table in (observer, canon))
+    measured = spectra.reconstruct(shoot(), white=WHITE)
+    found = spectra.reconstruct(shoot(camera=("Acme", "One"), matrix=np.linalg.lstsq(xyz, own)[0].T), white=WHITE)
+    assert_right(found, chart)
+    assert found["std"].mean() > measured["std"].mean()
+    with pytest.raises(ValueError, match=r"Acme One has not been measured.*camera="):
+        spectra.reconstruct(path := shoot(camera=("Acme", "One")))
+    assert_right(spectra.reconstruct(path, camera="Canon 600D", white=WHITE), chart)
+
+
+def test_clipping_is_still_known_after_the_gains(tmp_path, canon):
+    white = spectra.Camera(canon, illuminant="D65").weights(GRID).sum(axis=0)
+    scene = np.full((24, 32, 3), 0.7 * white)
+    scene[:, 16:] *= 1.6
+    found = spectra.reconstruct(write_dng(tmp_path / "a.dng", scene, camera=CANON), white=WHITE, white_reflectance=0.2)
+    np.testing.assert_allclose(found["mean"][12, 24].sel(wavelength=540), 0.32, rtol=0.06)  # 0.286 if it were missed
+
+
+@pytest.mark.parametrize(
+    ("white", "colour", "reason"),
+    [
+        ((32, 3), 0.5, "not inside the picture of 32 × 24"),
+        ((-1, 3), 0.5, "not inside"),
+        ((1, 2, 3), 0.5, r"give the pixel \(x, y\)"),
+        (WHITE, [0.5, 1, 0.5], "is clipped"),
+        (WHITE, 0.002, "too dark to measure"),
+        (WHITE, [0.02, 0.04, 0.03], "too dark to be white.*white_reflectance="),
+        (WHITE, [0.1, 0.7, 0.1], "off white"),
+    ],
+)
+def test_patches_that_are_not_white(tmp_path, white, colour, reason):
+    scene = np.full((24, 32, 3), [0.25, 0.5, 0.35])
+    scene[:10, :10] = colour
+    with pytest.raises(ValueError, match=reason):
+        spectra.reconstruct(write_dng(tmp_path / "a.dng", scene, camera=CANON), white=white)
+
+
+def test_a_finished_photograph_gets_bars_that_allow_for_its_processing(tmp_path, chart):
+    shown = spectra.to_srgb(chart).values
+    punchy = shown + 0.4 * (shown**2 * (3 - 2 * shown) - shown)
+    Image.fromarray(pixels := np.rint(255 * punchy).astype(np.uint8)).save(tmp_path / "a.png")
+    found = spectra.reconstruct(tmp_path / "a.png")
+    assert_right(found, chart, 0.08)
+    assert (found.light, found.attrs["scale"]) == ("D65", "relative")
+    assert "taken as sRGB" in found.assumptions
+    np.testing.assert_allclose(spectra.reconstruct(pixels)["mean"], found["mean"], atol=1e-4)
+    assert_right(spectra.reconstruct(tmp_path / "a.png", illuminant="A"), chart, 0.09)
+
+
+def test_a_colour_beyond_srgb_reaches_the_spectrum(tmp_path):
+    profile, path = icc_profile(stored_in("Display P3")[1], 2.2), tmp_path / "a.png"
+    Image.new("RGB", (2, 2), (20, 150, 130)).save(path, icc_profile=profile)
+    kept, clipped = spectra.reconstruct(path), spectra.reconstruct(spectra.open_image(path))
+    red, clipped_red = (float(spectra.presets.srgb().expose(found["mean"])[0, 0, 0]) for found in (kept, clipped))
+    assert red < min(0, clipped_red - 0.01)
+    assert ("clipped" in kept.assumptions, "clipped" in clipped.assumptions) == (False, True)
+
+
+def test_simulated_captures_and_bare_arrays(chart, canon):
+    camera = spectra.Camera(canon, illuminant="A", npe=1000)
+    image = camera.capture(chart, seed=0)
+    expected = spectra.default_model(camera).predict(image)
+    for given in (image, image.values, image.T, image.sel(channel=list("BGR"))):
+        xr.testing.assert_allclose(found := spectra.reconstruct(given, camera=camera), expected)
+        assert (found.light, found.attrs["scale"]) == ("A", "absolute")
+    assert_right(spectra.reconstruct(image), chart)
+    assert spectra.reconstruct(image.values[0], camera=camera)["mean"].shape == (80, 31)
+    with pytest.raises(ValueError, match="response or light is not"):
+        spectra.reconstruct(image, camera=camera, illuminant="D65")
+    with pytest.raises(ValueError, match="camera="):
+        spectra.reconstruct(image.values)
+
+
+def test_other_kinds_of_capture(chart, canon):
+    unlit, lit = spectra.Camera(canon), spectra.Camera(canon, illuminant="A")
+    assert_right(
+        spectra.reconstruct(unlit.capture(spectra.illuminate(chart, "A")), camera=unlit, illuminant="A"), chart
+    )
+    exposed = lit.replace(exposure=0.1).capture(chart)
+    assert spectra.reconstruct(exposed).attrs["scale"] == "relative"
+    assert_right(spectra.reconstruct(exposed, white=WHITE), chart)
+    mosaic = lit.replace(mosaic="RGGB")
+    assert_right(spectra.reconstruct(mosaic.capture(chart), camera=mosaic), chart)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_lazy_images_are_computed_once_as_they_are_saved(tmp_path, chart, canon, suffix):
+    camera, blocks, tasks = spectra.Camera(canon, illuminant="A"), [], []
+    image, path = camera.capture(chart).values, tmp_path / f"a{suffix}"
+    lazy = da.from_array(image, (30, 80, 3)).map_blocks(lambda block: blocks.append(0) or block, meta=image[:0])
+    with Callback(pretask=lambda key, *_: tasks.append(key)):
+        found = spectra.reconstruct(lazy, camera=camera)
+    assert not tasks
+    for _ in range(2):  # the second replaces the first
+        blocks.clear()
+        spectra.save_cube(found, path)
+        assert len(blocks) == 3
+    expected = spectra.reconstruct(image, camera=camera)
+    with xr.open_dataset(path, **({"consolidated": False} if suffix == ".zarr" else {})) as stored:
+        xr.testing.assert_allclose(stored, expected)
+        assert stored.attrs.items() >= expected.attrs.items()
+    xr.testing.assert_allclose(spectra.open_cube(path), expected["mean"])
+    xr.testing.assert_allclose(spectra.open_cube(path, variable="std"), expected["std"])
+    with pytest.raises(ValueError, match=r"a\.mat cannot hold a Dataset"):
+        spectra.save_cube(found, tmp_path / "a.mat")
+
+
+def test_no_model_of_a_sensor_takes_a_balanced_image(tmp_path, chart, canon):
+    camera = spectra.Camera(canon, illuminant="A")
+    balanced = spectra.white_balance(image := camera.capture(chart), WHITE)
+    np.testing.assert_allclose(balanced[4, 4], 0.9)
+    spectra.save_image(balanced, tmp_path / "a.tif")
+    wiener, measured = (
+        spectra.fit("wiener", {"a": chart}, camera),
+        spectra.fit("wiener", {"a": chart}, images={"a": image}),
+    )
+    for model in (wiener, measured, spectra.consistent(wiener), spectra.default_model(camera)):
+        for given in (balanced, spectra.open_image(tmp_path / "a.tif")):
+            with pytest.raises(ValueError, match=r"white.balance"):
+                model(given)
+            np.testing.assert_allclose(spectra.reconstruct(given, model=model)["mean"], model(image), atol=1e-4)
+
+
+def test_a_model_takes_a_raw_file_only_of_its_own_camera_and_light(shoot, chart, canon, nikon):
+    def wiener(response, light):
+        return spectra.fit("wiener", {"a": chart}, spectra.Camera(response, illuminant=light, npe=1000))
+
+    path, own = shoot(), wiener(canon, "3000K")
+    found = spectra.reconstruct(path, model=own, white=WHITE)
+    assert set(found) == {"mean"}
+    np.testing.assert_allclose(
+        centres(found["mean"]), centres(own(own.camera.replace(npe=0).capture(chart))), atol=2e-3
+    )
+    with pytest.raises(ValueError, match="RAW photograph of Canon EOS 600D, whose response is not"):
+        spectra.reconstruct(path, model=wiener(nikon, "3000K"))
+    with pytest.raises(ValueError, match="white is that of the light 3000K"):
+        spectra.reconstruct(path, model=wiener(canon, "D65"))
+    with pytest.raises(ValueError, match="light D65 is not the model's"):
+        spectra.reconstruct(path, model=own, illuminant="D65")
+    prior = spectra.default_model(spectra.Camera(nikon))
+    assert_right(spectra.reconstruct(path, model=prior, white=WHITE), chart)
+    with pytest.raises(ValueError, match="RAW photograph"):
+        prior(spectra.open_image(path))
+
+
+def test_a_model_that_learned_from_a_raw_file_takes_only_its_like(shoot, chart):
+    model = spectra.fit("wiener", {"a": chart}, images={"a": spectra.open_image(shoot())})
+    assert spectra.reconstruct(shoot(), model=model)["mean"].shape == chart.shape
+    with pytest.raises(ValueError, match="as_shot_neutral"):
+        spectra.reconstruct(shoot("D65"), model=model)
+    with pytest.raises(ValueError, match="camera_model is 'One'"):
+        model(spectra.open_image(shoot(camera=("Acme", "One"))))

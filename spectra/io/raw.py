@@ -29,6 +29,7 @@ _LIGHTS = {
 }
 _NEARLY_FULL = 0.99  # sensors stop being linear a little below their white level
 _MOST_NOISE = 0.01, 0.001  # the slope and offset beyond which fine detail has been taken for noise
+_INTERPOLATED_NOISE = 0.6  # the mean share of the variance that is left in a Bayer frame's interpolated channels
 _Tag = ExifTags.Base
 
 
@@ -95,7 +96,8 @@ def _noise(raw: Any, black: float, full: float) -> np.ndarray:
     levels = np.array([np.median(signal[group]).clip(0) for group in groups])
     variances = np.array([(1.4826 * np.median(differences[group])) ** 2 for group in groups]) + rounding
     terms = np.column_stack([levels, np.ones(8)]) / variances[:, None]  # so that each error counts in proportion
-    return np.linalg.lstsq(terms, np.ones(8))[0].clip([0, rounding], _MOST_NOISE)
+    share = 1 if raw.raw_pattern is None else _INTERPOLATED_NOISE
+    return (share * np.linalg.lstsq(terms, np.ones(8))[0]).clip([0, rounding], _MOST_NOISE)
 
 
 def _saturation(raw: Any, blacks: np.ndarray, full: float) -> np.ndarray:

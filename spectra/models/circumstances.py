@@ -28,6 +28,7 @@ _AS_SHOT_ERROR = 0.05
 _PROCESSING_ERROR = 0.15
 
 _USUAL_NOISE = 1e-4, 1e-7  # the slope and offset of the variance: 10,000 electrons at white, and 3 of read noise
+_SMOOTHED_NOISE = 0.5  # the share of the variance that smoothing leaves, between flat areas and texture
 _USUAL_TINT = 0.05  # lamps stray less than this from black bodies and daylights
 _MOST_TINT = 0.15
 _MOST_TINT_OF_PHOTOGRAPHS = 0.4
@@ -289,7 +290,7 @@ def _noisy(camera: Camera, image: xr.DataArray, request: Request, grid: np.ndarr
     gain = 1.0 if found.gains is None else float(found.gains.mean())
     if isinstance(request.camera, Camera) and (camera.npe or not is_raw(image.attrs)):
         return camera.replace(npe=camera.npe / gain) if camera.npe and request.camera.exposure is None else camera
-    slope, offset = image.attrs.get("noise", _USUAL_NOISE)
+    slope, offset = np.multiply(image.attrs["noise"], _SMOOTHED_NOISE) if "noise" in image.attrs else _USUAL_NOISE
     if "noise" not in image.attrs:
         found.assume("The noise is not known, and is taken as 1% of a white pixel's value.")
     electrons = 1 / (gain * max(slope, 1e-7))

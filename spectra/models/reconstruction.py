@@ -1,6 +1,7 @@
 """From any image to spectra with error bars, and a record of how they were found."""
 
 import dataclasses
+import functools
 import os
 from typing import Any
 
@@ -10,7 +11,9 @@ from array_api_compat import is_torch_array
 
 from .._base import _checks
 from .._dispatch.arrays import to_host
+from .._dispatch.halos import map_neighbourhoods
 from .._dispatch.labels import unlabel
+from .._kernels.smoothing import REACH, smoothed_block
 from ..camera.balance import with_gains, without_balance
 from ..camera.camera import Camera
 from ..camera.demosaicking import demosaic
@@ -38,13 +41,23 @@ def _labelled(image: Any) -> xr.DataArray:
         return xr.DataArray(data, dims=("image", "y", "x", "channel")[-data.ndim :]).rename(None)
     if "channel" not in image.dims:
         raise ValueError(f"image has dimensions {image.dims} and none is 'channel'; pass a camera's image, not a cube")
-    return image.transpose(..., "channel")
+    return image
 
 
 def _in_strips(image: xr.DataArray) -> xr.DataArray:
     if image.chunks or not {"y", "x"} <= set(image.dims):
         return image
     return image.chunk(y=max(1, _PIXELS_IN_A_STRIP // image.sizes["x"]))
+
+
+def _smoothed(image: xr.DataArray) -> xr.DataArray:
+    """Return a RAW photograph with less noise, which would otherwise be read as differences between spectra."""
+    if "noise" not in image.attrs or not {"y", "x"} <= set(image.dims):
+        return image
+    bare, (slope, offset) = unlabel(image, name="image", dim="channel"), map(float, image.attrs["noise"])
+    ceiling = np.ravel(image.attrs.get("saturation", 1.0))
+    kernel = functools.partial(smoothed_block, slope=slope, offset=offset, ceiling=ceiling)
+    return bare.restore(map_neighbourhoods(kernel, bare.data, (REACH, REACH), bands=bare.bands))
 
 
 def _as_taken(image: xr.DataArray, found: Circumstances) -> xr.DataArray:
@@ -79,7 +92,10 @@ def _by_prior(
     grid = _default_bands(image) if grid is None and model is None else grid
     found = circumstances_of(image, request, model.wavelengths if model else _DEFAULT_GRID if grid is None else grid)
     if has_mosaic or is_raw(image.attrs):
-        found.assume("Each pixel measured one colour and takes the rest from its neighbours, which fails at edges.")
+        smoothing = " Where the picture is flat, noise was averaged over 5 × 5 pixels." * ("noise" in image.attrs)
+        found.assume(
+            "Each pixel measured one colour and takes the rest from its neighbours, which fails at edges." + smoothing
+        )
     assert found.camera is not None
     if model is None:
         model = default_model(found.camera, wavelengths=grid, colour_error=found.colour_error)
@@ -90,7 +106,8 @@ def _by_prior(
     else:
         model = model.with_camera(found.camera, colour_error=min(1, np.hypot(model.colour_error, found.colour_error)))
         found.assume("The surfaces are like those that the model learned from.")
-    return predict(model, _as_taken(_in_strips(image) if is_lazy else image, found), grid), found, model.name
+    image = _smoothed(_in_strips(image) if is_lazy else image)
+    return predict(model, _as_taken(image, found), grid), found, model.name
 
 
 def _exposed(image: xr.DataArray, camera: Camera) -> xr.DataArray:

@@ -53,7 +53,10 @@ def test_pixels_are_where_a_viewer_shows_them(tmp_path, orientation):
 def test_noise_is_measured(tmp_path, rng):
     scene = np.broadcast_to(np.geomspace(0.002, 0.7, 300)[:, None], (300, 300, 3))
     noisy = rng.normal(scene, np.sqrt(scene / 4000 + 0.002**2))
-    np.testing.assert_allclose(spectra.open_image(write_dng(tmp_path / "a.dng", noisy)).noise, [1 / 4000, 4e-6], 0.25)
+    image = spectra.open_image(write_dng(tmp_path / "a.dng", noisy))
+    for columns in (slice(20, 50), slice(260, 290)):
+        expected = image.noise[0] * scene[:, columns].mean() + image.noise[1]
+        assert expected == pytest.approx(float((image - scene)[:, columns].var()), rel=0.25)
 
 
 def test_a_saved_raw_image_is_still_known_as_one(tmp_path, wiener):

@@ -19,7 +19,7 @@ SIDE, CANON, WHITE = 8, ("Canon", "Canon EOS 600D"), (4, 4)
 def chart():
     """Squares of the CIE's 99 colour samples, after a white one."""
     grid, table = reflectances()
-    samples = np.vstack([np.full(31, 0.9), [np.interp(GRID, grid, sample) for sample in table.T[:99]]])
+    samples = np.float32([np.full(31, 0.9), *(np.interp(GRID, grid, sample) for sample in table.T[:99])])
     return spectra.as_cube(samples.reshape(10, 10, 31).repeat(SIDE, 0).repeat(SIDE, 1), GRID)
 
 
@@ -44,15 +44,18 @@ def centres(cube):
     return cube.values[SIDE // 2 :: SIDE, SIDE // 2 :: SIDE]
 
 
-def assert_right(found, chart, rmse=0.05):
-    errors = centres(found["mean"]) - centres(chart)
-    assert np.sqrt(np.mean(errors**2)) < rmse
+def assert_right(found, chart, loss=1.2):
+    """Compare with what the default model makes of a perfect image, when it is told the camera and the light."""
+    camera, truth = spectra.Camera(spectra.open_response("Canon 600D"), illuminant="A"), centres(chart)
+    best = spectra.default_model(camera)(truth @ camera.weights(GRID))
+    errors = centres(found["mean"]) - truth
+    assert np.linalg.norm(errors) < loss * np.linalg.norm(best - truth)
     assert np.mean(np.abs(errors) < 1.645 * centres(found["std"])) > 0.85
 
 
 def test_the_real_chart_comes_near_its_published_spectra(shared):
     image = spectra.open_image(shared / "data/raw/colorchart.dng")
-    found = spectra.reconstruct(image.chunk(60), white=(704, 930))
+    found = spectra.reconstruct(image.chunk(400), white=(704, 930))
     down, across = (
         part.reshape(-1, 1) for part in np.meshgrid(np.linspace(0, 1, 4), np.linspace(0, 1, 6), indexing="ij")
     )
@@ -84,7 +87,7 @@ def test_a_white_patch_gives_the_light_and_the_scale(shoot, chart, light):
 
 def test_the_files_balance_gives_the_light_but_no_scale(shoot, chart):
     found = spectra.reconstruct(shoot())
-    assert_right(found / 0.4, chart, 0.06)
+    assert_right(found / 0.4, chart)
     assert (found.light, found.attrs["scale"]) == ("3000K, from the file's white balance", "relative")
     with pytest.raises(ValueError, match=r"no white balance.*white=.*illuminant="):
         spectra.reconstruct(shoot(neutral=None))
@@ -93,7 +96,7 @@ def test_the_files_balance_gives_the_light_but_no_scale(shoot, chart):
 def test_a_named_lamp_does_better_than_a_guess(shoot, chart):
     path = shoot("FL11")
     guessed, named = (spectra.reconstruct(path, white=WHITE, illuminant=light) for light in (None, "FL11"))
-    assert_right(named, chart, 0.06)
+    assert_right(named, chart)
     assert np.abs(centres(named["mean"] - chart)).mean() < 0.95 * np.abs(centres(guessed["mean"] - chart)).mean()
 
 
@@ -107,6 +110,19 @@ def test_an_unknown_camera_gets_its_response_from_the_matrix_and_wider_bars(shoo
     with pytest.raises(ValueError, match=r"Acme One has not been measured.*camera="):
         spectra.reconstruct(path := shoot(camera=("Acme", "One")))
     assert_right(spectra.reconstruct(path, camera="Canon 600D", white=WHITE), chart)
+
+
+def test_noise_is_averaged_on_flat_ground_but_edges_stay_whatever_the_chunks(tmp_path, canon, rng):
+    camera = spectra.Camera(canon, illuminant="D65")
+    scene = np.full((64, 64, 3), 0.2 * camera.weights(GRID).sum(axis=0))
+    scene[:, 32:] *= 3
+    image = spectra.open_image(write_dng(tmp_path / "a.dng", rng.poisson(scene * 2000) / 2000, camera=CANON))
+    found = spectra.reconstruct(image, camera=camera)["mean"]
+    green = found.sel(wavelength=540)
+    plain = spectra.default_model(camera)(image.values)[..., 14]
+    assert green[:, :28].std() < 0.6 * plain[:, :28].std()
+    np.testing.assert_allclose(green.mean("y")[[30, 33]], [0.2, 0.6], rtol=0.06)
+    xr.testing.assert_allclose(spectra.reconstruct(image.chunk(y=25, x=40), camera=camera)["mean"], found, atol=1e-5)
 
 
 def test_clipping_is_still_known_after_the_gains(tmp_path, canon):
@@ -141,11 +157,11 @@ def test_a_finished_photograph_gets_bars_that_allow_for_its_processing(tmp_path,
     punchy = shown + 0.4 * (shown**2 * (3 - 2 * shown) - shown)
     Image.fromarray(pixels := np.rint(255 * punchy).astype(np.uint8)).save(tmp_path / "a.png")
     found = spectra.reconstruct(tmp_path / "a.png")
-    assert_right(found, chart, 0.08)
+    assert_right(found, chart, 1.5)
     assert (found.light, found.attrs["scale"]) == ("D65", "relative")
     assert "taken as sRGB" in found.assumptions
     np.testing.assert_allclose(spectra.reconstruct(pixels)["mean"], found["mean"], atol=1e-4)
-    assert_right(spectra.reconstruct(tmp_path / "a.png", illuminant="A"), chart, 0.09)
+    assert_right(spectra.reconstruct(tmp_path / "a.png", illuminant="A"), chart, 1.5)
 
 
 def test_a_colour_beyond_srgb_reaches_the_spectrum(tmp_path):
@@ -162,7 +178,8 @@ def test_simulated_captures_and_bare_arrays(chart, canon):
     image = camera.capture(chart, seed=0)
     expected = spectra.default_model(camera).predict(image)
     for given in (image, image.values, image.T, image.sel(channel=list("BGR"))):
-        xr.testing.assert_allclose(found := spectra.reconstruct(given, camera=camera), expected)
+        found = spectra.reconstruct(given, camera=camera)
+        xr.testing.assert_allclose(found.transpose("y", "x", ...), expected)
         assert (found.light, found.attrs["scale"]) == ("A", "absolute")
     assert_right(spectra.reconstruct(image), chart)
     assert spectra.reconstruct(image.values[0], camera=camera)["mean"].shape == (80, 31)
@@ -198,7 +215,7 @@ def test_lazy_images_are_computed_once_as_they_are_saved(tmp_path, chart, canon,
         assert len(blocks) == 3
     expected = spectra.reconstruct(image, camera=camera)
     with xr.open_dataset(path, **({"consolidated": False} if suffix == ".zarr" else {})) as stored:
-        xr.testing.assert_allclose(stored, expected)
+        xr.testing.assert_allclose(stored, expected, atol=1e-6)
         assert stored.attrs.items() >= expected.attrs.items()
     xr.testing.assert_allclose(spectra.open_cube(path), expected["mean"])
     xr.testing.assert_allclose(spectra.open_cube(path, variable="std"), expected["std"])

@@ -13,6 +13,7 @@ USUAL = [
     "mixture",
     "networks",
     "large_jobs",
+    "photographs",
     "out_of_core",
     "cluster",
     "gradients",  # last, since it changes how the process allocates

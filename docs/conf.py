@@ -14,6 +14,7 @@ from spectra.cli import app
 HERE = Path(__file__).parent
 GENERATED, WORKPLACE = HERE / "generated", HERE.parent / "build/tutorials"
 TUTORIALS = [
+    "from_a_photograph_to_spectra",
     "first_cube_to_first_score",
     "why_rgb_cannot_tell_metamers_apart",
     "audit_your_own_network",

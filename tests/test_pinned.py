@@ -34,6 +34,12 @@ def test_a_lit_cube(name, chunks):
     np.testing.assert_array_equal(cube.illuminant_wavelengths, GRID)
 
 
+def test_a_mean_with_its_standard_deviation():
+    xr.testing.assert_equal(mean := spectra.open_cube(PINNED / "estimate.nc"), CUBE)
+    xr.testing.assert_equal(spectra.open_cube(PINNED / "estimate.nc", variable="std"), CUBE / 8)
+    assert mean.quantity == "reflectance"
+
+
 @pytest.mark.parametrize(("name", "tolerance"), [("image.tif", 1e-7), ("image.png", 1e-5), ("image.jpg", 0.1)])
 def test_a_tagged_image(name, tolerance):
     image, expected = spectra.open_image(PINNED / name), CUBE @ RESPONSE

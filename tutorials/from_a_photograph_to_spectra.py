@@ -4,8 +4,8 @@ From a photograph to spectra
 
 Estimate the spectrum of every pixel, with error bars and with nothing to train.
 
-For a photograph of your own, ``spectra reconstruct photo.dng --white X,Y`` does all of this. Here the scene is generated
-and its photograph is simulated, so that we can compare the estimate with the truth.
+For a photograph of your own, ``spectra reconstruct photo.dng --white X,Y`` does all of this. Here the scene is
+generated and its photograph is simulated, so that we can compare the estimate with the truth.
 """
 
 import matplotlib.pyplot as plt

@@ -93,6 +93,7 @@ def _outputs(cube: Path, *, with_page: bool, with_std: bool) -> dict[str, Path]:
 
 def _written(result: Any, files: Mapping[str, Path]) -> Iterator[Path]:
     """Write the files for one photograph, and yield each once it is whole."""
+    from .._base.progress import writing_bar
     from ..io.cubes import holds_std, stored_estimate
 
     cube, is_together = files["Cube"], holds_std(files["Cube"]) and "std" in result
@@ -102,8 +103,11 @@ def _written(result: Any, files: Mapping[str, Path]) -> Iterator[Path]:
                 spectra.write_report(stored, path)
         elif kind == "Report":
             spectra.write_report(result, path)
+        elif is_together:
+            spectra.save_cube(result, path)
         else:
-            spectra.save_cube(result if is_together else result["mean" if kind == "Cube" else "std"], path)
+            with writing_bar(f"Writing {path.name}"):
+                spectra.save_cube(result["mean" if kind == "Cube" else "std"], path)
         yield path
 
 
@@ -169,10 +173,11 @@ def reconstruct(
     refuse_overwriting(paths)
     unnamed = paths[is_named and is_file :]
     (ledger := Ledger(paths[0].parent, _WRITER)).require_writable(unnamed)
-    choices = {"allow_other_camera": allow_other_camera, "ask_for_std": not names_code(model or "")}
+    is_ours = not names_code(model or "")  # a user's model gets the whole image, and is called as a function
+    choices = {"allow_other_camera": allow_other_camera, "is_lazy": is_ours, "ask_for_std": is_ours}
     for name, files in plan.items():
         with naming(name) if len(plan) > 1 else contextlib.nullcontext():
-            result = reconstructed(found[name], fitted, request, wavelengths=wavelengths, is_lazy=True, **choices)
+            result = reconstructed(found[name], fitted, request, wavelengths=wavelengths, **choices)
             for path in _written(result, files):
                 if path in unnamed:
                     ledger.enter(path)

@@ -11,9 +11,8 @@ import xarray as xr
 from .._base import _checks
 from .._base.fingerprints import fingerprint
 from .._base.messages import advice
-from .._base.progress import progress_bar
+from .._base.progress import writing_bar
 from .._dispatch.arrays import as_float, on_host, widened
-from .._dispatch.tasks import followed
 from .._scenes.sets import checked_scene
 from ..cubes import _grids
 from . import band_images, envi, labelled, specim, tiff
@@ -230,5 +229,5 @@ def save_cube(cube: xr.DataArray | xr.Dataset, path: PathLike, *, matlab: str = 
             write(_as_written(cube), draft)
             return
         if cube.chunks:
-            stack.enter_context(followed(stack.enter_context(progress_bar("Estimating", 100, None)), 100))
+            stack.enter_context(writing_bar(f"Writing {path.name}"))
         _LABELLED[suffix](estimate, draft)

@@ -29,6 +29,7 @@ from .protocol import Estimate, predict, require_model
 _DEFAULT_GRID = _grids.as_grid("400:10:700")
 _MOST_EAGER_PIXELS = 1 << 22  # whose mean and std take 1 GiB
 _PIXELS_IN_A_STRIP = 100_000
+_DEMOSAICKING_ERROR = 0.02
 
 
 def _labelled(image: Any) -> xr.DataArray:
@@ -41,7 +42,7 @@ def _labelled(image: Any) -> xr.DataArray:
         return xr.DataArray(data, dims=("image", "y", "x", "channel")[-data.ndim :]).rename(None)
     if "channel" not in image.dims:
         raise ValueError(f"image has dimensions {image.dims} and none is 'channel'; pass a camera's image, not a cube")
-    return image
+    return image.transpose(..., "channel")
 
 
 def _in_strips(image: xr.DataArray) -> xr.DataArray:
@@ -94,7 +95,8 @@ def _by_prior(
     if has_mosaic or is_raw(image.attrs):
         smoothing = " Where the picture is flat, noise was averaged over 5 × 5 pixels." * ("noise" in image.attrs)
         found.assume(
-            "Each pixel measured one colour and takes the rest from its neighbours, which fails at edges." + smoothing
+            "Each pixel measured one colour and takes the rest from its neighbours, which fails at edges." + smoothing,
+            _DEMOSAICKING_ERROR,
         )
     assert found.camera is not None
     if model is None:

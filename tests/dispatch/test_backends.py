@@ -27,7 +27,9 @@ def operations(bands, channels):
     scenes = {"scene": spectra.as_cube(rng.random((20, 20, bands)), grid)}
     model = spectra.fit("root-polynomial", scenes, spectra.Camera(response), ridge=1e-3)
 
-    tiled = spectra.Camera(response, mosaic=[[0, 1], [1, 2]] if bands == 31 else np.arange(6).reshape(2, 3) % channels)
+    tiled = spectra.Camera(
+        response, mosaic=[[0, 1], [1, 2]] if bands == 31 else np.arange(6).reshape(2, 3) % channels
+    )
 
     def demosaicked(cube, _, axis):
         return spectra.demosaic(tiled.capture(cube, axis=axis, **on), tiled, axis=axis)

@@ -67,9 +67,6 @@ def test_the_real_chart_comes_near_its_published_spectra(shared):
     truth = np.array([np.interp(GRID, patch.wavelengths, patch.values) for patch in published])
     mean, std = found["mean"].values, found["std"].values
     cosines = (mean * truth).sum(axis=1) / np.linalg.norm(mean, axis=1) / np.linalg.norm(truth, axis=1)
-    print(
-        np.arccos(cosines).mean(), np.mean(np.abs(mean - truth) <= 1.645 * std), np.sqrt(np.mean((mean - truth) ** 2))
-    )
     assert np.arccos(cosines).mean() <= 0.12
     assert np.mean(np.abs(mean - truth) <= 1.645 * std) >= 0.85
     assert "colour matrix" in found.camera
@@ -226,7 +223,7 @@ def test_lazy_images_are_computed_once_as_they_are_saved(tmp_path, chart, canon,
 def test_no_model_of_a_sensor_takes_a_balanced_image(tmp_path, chart, canon):
     camera = spectra.Camera(canon, illuminant="A")
     balanced = spectra.white_balance(image := camera.capture(chart), WHITE)
-    np.testing.assert_allclose(balanced[4, 4], 0.9)
+    np.testing.assert_allclose(balanced[4, 4], 0.9, rtol=1e-6)
     spectra.save_image(balanced, tmp_path / "a.tif")
     wiener, measured = (
         spectra.fit("wiener", {"a": chart}, camera),

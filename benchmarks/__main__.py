@@ -11,6 +11,7 @@ USUAL = [
     "workflows",
     "optics",
     "mixture",
+    "windows",
     "networks",
     "large_jobs",
     "photographs",

@@ -83,6 +83,13 @@ def test_a_mixture():
     assert (model.training, model.prior.level) == ({"scenes": ["scene"]}, 0.5)
 
 
+def test_a_window_filter():
+    """Its coefficients count up, as (2, 2, 3, 3, 1, 5), so that the meaning of each axis is pinned."""
+    model, frame = spectra.open_model(PINNED / "window_filter.npz"), CUBE.values[..., :1]
+    assert (model.name, model.camera.pattern.tolist()) == ("Wiener (3×3)", [[1, 0], [2, 1]])
+    np.testing.assert_allclose(model(frame)[1, 2], frame[:, 1:].ravel() @ np.arange(90, 135).reshape(9, 5), rtol=1e-6)
+
+
 def test_an_audits_results(tmp_path):
     results = xr.load_dataset(PINNED / "results.nc")
     assert results.rmse.sel(condition="baseline").item() == pytest.approx(RMSE_OF_GREY)

@@ -41,7 +41,7 @@ def fit(
     if measured and len(found) == len(measured) == 1:
         measured = {next(iter(found)): next(iter(measured.values()))}
     options: dict[str, Any] = {"method": method, "degree": degree, "error": error, "ridge": ridge, "seed": seed}
-    model = spectra.fit(scenes=found, camera=camera, images=measured, window=window, **options)
+    model = spectra.fit(scenes=found, camera=camera, images=flags.measured(measured), window=window, **options)
     model.save(out)
     print(f"Wrote {out}: {model.name}, for {camera or 'the measured images'}")
     if model.training["failed"]:

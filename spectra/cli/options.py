@@ -134,8 +134,14 @@ class CameraFlags(ResponseFlags):
 
     @property
     def given(self) -> bool:
-        """Whether any of the flags was."""
-        return self != type(self)()
+        """Whether any of the flags was, apart from --mosaic, which may describe measured images too."""
+        return self != type(self)(mosaic=self.mosaic)
+
+    def measured(self, images: Any) -> Any:
+        """Return any measured images, as raw frames if --mosaic says so."""
+        from ..models.inputs import in_one_order
+
+        return in_one_order(images, list(images), mosaic=self.mosaic) if images and self.mosaic else images
 
     def lens(self, wavelengths: str | None) -> Any:
         """Return the PSF that the flags name, if any."""

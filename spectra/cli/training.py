@@ -91,9 +91,9 @@ def train(
     simulated = flags.given or not images
     sets = {
         "scenes": files.open_part(scenes, "train"),
-        "images": pictures.open(images) if images else None,
+        "images": flags.measured(pictures.open(images)) if images else None,
         "valid": files.open_part(valid, "valid") if valid else None,
-        "valid_images": pictures.open(valid_images) if valid_images else None,
+        "valid_images": flags.measured(pictures.open(valid_images)) if valid_images else None,
     }
     refuse_overwriting([out / "last.safetensors", out / "best.safetensors", cache])
     start: Any = checkpoints.open(network) if network and o.names_a_model(network) else network

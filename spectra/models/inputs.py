@@ -57,7 +57,7 @@ def as_learned(image: Any, camera: Camera | None, record: Mapping[str, Any], axi
 def _behind(mosaic: Any) -> Camera:
     """Return a camera of which only the mosaic is known, as a name, rows of numbers, or the text of those."""
     cells = checked_mosaic(mosaic)
-    return Camera(np.ones((1, 3 if isinstance(cells, str) else np.unique(cells).size)), mosaic=cells)
+    return Camera(np.eye(3 if isinstance(cells, str) else np.unique(cells).size), mosaic=cells)
 
 
 def mosaic_camera(camera: Camera | None, record: Mapping[str, Any]) -> Camera | None:

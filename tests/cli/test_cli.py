@@ -244,3 +244,20 @@ def test_a_zemax_listing_takes_the_pixel_pitch(run, valid, nikon, tmp_path):
     assert run(*capture, "--pixel-pitch", 3)[0] == 0  # all its light then falls on one pixel
     sharp = spectra.Camera(nikon).capture(cube)
     np.testing.assert_allclose(spectra.open_image(tmp_path / "image.tif"), sharp, atol=1e-6)
+
+
+def test_windows_and_measured_raw_frames(run, folders, tmp_path, train, nikon):
+    scenes, camera = ("--wavelengths", "400:10:700"), spectra.Camera(nikon, npe=1000, mosaic="GRBG")
+    assert "Wiener (3×3)" in run("fit", "train", *scenes, "--window", 3, "--out", "lens.npz")[1]
+    assert "--window 3 is for" in run("audit", "valid", *scenes, "--model", "lens.npz", "--window", 3)[2]
+    (tmp_path / "raw").mkdir()
+    frames = {name: camera.capture(cube, seed=0).values for name, cube in train.items()}
+    for name, frame in frames.items():
+        tifffile.imwrite(tmp_path / "raw" / f"{name}.tif", frame[..., 0])
+    raw = "raw", "--encoding", "linear"
+    code, out, error = run("fit", "train", *scenes, "--images", *raw, "--mosaic", "GRBG", "--out", "raw.npz")
+    assert (code, error) == (0, "")
+    assert "Wiener (7×7), for the measured images" in out
+    assert run("reconstruct", *raw, "--model", "raw.npz", "--out", "cubes")[0] == 0
+    expected = spectra.fit("wiener", train, images=frames, mosaic="GRBG")(frames["generated_train_0"])
+    np.testing.assert_allclose(spectra.open_cube(tmp_path / "cubes/generated_train_0.nc"), expected, atol=1e-4)

@@ -27,14 +27,16 @@ def operations(bands, channels):
     scenes = {"scene": spectra.as_cube(rng.random((20, 20, bands)), grid)}
     model = spectra.fit("root-polynomial", scenes, spectra.Camera(response), ridge=1e-3)
 
-    tiled = spectra.Camera(
-        response, mosaic=[[0, 1], [1, 2]] if bands == 31 else np.arange(6).reshape(2, 3) % channels
-    )
+    tiled = spectra.Camera(response, mosaic=[[0, 1], [1, 2]] if bands == 31 else np.arange(6).reshape(2, 3) % channels)
 
     def demosaicked(cube, _, axis):
         return spectra.demosaic(tiled.capture(cube, axis=axis, **on), tiled, axis=axis)
 
     mixture = spectra.fit("mixture", scenes, sharp.replace(exposure=None), components=3)
+    window = spectra.fit("wiener", scenes, tiled, window=3, ridge=1e-3)
+
+    def from_raw_frame(cube, _, axis):
+        return window(tiled.capture(cube, axis=axis, **on), axis=axis)
 
     def noise(cube, _, axis):
         return spectra.shot_noise(spectra.project(cube, response, axis=axis), 20, seed=1, axis=axis)
@@ -66,6 +68,7 @@ def operations(bands, channels):
         "clipping_error": lambda c, _, axis: spectra.clipping_error(c, response, -1, axis=axis)["mean"],
         "model": reconstruction,
         "mixture": lambda c, _, axis: mixture.predict(model.camera.capture(c, axis=axis, **on), axis=axis)["std"],
+        "window filter": from_raw_frame,
         "fu2024": lambda c, e, axis: spectra.score(c, e, protocol="fu2024", axis=axis)["sam"],
         **{
             name: lambda c, e, axis, name=name: getattr(spectra.metrics, name)(c, e, axis=axis, **on)

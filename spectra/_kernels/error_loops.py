@@ -23,7 +23,7 @@ from .._dispatch.simd.tiles import (
     store_planes,
     tiles_in,
 )
-from .._dispatch.simd.tiling import tiled
+from .._dispatch.simd.tiling import Tiling, tiled
 from .._dispatch.threads import in_spans
 from .error_terms import (
     ABSOLUTE,
@@ -98,12 +98,19 @@ def _summing_loop(constant: Rules, is_constant: bool) -> Callable[..., None]:
 
     @loop
     def sum_runs(
-        first: int, last: int, truth: np.ndarray, estimate: np.ndarray, rules: Rules, sums: np.ndarray
+        first: int,
+        last: int,
+        truth: np.ndarray,
+        estimate: np.ndarray,
+        rules: Rules,
+        angles: np.ndarray,
+        sums: np.ndarray,
     ) -> None:
         bands, real, first_image, whole_tiles = truth.shape[3], truth.dtype, locate(truth, first)[0], 0
         truth_run, estimate_run = new_run(bands, real), new_run(bands, real)
         squares, counts = new_tile(bands, real), new_tile(bands, real)
         pixels, totals = new_run(TOTALS, np.float64), new_tile(TOTALS, np.float64)
+        kept = new_run(2, np.float64)
         terms = constant if is_constant else rules
         for index in range(first, last):
             place = locate(truth, index)
@@ -119,6 +126,11 @@ def _summing_loop(constant: Rules, is_constant: bool) -> Callable[..., None]:
                 _add_angles(pixel, rules)
                 for slot in range(TOTALS):
                     totals[slot] += pixel[slot]
+            if angles.size:
+                for tile in range(tiles):
+                    pixel, own = nth(pixels, tile), nth(kept, tile)
+                    own[0], own[1] = lanes.sqrt(pixel[TRUTH_ENERGY]), pixel[ANGLE]
+                store_planes(kept, angles, place)
             if (index + 1) % _RUNS_PER_SUM == 0 or index + 1 == last or locate(truth, index + 1)[0] != place[0]:
                 row = place[0] - first_image
                 for slot in range(TOTALS):
@@ -221,6 +233,20 @@ def _sum_lines(lines: list[np.ndarray], rules: Rules) -> np.ndarray:
     return sums
 
 
+def _sum_tiles(tiling: Tiling, rules: Rules, angles: np.ndarray) -> np.ndarray:
+    """Return the sums, and put each pixel's norm and angle in the stack `angles`, unless that is empty."""
+    terms = rules._replace(angles=True, by_band=True)
+    sum_runs = _summing_loop(terms, True) if terms in (_USUAL, PRODUCTS) else _summing_loop(_USUAL, False)
+    sums = tiling.sum_per_image(sum_runs, TOTALS + 2 * tiling.stacks[0].shape[-1], rules, angles)
+    return with_bands_as_asked(np, sums, rules)
+
+
+def sums_and_angles_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules) -> tuple[np.ndarray, np.ndarray]:
+    """Do what `pixel_angles.sums_and_angles` does, for NumPy arrays and in one pass."""
+    tiling = tiled([truth, estimate], per_image=True)
+    return _sum_tiles(tiling, rules, angles := tiling.empty_planes(2, np.float64)), tiling.unfold(angles)
+
+
 def sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules) -> np.ndarray:
     """Do what `errors.error_sums` does, for NumPy arrays."""
     if found := as_lines(truth, estimate, rules):
@@ -230,7 +256,4 @@ def sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules) -> np.
         out = tiling.empty_planes(sum_count(truth.shape[-1], rules), np.float64)
         tiling.run(_spectrum_runs, out, rules, effort=2)
         return tiling.unfold(out)
-    terms = rules._replace(angles=True, by_band=True)
-    sum_runs = _summing_loop(terms, True) if terms in (_USUAL, PRODUCTS) else _summing_loop(_USUAL, False)
-    sums = tiled([truth, estimate], per_image=True).sum_per_image(sum_runs, TOTALS + 2 * truth.shape[-1], rules)
-    return with_bands_as_asked(np, sums, rules)
+    return _sum_tiles(tiled([truth, estimate], per_image=True), rules, np.empty((0, 0, 0, 2)))

@@ -17,6 +17,7 @@ from .verdict import counted, joined, listed, short_label
 
 MARGIN = 1.1
 """The factor between two errors that the luck of training may well explain."""
+_STRENGTHS = "is under 10 %", "could be chance", "is clear"
 ONE_RUN = (
     "Each model is one run, so nothing here shows how far another seed would move it. A difference counts as clear, "
     "and is coloured, only if it exceeds 10 % (0.8 dB) and passes a paired test over the scenes, with Holm's "
@@ -97,20 +98,22 @@ def _who_leads(contest: _Contest, leaders: dict[str, list[str]], judged: list[st
     return f"Under “{contest.reference}”, {'the decision is split: ' if len(won) > 1 else ''}{claims}."
 
 
-def _how_sure(contest: _Contest, leaders: dict[str, list[str]], first: str, labels: dict[str, str]) -> str:
+def _how_sure(contest: _Contest, leaders: dict[str, list[str]], first: str) -> str:
     leads = {metric: contest.lead(metric, contest.reference, *pair) for metric, pair in leaders.items()}
-    clear, count = [labels[metric] for metric in leads if leads[metric][1]], contest.scores.sizes["scene"]
     if not any(is_large for is_large, _ in leads.values()):
         return "No lead exceeds 10 %, and another seed could move a network that far."
+    groups: dict[str, list[str]] = {}
+    for metric, lead in sorted(leads.items(), key=lambda item: item[1], reverse=True):
+        groups.setdefault(_STRENGTHS[sum(lead)], []).append(short_label(metric))
+    if len(groups) == 1:
+        doubt = f"Each lead {next(iter(groups))}"
+    else:
+        doubt = "The lead " + ", and ".join(f"{strength} in {joined(own)}" for strength, own in groups.items())
     best, second = contest.scores.sel(model=leaders[first], metric=first, condition=contest.reference).values
     ahead = int((worsening(best, second, first, contest.scores) < 0).sum())
-    if not clear:
-        doubt = "Each lead could be chance"
-    elif len(clear) < len(leads):
-        doubt = f"The lead is clear in {joined(clear)}, and the rest could be chance"
-    else:
-        doubt = "Each lead is clear"
-    return f"{doubt}; in {labels[first]}, {leaders[first][0]} is ahead in {ahead} of {counted(count, 'scene')}."
+    return (
+        f"{doubt}; in {short_label(first)}, {leaders[first][0]} is ahead in {ahead} of {counted(best.size, 'scene')}."
+    )
 
 
 def _elsewhere(contest: _Contest, leaders: dict[str, list[str]], judged: list[str], rows: dict[str, list[str]]) -> str:
@@ -165,7 +168,7 @@ def compare(by_model: Mapping[str, xr.Dataset]) -> Comparison | None:
         labels["mrae"] = "MRAE (which is unreliable here)"
     sentences = [
         _who_leads(contest, leaders, judged, labels),
-        _how_sure(contest, leaders, judged[0], labels),
+        _how_sure(contest, leaders, judged[0]),
         _elsewhere(contest, leaders, judged, rows),
     ]
     return Comparison(list(filter(None, sentences)), tables, len(judged))

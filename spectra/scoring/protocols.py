@@ -72,7 +72,7 @@ def _psnr(squared: Array, samples: Array) -> Array:
 
 @np.errstate(invalid="ignore")  # infinite estimates
 def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
-    """Return one result from the sums of `error_sums`, or for ΔE00 those of `difference_sums`."""
+    """Return one result from the sums of `error_sums`, or else from those of `difference_sums` or `lit_sums`."""
     xp = array_namespace(sums)
 
     middle = (TOTALS + sums.shape[-1]) // 2
@@ -93,7 +93,7 @@ def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
             return mean_or_nan(sums[..., error_terms.COSINE], sums[..., error_terms.ANGLE_COUNT])
         case "si_rmse":
             return safe_sqrt(mean_or_nan(error_terms.squares_after_gain(xp, sums), samples()))
-        case "delta_e":
+        case "delta_e" | "sam_lit":
             return mean_or_nan(sums[..., 0], sums[..., 1])
         case "masked":
             return 1 - samples() / (pixels * bands)
@@ -101,6 +101,6 @@ def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
             return 1 - sums[..., error_terms.RELATIVE_COUNT] / (pixels * bands)
         case "sam_left_out" | "gfc_left_out":
             return 1 - sums[..., error_terms.ANGLE_COUNT] / pixels
-        case "delta_e_left_out":
+        case "delta_e_left_out" | "sam_lit_left_out":
             return 1 - sums[..., 1] / pixels
     raise KeyError(name)

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 import numpy as np
 import xarray as xr
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, is_dask_array
 
 from .._base import _checks
 from .._base.messages import advice
@@ -19,10 +19,12 @@ from .._dispatch.labels import SPATIAL, Bare, require_same_labels, unlabel
 from .._kernels.colour_difference import difference_sums
 from .._kernels.error_terms import Rules, sum_count
 from .._kernels.errors import error_sums
+from .._kernels.pixel_angles import sums_and_angles
 from ..cubes import _grids
 from ..cubes.colorimetry import xyz_weights
 from ..cubes.light import is_radiance
 from .image_quality import IMAGE_METRICS
+from .lit_angle import LIT_RESULTS, lit_sums
 from .protocols import Protocol, ProtocolName, from_sums, protocol_named
 
 MetricName = Literal["mrae", "rmse", "psnr", "sam", "gfc", "delta_e", "si_rmse", "ssim", "ergas", "sam_lit"]
@@ -121,12 +123,18 @@ def _pair(truth: Any, estimate: Any, axis: int | None) -> tuple[Bare, Array]:
     return dataclasses.replace(first, data=cast(cubes[0], dtype), dtype=result_type), cast(cubes[1], dtype)
 
 
-def _sums(truth: Array, estimate: Array, *, passes: Sequence[Rules | None], colour: Any) -> Array:
-    parts = [
-        error_sums(truth, estimate, rules=rules) if rules else difference_sums(truth, estimate, to_relative_xyz=colour)
-        for rules in passes
-    ]
-    return parts[0] if len(parts) == 1 else array_namespace(truth).concat(parts, axis=-1)
+def _sums(truth: Array, estimate: Array, *, passes: Sequence[Rules | None], colour: Any, lit: Rules | None) -> Array:
+    """Return the sums of each pass, and then any `lit_sums`, which come from the pass with the rules `lit`."""
+    parts, last = [], []
+    for rules in passes:
+        if rules is None:
+            parts.append(difference_sums(truth, estimate, to_relative_xyz=colour))
+        elif rules == lit:
+            sums, pixels = sums_and_angles(truth, estimate, rules=rules)
+            parts, last = [*parts, sums], [lit_sums(pixels)]
+        else:
+            parts.append(error_sums(truth, estimate, rules=rules))
+    return parts[0] if len(parts + last) == 1 else array_namespace(truth).concat(parts + last, axis=-1)
 
 
 def _results(sums: Array, *, parts: dict[str, slice], real: Any, **settings: Any) -> Array:
@@ -139,14 +147,17 @@ def _scores(truth: Array, estimate: Array, names: list[str], protocol: Protocol,
     height, width, bands = truth.shape[-3:]
     passes: dict[Rules | None, slice] = {}
     parts, end = {}, 0
-    for name in names:
+    for name in (name for name in names if name not in LIT_RESULTS):
         rules = None if name.startswith("delta_e") else protocol.rules_for(name, names)
         if rules not in passes:
             passes[rules] = slice(end, end := end + (sum_count(bands, rules) if rules else 2))
         parts[name] = passes[rules]
-    sums = sum_images(functools.partial(_sums, passes=list(passes), colour=colour), truth, estimate, totals=end)
+    if lit := protocol.rules_for("sam", names) if "sam_lit" in names else None:
+        parts |= dict.fromkeys(LIT_RESULTS, slice(end, end := end + 2))
+    kernel = functools.partial(_sums, passes=list(passes), colour=colour, lit=lit)
+    sums = sum_images(kernel, truth, estimate, totals=end)
     finish = functools.partial(_results, parts=parts, real=truth.dtype, pixels=height * width, bands=bands)
-    return dict(zip(names, unstacked(map_pixels(finish, sums, bands=len(names), dtype=truth.dtype)), strict=True))
+    return dict(zip(parts, unstacked(map_pixels(finish, sums, bands=len(parts), dtype=truth.dtype)), strict=True))
 
 
 @overload
@@ -232,7 +243,9 @@ def score(
         *(_LEFT_OUT[name] for name in names if name in _LEFT_OUT),
     ]
     results: dict[str, Array] = dict.fromkeys([*names, *shares])
-    for name in IMAGE_METRICS.keys() & names:
+    # One block does not know which of its pixels are lit, so only a whole image can share SAM's pass.
+    shares_pass = "sam" in names and "sam" not in rules.clipped and not is_dask_array(bare.data)
+    for name in (IMAGE_METRICS.keys() & names) - ({"sam_lit"} if shares_pass else set()):
         results[name], results[_LEFT_OUT[name]] = IMAGE_METRICS[name](*cubes)
     if others := [name for name, value in results.items() if value is None]:
         results |= _scores(*cubes, others, rules, colour)

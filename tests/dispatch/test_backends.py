@@ -70,6 +70,9 @@ def operations(bands, channels):
         "mixture": lambda c, _, axis: mixture.predict(model.camera.capture(c, axis=axis, **on), axis=axis)["std"],
         "window filter": from_raw_frame,
         "fu2024": lambda c, e, axis: spectra.score(c, e, protocol="fu2024", axis=axis)["sam"],
+        "sam_lit beside others": lambda c, e, axis: spectra.score(c, e, metrics=["sam_lit", "sam"], axis=axis)[
+            "sam_lit"
+        ],
         **{
             name: lambda c, e, axis, name=name: getattr(spectra.metrics, name)(c, e, axis=axis, **on)
             for name in METRICS

@@ -116,7 +116,7 @@ def test_a_large_gap_that_the_scenes_do_not_agree_on_is_not_coloured():
     # By itself the baseline's test would give p = 0.02, but there are four metrics and other rows.
     luck = compared({}, {"rmse": 0.03 * np.exp(0.2 + 0.18 * np.resize([1, -1], SCENES))})
     assert not coloured(luck)
-    assert luck.verdict[1].startswith("Each lead could be chance")
+    assert luck.verdict[1].startswith("The lead could be chance in RMSE, and is under 10 % in SAM")
 
 
 def test_the_shipped_model_is_scored_on_the_same_images(wiener, valid, results):

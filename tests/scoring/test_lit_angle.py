@@ -31,3 +31,11 @@ def test_failing_in_the_dark_gives_nan_and_so_does_a_black_scene(cubes):
     truth, estimate = cubes
     truth[0, 0, 0], estimate[0, 0, 0], truth[1] = 1e-9, np.nan, 0
     assert np.isnan(spectra.metrics.sam_lit(truth, estimate, axis=-1)).all()
+
+
+@pytest.mark.parametrize("protocol", [None, "fu2024"])
+def test_sharing_a_pass_changes_no_score(cubes, protocol):
+    options = {"protocol": protocol, "axis": -1}
+    apart = spectra.score(*cubes, **options) | spectra.score(*cubes, metrics="sam_lit", **options)
+    together = spectra.score(*cubes, metrics=["sam_lit", "mrae", "rmse", "psnr", "sam"], **options)
+    np.testing.assert_equal(together, apart)

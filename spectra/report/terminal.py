@@ -52,13 +52,13 @@ def _print_beside(part: Section, console: Console) -> None:
     if part.shipped:
         table = _table("The shipped model under", *(part.headings[column] for column in part.judging))
         for name, values in part.shipped.items():
-            table.add_row(Text(name), *(values[column] for column in part.judging))
+            table.add_row(Text(f"“{name}”"), *(values[column] for column in part.judging))
         console.print(table)
     if part.bars:
         table = _table("90 % intervals under", "Hold the truth", "Mean width", "")
         for row in part.bars:
             remark = Text("confidently wrong" * row.is_confidently_wrong, _STYLES["worse"])
-            table.add_row(Text(row.name), row.coverage, row.width, remark)
+            table.add_row(Text(f"“{row.name}”"), row.coverage, row.width, remark)
         console.print(table)
 
 

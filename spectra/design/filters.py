@@ -1,6 +1,7 @@
 """Designing filters: the arguments, and the response that results."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ import xarray as xr
 from .._base import _checks
 from .._scenes.sets import Scenes
 from ..camera.camera import Camera
+from ..camera.patterns import checked_mosaic, pattern_for, pattern_text
 from ..cubes import _grids
 from ..cubes.light import illuminant_name
 from ..io.files import blaming
 from .catalogue import MOST_CANDIDATES, Choice
+from .layout import MOST_PIXELS, usual_pattern
+from .mosaic_objective import MosaicError
 from .objective import RESPONSE_DIMS, WienerError
 from .parts import Curves, joined_labels, new_labels
 from .shaping import Shaping
@@ -49,9 +53,27 @@ def _require_possible(channels: int, sensor: Curves | None, kept: Curves | None,
         )
 
 
+def require_mosaic(mosaic: Any, channels: int) -> None:
+    """Refuse a mosaic that so many channels cannot be designed for. True stands for the usual one."""
+    pixels = channels
+    if mosaic is not True:
+        pixels = pattern_for(checked_mosaic(mosaic), np.ones((1, channels))).size
+    if pixels > MOST_PIXELS:
+        raise ValueError(
+            f"the mosaic needs {pixels} pixels, and the limit for a design is {MOST_PIXELS}; ask for fewer channels, "
+            "or design for the ideal sensor"
+        )
+
+
 def _centroid_order(response: np.ndarray, grid: np.ndarray) -> np.ndarray:
     light = response * _grids.widths(grid)[:, None]
     return np.argsort(grid @ light / np.maximum(light.sum(axis=0), np.finfo(float).tiny), kind="stable")
+
+
+def _pattern_of(mosaic: Any, response: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    if mosaic is True:
+        return usual_pattern(_centroid_order(response, grid))
+    return pattern_for(checked_mosaic(mosaic), xr.DataArray(response, {"wavelength": grid}, RESPONSE_DIMS))
 
 
 def design_filters(
@@ -66,6 +88,7 @@ def design_filters(
     catalogue: Any = None,
     colour_weight: float = 0.0,
     smoothness: float = 1.0,
+    mosaic: Any = None,
     progress: bool | None = None,
 ) -> xr.DataArray:
     """Design the smooth filters whose Wiener estimate of the scenes is best under shot and read noise.
@@ -96,6 +119,10 @@ def design_filters(
         From 0 to 1: the share of the error that is a squared distance in CIELAB, linearised at grey, under D65.
     smoothness : float
         From 0 to 1000: the price of curvature. It is lowered if Gaussian filters would otherwise be better.
+    mosaic : True, str or array, optional
+        Design for a real sensor, whose pixels each see one channel: a mosaic as for `Camera`, or True for a nearly
+        square one. The error is then that of a Wiener filter over a window of the raw frame, and the filters are no
+        worse by it than those for the ideal sensor, which is the default. A catalogue's are still chosen for that.
     progress : bool, optional
         By default, a bar shows on a terminal while scenes are read.
 
@@ -105,7 +132,8 @@ def design_filters(
         A response on the scenes' wavelengths, with the new channels in the order of their centroids. With
         `efficiency` it is filter × efficiency, and the coordinate ``transmittance`` holds the filters alone (NaN for
         kept channels). The attributes hold the settings, ``training_rmse`` as predicted over all pixels, and
-        ``vora_value``, which is NaN unless the bands span 420 to 680 nm.
+        ``vora_value``, which is NaN unless the bands span 420 to 680 nm. ``sensor`` is ``"ideal"`` or ``"mosaic"``, and
+        for the latter ``mosaic`` is the pattern to give the `Camera`.
 
     Examples
     --------
@@ -124,14 +152,15 @@ def design_filters(
     offered = None if catalogue is None else Curves.checked(catalogue, "catalogue", fractions=True)
     kept = None if keep is None else Curves.checked(keep, "keep", prefix="K")
     _require_possible(channels, sensor, kept, offered)
+    if is_mosaic := mosaic is not None and mosaic is not False:
+        require_mosaic(mosaic, channels)
     camera = Camera(np.ones((1, 1)), npe=npe, read_noise=read_noise, illuminant=illuminant)
     if kept:
         with blaming("keep"):
             camera = camera.replace(response=kept.response)  # which refuses percent under noise
 
-    statistics = (
-        scenes if isinstance(scenes, SceneStatistics) else scene_statistics(scenes, progress, channels=channels)
-    )
+    if not isinstance(statistics := scenes, SceneStatistics):
+        statistics = scene_statistics(statistics, progress, channels=channels, neighbours=is_mosaic)
     statistics.require_enough_for(channels)
     grid, error = statistics.grid, WienerError.of(statistics, camera, colour_weight)
     old, old_labels = (kept.on(grid), kept.labels) if kept else (np.empty((grid.size, 0)), [])
@@ -148,17 +177,25 @@ def design_filters(
             chosen, search = Choice.among(under * candidates, old, error).best(count)
             filters, found = candidates[:, chosen], dict[str, Any](search=search)
         else:
-            filters, smoothness_used = Shaping(error, grid, old, under, count).best_filters(smoothness)
+            filters, smoothness_used = (shaping := Shaping(error, grid, old, under, count)).best_filters(smoothness)
             found = {"search": "gradient", "smoothness": float(smoothness), "smoothness_used": float(smoothness_used)}
-    order = _centroid_order(under * filters, grid)
+    filters = filters[:, order := _centroid_order(under * filters, grid)]
     labels = [offered.labels[chosen[index]] for index in order] if offered else new_labels(old_labels, count)
 
     coords = {"wavelength": np.array(grid), "channel": joined_labels(old_labels, labels)}
-    response = xr.DataArray(np.hstack([old, under * filters[:, order]]), coords, RESPONSE_DIMS, "designed filters")
+    score: Callable[[np.ndarray], float] = (plain := WienerError.of(statistics, camera, by_width=False))
+    if is_mosaic:
+        pattern = _pattern_of(mosaic, np.hstack([old, under * filters]), grid)
+        score, found["mosaic"] = MosaicError.of(plain, statistics, pattern), pattern_text(pattern)
+        if not offered:
+            with one_blas_thread():
+                filters = shaping.for_mosaic(MosaicError.of(error, statistics, pattern), filters, smoothness)
+    response = xr.DataArray(np.hstack([old, under * filters]), coords, RESPONSE_DIMS, "designed filters")
     if sensor:
-        response.coords["transmittance"] = RESPONSE_DIMS, np.hstack([np.full_like(old, np.nan), filters[:, order]])
+        response.coords["transmittance"] = RESPONSE_DIMS, np.hstack([np.full_like(old, np.nan), filters])
     return response.assign_attrs(
-        training_rmse=math.sqrt(WienerError.of(statistics, camera, by_width=False)(response.values)),
+        training_rmse=math.sqrt(score(response.values)),
+        sensor="mosaic" if is_mosaic else "ideal",
         vora_value=vora_value(response, illuminant=illuminant) if spans_visible(grid) else math.nan,
         npe=camera.npe or 0.0,
         read_noise=camera.read_noise,

@@ -39,7 +39,7 @@ def _require_unlit(statistics: SceneStatistics, camera: Camera) -> None:
 
 def wiener_decoder(statistics: SceneStatistics, camera: Camera) -> np.ndarray:
     """Return the (channels, bands) matrix ``D`` with ``spectra ≈ capture @ D``: what ``fit("wiener", …)`` finds."""
-    for setting in ("psf", "exposure"):
+    for setting in ("psf", "exposure", "mosaic"):
         if getattr(require_camera(camera), setting) is not None:
             raise ValueError(
                 f"camera has {setting} set, whose effect the statistics of single pixels cannot tell; "
@@ -82,6 +82,10 @@ class WienerError:
     """``tr(MK)``, the error of a camera that sees nothing."""
     slope: float
     offset: float
+    band_weights: np.ndarray
+    """What has been folded into the moments, for each band."""
+    metric: np.ndarray
+    """``M``"""
 
     @classmethod
     def of(
@@ -98,13 +102,16 @@ class WienerError:
         seen, metric = clear.weights(), _metric(statistics, colour_weight, widths)
         cross = seen * statistics.second_moments
         power = float(np.vdot(metric, statistics.second_moments))
-        return cls(
-            seen[:, 0] * statistics.mean, cross * seen.T, cross @ metric @ cross.T, power, *clear.noise_terms(grid)
-        )
+        moments = seen[:, 0] * statistics.mean, cross * seen.T, cross @ metric @ cross.T
+        return cls(*moments, power, *clear.noise_terms(grid), seen[:, 0], metric)
 
     def with_at_most(self, electrons: float) -> Self:
         """Return the error with at least the shot noise of that many electrons, on average, behind a clear filter."""
         return dataclasses.replace(self, slope=max(self.slope, self.mean.sum() / electrons))
+
+    def variances(self, response: np.ndarray) -> np.ndarray:
+        """Return the mean variance of each channel's noise."""
+        return _variance(self.mean @ response, self.slope, self.offset)
 
     def _inverse(self, gram: np.ndarray, signal: np.ndarray) -> np.ndarray:
         return gram_inverse(_with_noise(gram, signal, self.slope, self.offset))
@@ -117,7 +124,7 @@ class WienerError:
         basis, sizes, mixtures = np.linalg.svd(response, full_matrices=False)
         distinct = sizes > _REPEATS * sizes[0]
         basis, mixtures = basis[:, distinct], mixtures[distinct] / sizes[distinct, None]
-        noise = mixtures * _variance(self.mean @ response, self.slope, self.offset) @ mixtures.T
+        noise = mixtures * self.variances(response) @ mixtures.T
         inverse = gram_inverse(basis.T @ self.moments @ basis + noise)
         return float(self._unexplained(inverse, basis.T @ self.weighted_moments @ basis))
 

@@ -9,6 +9,7 @@ from scipy.optimize import Bounds, minimize
 
 from ..cubes import _grids
 from .catalogue import Choice
+from .mosaic_objective import MosaicError
 from .objective import WienerError
 
 _KNOT_SPACING = 10.0  # nm
@@ -19,15 +20,15 @@ _MOST_ELECTRONS = 1e5
 """Without noise, all mixtures of the best filters tie, and the smoothest are nearly flat. A little parts them."""
 _RELAXATIONS = 4.0 ** -np.arange(10)
 _GAUSSIAN_WIDTHS = np.geomspace(0.1, 1.6, 13)  # standard deviations, over the spacing of the centres
-_MOST_STEPS = 400
+_MOST_STEPS, _MOST_STEPS_FOR_A_MOSAIC = 400, 60
 _TINY = 1e-12
 
 Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
-def _lowest(loss: Loss, starts: list[np.ndarray]) -> np.ndarray:
+def _lowest(loss: Loss, starts: list[np.ndarray], steps: int = _MOST_STEPS) -> np.ndarray:
     """Minimise within [0, 1] from each start, and return the best result."""
-    options = {"maxiter": _MOST_STEPS, "ftol": 1e-8}
+    options = {"maxiter": steps, "ftol": 1e-8}
     runs = (
         minimize(loss, start, jac=True, method="L-BFGS-B", bounds=Bounds(0, 1), options=options) for start in starts
     )
@@ -104,11 +105,11 @@ class Shaping:
         candidates = self.efficiency * _gaussians(self.grid, centres, width)
         return centres[Choice.among(candidates, self.kept, self.error).by_exchanges(self.count, restarts=1)], width
 
-    def loss(self, splines: Splines, smoothness: float) -> Loss:
+    def loss(self, splines: Splines, smoothness: float, behind: MosaicError | None = None) -> Loss:
         """Return what is minimised over the flattened (splines, count) coefficients, with its gradient."""
         curves, kept = self.efficiency * splines.basis, self.kept.shape[1]
         # In terms of the splines and the kept channels, a step costs the same for any number of bands.
-        error = self.error.among(np.hstack([self.kept, curves]))
+        error = (behind or self.error).among(np.hstack([self.kept, curves]))
         price = _ROUGHNESS_PRICE * smoothness
 
         def with_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
@@ -135,3 +136,12 @@ class Shaping:
             if all(task.error_of(filters) <= task.error_of(rival) for task, rival in rivals):
                 return filters, smoothness * relaxation
         return baseline, 0.0
+
+    def for_mosaic(self, error: MosaicError, filters: np.ndarray, smoothness: float) -> np.ndarray:
+        """Return transmittances that are moved downhill from some others, and are no worse behind a mosaic."""
+        splines = Splines.on(self.grid, self.count)
+        start = splines.basis.T @ filters / splines.basis.sum(axis=0)[:, None].clip(_TINY)
+        loss = self.loss(splines, smoothness, error.with_at_most(_MOST_ELECTRONS))
+        best = _lowest(loss, [start.ravel()], _MOST_STEPS_FOR_A_MOSAIC)
+        shaped = _with_peak_one(splines.basis @ best.reshape(-1, self.count))
+        return min(filters, shaped, key=lambda each: error(np.hstack([self.kept, self.efficiency * each])))

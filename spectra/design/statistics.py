@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from .._base.fingerprints import added_field
 from .._dispatch.arrays import to_host
 from .._scenes.moments import RunningTotal, common_light, known_strips, light_of
 from .._scenes.sets import Scenes, scene_names
@@ -14,6 +15,7 @@ from .._scenes.tasks import announce, for_each_scene, require_usable
 from ..camera.camera import Camera
 from ..cubes import _grids
 from ..cubes.light import is_radiance
+from .neighbours import neighbour_products
 from .threads import one_blas_thread
 
 
@@ -33,6 +35,8 @@ class SceneStatistics:
     """Whether some scene is already lit."""
     failed: dict[str, str] = dataclasses.field(default_factory=dict)
     """Why each scene that was left out could not be read."""
+    neighbours: np.ndarray | None = added_field(None)  # noqa: RUF009
+    """The `neighbour_products`, if they were asked for."""
 
     @property
     def mean(self) -> np.ndarray:
@@ -54,6 +58,7 @@ class SceneStatistics:
             common_light(self.light, other.light),
             self.any_radiance or other.any_radiance,
             self.failed | other.failed,
+            None if self.neighbours is None or other.neighbours is None else self.neighbours + other.neighbours,
         )
 
     def require_enough_for(self, channels: int) -> None:
@@ -74,20 +79,21 @@ def _require_bands(grid: np.ndarray, channels: int) -> None:
         )
 
 
-def _of_one_scene(_name: Any, cube: xr.DataArray, _extra: None, *, channels: int) -> SceneStatistics:
+def _of_one_scene(_name: Any, cube: xr.DataArray, _extra: None, *, channels: int, neighbours: bool) -> SceneStatistics:
     grid = _grids.labelled_grid(cube, "it")
     _require_bands(grid, channels)
     require_usable(cube, Camera(np.ones((grid.size, 1))))  # a clear filter
     sums, products, pixels = np.zeros(grid.size), np.zeros((grid.size, grid.size)), 0
-    for (spectra,) in known_strips(to_host(cube.data)):
+    for (spectra,) in known_strips(values := to_host(cube.data)):
         sums += np.ones(len(spectra)) @ spectra.clip(0, out=spectra)  # several times faster than `sum`
         products += spectra.T @ spectra
         pixels += len(spectra)
-    return SceneStatistics(sums, products, pixels, grid, light_of(cube), is_radiance(cube.attrs))
+    nearby = neighbour_products(values) if neighbours and pixels else None
+    return SceneStatistics(sums, products, pixels, grid, light_of(cube), is_radiance(cube.attrs), {}, nearby)
 
 
 def scene_statistics(
-    scenes: Scenes | xr.DataArray, progress: bool | None = None, *, channels: int = 1
+    scenes: Scenes | xr.DataArray, progress: bool | None = None, *, channels: int = 1, neighbours: bool = False
 ) -> SceneStatistics:
     """Gather the mean ``E[s]`` and the second moments ``E[s sᵀ]`` of the spectra ``s`` in some scenes.
 
@@ -103,6 +109,8 @@ def scene_statistics(
         By default, a bar shows on a terminal.
     channels : int
         The most channels that will be designed. A scene with fewer bands is refused before the rest are read.
+    neighbours : bool
+        Also gather how the spectra of nearby pixels go together, which a design for a mosaic needs.
 
     Returns
     -------
@@ -119,7 +127,10 @@ def scene_statistics(
     """
     scenes = {"scene": scenes} if isinstance(scenes, xr.DataArray) else scenes
     names = scene_names(scenes)
-    total, work = RunningTotal[SceneStatistics](names), functools.partial(_of_one_scene, channels=channels)
+    total, work = (
+        RunningTotal[SceneStatistics](names),
+        functools.partial(_of_one_scene, channels=channels, neighbours=neighbours),
+    )
     with one_blas_thread():
         for_each_scene(work, scenes, dict.fromkeys(names), total.add, "Reading", progress)
     announce(total.failures, len(names))

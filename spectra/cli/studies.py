@@ -145,8 +145,14 @@ def design(
         str | None,
         flag("Training", "For --method joint: a name, or package.module:name.", *NETWORK_FLAGS, default="wiener_plus"),
     ] = None,
+    sensor: Annotated[
+        str | None, flag("Camera", "mosaic, or ideal: each pixel sees every channel.", default="mosaic")
+    ] = None,
+    rgb: Annotated[str | None, flag("Camera", "The real camera to show beside them.", default="Nikon 5100")] = None,
     npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None,
-    shared_light: Annotated[bool, flag("Camera", "The channels share the light of three.", default=True)] = True,
+    shared_light: Annotated[
+        bool, flag("Camera", "An ideal sensor's channels share the light of three.", default=True)
+    ] = True,
     read_noise: Annotated[float, flag("Camera", "In electrons.")] = 0.0,
     illuminant: Annotated[
         str | None, flag("Camera", "Light for reflectances: D65, 3050K and the like, or a file.")
@@ -193,6 +199,8 @@ def design(
         results = spectra.studies.channel_count(
             *sets,
             channels=counts,
+            sensor=sensor,
+            rgb=rgb,
             npe=npe,
             shared_light=shared_light,
             read_noise=read_noise,

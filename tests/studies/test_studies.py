@@ -209,21 +209,21 @@ def test_a_scene_that_fails_is_named(train, two, camera):
 
 
 def test_the_channel_study(train, two, tmp_path):
-    results = studies.channel_count(train, two, out=tmp_path)
+    results = studies.channel_count(train, two, sensor="ideal", out=tmp_path)
     assert results.channels.values.tolist() == list(range(2, 10))
     np.testing.assert_allclose(results.npe * results.channels, 3000)
     camera = spectra.Camera(spectra.open_response(tmp_path / "filters_6.csv"), npe=500)
     by_hand = spectra.evaluate(spectra.fit("wiener", train, camera), two, metrics=["rmse", "mrae", "gfc", "delta_e"])
     for metric in ("rmse", "mrae", "gfc", "delta_e"):
         np.testing.assert_allclose(results[metric].sel(channels=6), by_hand[metric], rtol=1e-3)
-    own = studies.channel_count(train, two, channels=[9], shared_light=False)
+    own = studies.channel_count(train, two, channels=[9], sensor="ideal", shared_light=False)
     assert own.rmse.mean() < results.rmse.sel(channels=9).mean()
     with pytest.raises(ValueError, match="channels is 40 but"):
         studies.channel_count(train, two, channels=[3, 40])
 
 
 def test_the_channel_studys_vora_value_is_under_its_light(train, two):
-    results = studies.channel_count(train, two, channels=[3], illuminant="A")
+    results = studies.channel_count(train, two, channels=[3], sensor="ideal", illuminant="A")
     assert results.vora_value.item() == pytest.approx(spectra.design_filters(train, 3, illuminant="A").vora_value)
 
 

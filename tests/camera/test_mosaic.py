@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 
 import spectra
@@ -101,3 +102,40 @@ def test_a_bad_mosaic_is_refused(settings, message):
 def test_a_list_of_spectra_is_refused():
     with pytest.raises(ValueError, match="mosaic needs both"):
         spectra.Camera(response(), mosaic="RGGB").capture(scene(5))
+
+
+def test_an_audit_has_bounds_and_separability_but_no_jpeg(train, valid):
+    camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000, mosaic="GBRG")
+    conditions, (name, cube) = spectra.default_conditions(camera), next(iter(valid.items()))
+    assert not [label for label in conditions if "JPEG" in label]
+    twin = spectra.metamer(cube, camera, -1)
+    np.testing.assert_allclose(camera.expected(twin).mean, camera.expected(cube).mean, atol=1e-5)
+    chosen = {label: conditions[label] for label in ("baseline", "chromatic lens", "metamer alpha=-1")}
+    model = spectra.fit("wiener", train, camera, window=3)
+    results = spectra.audit(model, {name: cube}, camera, conditions=chosen, preview=False).isel(scene=0)
+    assert 0 < results.sam_bound.sel(condition="metamer alpha=-1") < results.sam_pair.sel(condition="metamer alpha=-1")
+    assert results.separability.sel(condition="chromatic lens") > 0
+
+
+def test_a_saved_model_refuses_another_mosaic_and_another_phase(train, tmp_path):
+    camera, cube = spectra.Camera(spectra.open_response("Nikon 5100"), mosaic="RGGB"), next(iter(train.values()))
+    spectra.fit("wiener", train, camera, window=3).save(tmp_path / "model.npz")
+    model, raw = spectra.open_model(tmp_path / "model.npz"), camera.capture(cube)
+    assert model.camera == camera
+    np.testing.assert_allclose(model(raw[2:, 4:])[1:, 1:], model(raw)[3:, 5:], atol=1e-5)
+    with pytest.raises(ValueError, match="its mosaic is 2,1/1,0, not 0,1/1,2"):
+        model(camera.replace(mosaic="BGGR").capture(cube))
+    with pytest.raises(ValueError, match="cropped or flipped, so that its mosaic begins 1,2/0,1"):
+        model(raw[1:])
+
+
+def test_a_learned_camera_gives_raw_frames_and_keeps_its_pattern():
+    filters = torch.nn.Parameter(torch.tensor(response().values[:, ::-1].copy()))
+    layer = spectra.nn.LearnedCamera(spectra.Camera(response(range(3)), mosaic="RGGB"), response=filters)
+    cubes = torch.tensor(scene(2, 5, 7)).movedim(-1, 1)
+    np.testing.assert_allclose(layer(cubes).detach(), layer.export().capture(cubes, axis=1))
+    layer(cubes)[:, 0, ::2, ::2].sum().backward()
+    assert filters.grad[:, 0].all()
+    assert not filters.grad[:, 2].any()
+    with pytest.raises(ValueError, match="no pixel for channel 3"):
+        spectra.nn.LearnedCamera(layer.camera, response=torch.ones(GRID.size, 4))(cubes)

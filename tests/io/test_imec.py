@@ -97,3 +97,14 @@ def test_the_command_line_takes_mosaics(run, tmp_path, valid, flags, mosaic, dep
     assert not run("capture", "scene.nc", *flags.split(), "--out", "raw.tif")[0]
     raw = spectra.open_image(tmp_path / "raw.tif")
     assert (raw.attrs.get("mosaic"), raw.sizes["channel"]) == (mosaic, depth)
+
+
+def test_a_real_frame_becomes_a_cube_with_another_cameras_calibration(shared, train):
+    (path,), (frame,) = ((shared / "data/mosaic").glob(ending) for ending in ("*.xml", "*.tif"))
+    camera = spectra.open_camera(path)
+    listed = [570, 577, 587, 595, 532, 544, 551, 560, 496, 503, 513, 524, 460, 469, 475, 485]  # the file's own peaks
+    np.testing.assert_allclose(camera.response.idxmax("wavelength"), listed, atol=4)
+    raw = spectra.open_image(frame, encoding="linear")[96:224, 256:384]
+    cube = spectra.fit("wiener", train, camera, window=7)(raw)
+    brightness = (each.coarsen(y=4, x=4).mean().values.mean(-1).ravel() for each in (raw, cube))
+    assert np.corrcoef(*brightness)[0, 1] > 0.95

@@ -12,6 +12,7 @@ USUAL = [
     "optics",
     "mixture",
     "windows",
+    "mosaics",
     "networks",
     "large_jobs",
     "photographs",

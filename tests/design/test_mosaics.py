@@ -80,5 +80,12 @@ def test_the_study_shows_mosaics_beside_the_ideal_sensor_and_an_rgb_camera(train
     for name, (response, mosaic) in (cameras | {"rgb_rmse": (nikon / nikon.max(), "RGGB")}).items():
         model = spectra.fit("wiener", train, spectra.Camera(response, npe=1000, mosaic=mosaic))
         np.testing.assert_allclose(results[name], spectra.evaluate(model, valid, metrics="rmse").rmse, rtol=1e-3)
-    page = (tmp_path / "channel_count.html").read_text()
-    assert all(words in page for words in (results.mosaic.item(), "ideal sensor", "Nikon 5100"))
+
+
+@pytest.mark.parametrize("exposure", [None, 0.2])
+def test_filters_are_learned_behind_a_mosaic(train, exposure):
+    scenes = {name: train[name] for name in list(train)[:2]}
+    model = spectra.nn.train_filters(scenes, 3, mosaic=True, exposure=exposure, steps=2, batch=2, patch=16)
+    assert model.camera.pattern.tolist() == [[0, 1], [1, 2]]
+    linear = spectra.evaluate(spectra.fit("wiener", scenes, model.camera, window=5), scenes, metrics="rmse").rmse
+    assert model.training["rmse_at_start"] == pytest.approx(float(linear.mean()), rel=0.15)

@@ -4,6 +4,7 @@ from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
 import torch
+import xarray as xr
 from torch import nn
 
 from ..._base import _checks
@@ -11,7 +12,7 @@ from ..._dispatch.tasks import run_locally
 from ..._scenes.sets import Scenes
 from ...camera.camera import Camera, Table
 from ...camera.psfs import Boundary
-from ...design.filters import design_filters
+from ...design.filters import design_filters, require_mosaic
 from ...design.objective import wiener_decoder
 from ...design.statistics import SceneStatistics, scene_statistics
 from ...evaluation.run import evaluate
@@ -21,6 +22,7 @@ from ..factories import NetworkSource, factory_of
 from ..model import Network, stored_form
 from ..networks.registry import architecture_of
 from ..projection import Decoder, Projection
+from ..raw_frames import takes_raw
 from ..storage import RESULT, write_checkpoint
 from .joint import Joint
 from .loop import Task, learn
@@ -47,6 +49,19 @@ _PRESETS: dict[str | None, dict[str, Any]] = {
 }
 
 
+def _designed(statistics: SceneStatistics, channels: int, clear: Camera, mosaic: Any = None) -> xr.DataArray:
+    sensor: dict[str, Any] = {"npe": clear.npe, "read_noise": clear.read_noise, "illuminant": clear.illuminant}
+    return design_filters(statistics, channels, mosaic=mosaic, **sensor)
+
+
+def _first_camera(statistics: SceneStatistics, channels: int, clear: Camera, mosaic: Any) -> Camera:
+    """Return the camera to set a run up with. A mosaic's demosaicking is fitted then, and so needs distinct filters."""
+    if mosaic is None:
+        return clear.replace(response=np.ones((statistics.grid.size, channels)))
+    response = _designed(statistics, channels, clear, mosaic)
+    return clear.replace(response=response.values, mosaic=response.attrs["mosaic"])
+
+
 def joint_for(
     network: nn.Module, statistics: SceneStatistics, patches: Patches, clear: Camera, start: Start, standardise: bool
 ) -> Joint:
@@ -62,11 +77,11 @@ def joint_for(
         for weights in (decoder.gain, matrix := decoder.linear.matrix):
             weights.requires_grad_(start != "ones")
     if start == "design":
-        sensor = {"npe": clear.npe, "read_noise": clear.read_noise, "illuminant": clear.illuminant}
-        response = design_filters(statistics, channels, **sensor).values
-        if clear.exposure is None:
+        is_ideal = patches.pattern is None
+        response = _designed(statistics, channels, clear).values if is_ideal else np.array(patches.cameras[0].response)
+        if clear.exposure is None and is_ideal:
             matrix.data.copy_(torch.from_numpy(wiener_decoder(statistics, clear.replace(response=response))))
-        else:  # the scenes' statistics do not hold each one's gain
+        else:  # the scenes' statistics hold neither each one's gain nor what demosaicking does
             with own_random_numbers(torch.device("cpu")) as seed:
                 seed(patches.recipe.seed)
                 matrix.data.copy_(patches.wiener_matrix(torch.tensor(response, dtype=torch.float32)))
@@ -117,6 +132,7 @@ def train_filters(
     exposure: float | None = None,
     bits: int | None = None,
     jpeg: int | None = None,
+    mosaic: Any = None,
     start: Start | None = None,
     standardise: bool | None = None,
     smoothness: float = 5.0,
@@ -149,6 +165,8 @@ def train_filters(
         As for `train`.
     npe, read_noise, illuminant, psf, boundary, exposure, bits, jpeg
         As for `Camera`; ``npe=0`` is no noise. With noise, the filters stay below 1.
+    mosaic : True, str or array, optional
+        As for `design_filters`. The network's demosaicking is fitted to that design, and stays as it is.
     start : {"design", "ones"}, optional
         ``"design"`` begins as `design_filters` and its Wiener decoder, and returns that if training raised the RMSE on
         `scenes`; ``model.training["kept_start"]`` says so.
@@ -183,16 +201,18 @@ def train_filters(
     _checks.number(channels, "channels", 1, whole=True)
     _checks.number(smoothness, "smoothness", 0)
     _checks.number(energy, "energy", 0)
+    if (mosaic := None if mosaic is False else mosaic) is not None:
+        require_mosaic(mosaic, int(channels))
     clear = Camera(np.ones((1, 1)), npe=chosen["npe"], read_noise=read_noise, illuminant=illuminant)
     clear = clear.replace(psf=psf, boundary=boundary, exposure=exposure, bits=bits, jpeg=jpeg)
     with RunConfig.held(out, cache, device, precision, compile, every, progress) as config:
         with run_locally():
-            statistics = scene_statistics(scenes, config.progress, channels=channels)
+            statistics = scene_statistics(scenes, config.progress, channels=channels, neighbours=mosaic is not None)
         statistics.require_enough_for(channels := int(channels))
         clear = clear.replace(response=np.ones((statistics.grid.size, 1)))
         setup = set_up(
             scenes,
-            [clear.replace(response=np.ones((statistics.grid.size, channels)))],
+            [camera := _first_camera(statistics, channels, clear, mosaic)],
             chosen.pop("network"),
             lambda _: recipe,
             config,
@@ -200,6 +220,8 @@ def train_filters(
             keeps_patch=bool(preset or settings.get("patch")),
             valid=valid,
         )
+        if takes_raw(setup.network):
+            raise ValueError("network has takes_raw, but learned filters are decoded from all channels; leave that out")
         joint = joint_for(setup.network, statistics, setup.patches, clear, chosen["start"], chosen["standardise"])
         objective = Objective(
             _relative(recipe.loss, float(statistics.mean.mean())),
@@ -208,7 +230,9 @@ def train_filters(
             penalty=lambda: smoothness * joint.projection.roughness() + energy * joint.projection.energy(),
         )
         rates = dict.fromkeys([joint, objective], setup.learning_rate)
-        task = Task(joint, joint.batch, objective, rates, lambda: setup.as_model(joint.decoder, joint.camera()))
+        task = Task(
+            joint, joint.batch, objective, rates, lambda: setup.as_model(joint.decoder, joint.camera(camera.mosaic))
+        )
         first, model = task.export(), learn(task, setup)
         model = _not_worse(model, first, scenes, recipe.seed, config) if chosen["start"] == "design" else model
         if config.out and not config.rank:

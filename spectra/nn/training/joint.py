@@ -1,5 +1,7 @@
 """Learnable filters and their decoder, as one module."""
 
+from typing import Any
+
 import torch
 import xarray as xr
 from torch import Tensor, nn
@@ -61,7 +63,7 @@ class Joint(nn.Module):
             return self.decoder(images, *self._calibration(self.decoder), *more)
         return self.decoder(images, **self.keywords)
 
-    def camera(self) -> Camera:
+    def camera(self, mosaic: Any = None) -> Camera:
         """Return the camera as it stands, and make the decoder ready to work alone on its captures."""
         if isinstance(self.decoder, Decoder):
             with torch.no_grad():
@@ -72,4 +74,6 @@ class Joint(nn.Module):
                     matrix.copy_(self._response())
         values = to_host(self.projection.response).astype(float)
         coords = {"wavelength": self.grid, "channel": new_labels([], values.shape[1])}
-        return self.clear.replace(response=xr.DataArray(values, coords, RESPONSE_DIMS, "learned filters"))
+        return self.clear.replace(
+            response=xr.DataArray(values, coords, RESPONSE_DIMS, "learned filters"), mosaic=mosaic
+        )

@@ -227,8 +227,10 @@ class Patches:
         """Return the levels under a response that is being learned, which follow from each scene's mean spectrum."""
         camera, means = self.cameras[0], self._for_each([draw.scene.mean_spectrum for draw in draws])
         exposing, _ = camera.stages(camera.sensor(self.training_set.grid, response), None)
-        frame = run([stage for stage in exposing if not stage.is_random], Frame(means))
-        return Levels(torch.ones_like(means[..., :1]) if frame.gain is None else frame.gain, None, None, frame.data)
+        flat = means if self.pattern is None else means.expand(-1, *self.pattern.shape, -1)
+        frame = run([stage for stage in exposing if not stage.is_random], Frame(flat))
+        gain = torch.ones_like(means[..., :1]) if frame.gain is None else frame.gain
+        return Levels(gain, None, None, frame.data.mean((1, 2), keepdim=True))
 
     def pairs(self, draws: list[Draw], response: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the images and the true cubes of some patches, as (patch, channels or bands, y, x), by camera.

@@ -194,13 +194,11 @@ def design(
         counts = [closed["keep"].sizes["channel"] + added for added in range(1, 7)]
     sets = _sets(files, train, valid)
     _require_apart(out, file_names("channel_count", counts, transmittances=bool(efficiency)))
-    options: dict[str, Any] = closed | joint | {"method": method, "preset": preset}
+    options: dict[str, Any] = closed | joint | {"method": method, "preset": preset, "sensor": sensor, "rgb": rgb}
     with cluster.started():
         results = spectra.studies.channel_count(
             *sets,
             channels=counts,
-            sensor=sensor,
-            rgb=rgb,
             npe=npe,
             shared_light=shared_light,
             read_noise=read_noise,

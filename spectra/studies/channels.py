@@ -1,7 +1,9 @@
 """How many channels are enough."""
 
+import contextlib
 import functools
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
@@ -71,7 +73,8 @@ def _closed_form(
     scenes: Scenes, statistics: SceneStatistics, count: int, sensor: dict[str, Any], **options: Any
 ) -> Regression:
     response = design_filters(statistics, count, **sensor, **options)
-    camera = Camera(response, **sensor | {"mosaic": response.attrs.get("mosaic")})
+    sensor = sensor | {"mosaic": response.attrs.get("mosaic")}
+    camera = Camera(response, **sensor)
     if camera.mosaic is not None:
         return fit("wiener", scenes, camera, progress=False)
     decoder, record = wiener_decoder(statistics, camera), {"images": {"channels": count}, "failed": statistics.failed}
@@ -88,11 +91,13 @@ def _jointly(
 def _rgb_camera(rgb: Any, grid: np.ndarray, efficiency: Any, **sensor: Any) -> Camera | None:
     """Return a Bayer camera that peaks as designed filters can. The usual one is None on bands that do not suit it."""
     peak = 1.0 if efficiency is None else float(np.max(getattr(efficiency, "response", efficiency)))
-    if rgb is None and not spans_visible(grid):
+    if rgb is None:
+        with contextlib.suppress(ValueError):  # the bands may be too coarse for it
+            if spans_visible(grid):
+                return _rgb_camera(extend_response(open_response(_USUAL_RGB)), grid, efficiency, **sensor)
         return None
     with blaming("rgb"):
-        response = extend_response(open_response(_USUAL_RGB)) if rgb is None else getattr(rgb, "response", rgb)
-        response = open_response(response) if isinstance(response, str) else response
+        response = open_response(rgb) if isinstance(rgb, str | os.PathLike) else getattr(rgb, "response", rgb)
         camera = Camera(response, mosaic="RGGB")
         camera = camera.replace(response=camera.response * (peak / float(camera.response.max())), **sensor)
         camera.weights(grid)  # which refuses bands that it does not cover before any work is done
@@ -124,7 +129,7 @@ def _with_filters(camera: Camera, scores: xr.Dataset) -> xr.Dataset:
 
 def _gathered(runs: Mapping[Any, Any], sensor: str, counts: list[int]) -> xr.Dataset:
     """Join the runs of one sensor. The scores of the others stand beside theirs, as ``ideal_rmse`` and ``rgb_rmse``."""
-    joined = functools.partial(xr.concat, dim="channels", join="outer", data_vars="all", combine_attrs="drop")
+    joined: Any = functools.partial(xr.concat, dim="channels", join="outer", data_vars="all", combine_attrs="drop")
     results = joined([_with_filters(*runs[sensor, count]) for count in counts], fill_value={"label": ""})
     beside = {"rgb": runs["rgb", 3][1]} if ("rgb", 3) in runs else {}
     if sensor == "mosaic":

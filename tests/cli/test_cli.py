@@ -261,3 +261,17 @@ def test_windows_and_measured_raw_frames(run, folders, tmp_path, train, nikon):
     assert run("reconstruct", *raw, "--model", "raw.npz", "--out", "cubes")[0] == 0
     expected = spectra.fit("wiener", train, images=frames, mosaic="GRBG")(frames["generated_train_0"])
     np.testing.assert_allclose(spectra.open_cube(tmp_path / "cubes/generated_train_0.nc"), expected, atol=1e-4)
+
+
+@pytest.mark.usefixtures("folders")
+def test_saved_models_are_audited_on_their_own_cameras(run, wiener, train, tmp_path, monkeypatch):
+    wiener.save(tmp_path / "fixed.npz")
+    spectra.fit("wiener", train, wiener.camera.replace(exposure=0.18)).save(tmp_path / "automatic.npz")
+    monkeypatch.setattr(spectra, "write_report", lambda _, path: path)
+    monkeypatch.setattr(spectra, "default_conditions", lambda *_, **__: {"baseline": spectra.Condition()})
+    models = "--model", "fixed.npz", "--model", "automatic.npz"
+    code, out, _ = run("audit", "valid", *models, "--wavelengths", "400:10:700", "--no-reference", "--out", "a.html")
+    assert code == 0
+    assert "Gain, for automatic.npz: automatic" in out
+    assert "Gain, for fixed.npz: fixed" in out
+    assert "shipped" not in out

@@ -66,7 +66,7 @@ def unseen_bands(camera: Camera | None, grids: Sequence[list[float]]) -> str:
     if camera is None or not grids:
         return "[]"
     try:
-        is_seen = camera.weights(grids[0]).any(axis=1)
+        is_seen = [row.any() for row in camera.weights(grids[0])]
     except ValueError:  # a condition has given the baseline another response
         return "[]"
     runs = itertools.groupby(sorted(zip(grids[0], is_seen, strict=True)), key=lambda band: band[1])

@@ -24,7 +24,9 @@ _HARMLESS = {"psf", "boundary", "npe", "read_noise", "bits", "jpeg"}
 def model_for(camera: Camera | None, cube: xr.DataArray) -> Mixture | None:
     """Return the shipped model for a camera and a scene's bands, if it has those."""
     try:
-        return camera and default_model(camera.replace(mosaic=None), wavelengths=cube.wavelength.values)
+        return (
+            None if camera is None else default_model(camera.replace(mosaic=None), wavelengths=cube.wavelength.values)
+        )
     except ValueError:
         return None
 

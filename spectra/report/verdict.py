@@ -334,7 +334,7 @@ def setup(table: xr.Dataset) -> dict[str, str]:
 
 def setups(tables: Mapping[str, xr.Dataset]) -> dict[str, str]:
     """Return the circumstances of several models: once for what they share, and else for each."""
-    own, facts = {name: setup(table) for name, table in tables.items()}, {}
+    own, facts = {name: setup(table) for name, table in tables.items()}, dict[str, str]()
     for label in dict.fromkeys(label for found in own.values() for label in found):
         texts = {name: found[label] for name, found in own.items() if label in found}
         is_shared = len(set(texts.values())) == 1

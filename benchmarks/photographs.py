@@ -14,6 +14,7 @@ from PIL import Image
 import spectra
 from tests.raw_files import write_dng
 
+from .out_of_core import in_fresh_process
 from .timing import show
 
 HEIGHT, WIDTH = 4000, 6000
@@ -27,10 +28,9 @@ def write_photographs(folder):
     cube = spectra.datasets.generated_scenes(1, shape=(200, 200))["generated_valid_0"]
     camera = spectra.Camera(spectra.open_response("Canon 600D"), illuminant="D65", npe=1000)
     neutral, name = camera.weights().sum(axis=0), ("Canon", "Canon EOS 600D")
-    yield write_dng(folder / "raw.dng", enlarged(camera.capture(cube, seed=0)), camera=name, neutral=neutral)
+    write_dng(folder / "raw.dng", enlarged(camera.capture(cube, seed=0)), camera=name, neutral=neutral)
     picture = Image.fromarray(enlarged((255 * spectra.to_srgb(cube)).astype(np.uint8)))
     picture.save(folder / "wide_gamut.jpg", icc_profile=imagecodecs.cms_profile("adobergb"))
-    yield folder / "wide_gamut.jpg"
 
 
 def plain_write(path, size):
@@ -45,7 +45,8 @@ def plain_write(path, size):
 
 def rows():
     with tempfile.TemporaryDirectory() as folder:
-        for path in list(write_photographs(Path(folder))):
+        in_fresh_process(write_photographs, Path(folder))  # a command's peak memory is at least its parent's
+        for path in sorted(Path(folder).iterdir()):
             cube, start = path.with_suffix(".nc"), time.perf_counter()
             command = [sys.executable, "-m", "spectra", "reconstruct", path, "--out", cube]
             with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:

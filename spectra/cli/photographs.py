@@ -150,8 +150,6 @@ def reconstruct(
     from ..io.ledger import Ledger
     from ..models.reconstruction import needs_clipping, reconstructed
 
-    if allow_other_camera and model is None:
-        raise ValueError("--allow-other-camera is for a --model; leave it out, or name the camera with --camera")
     request, fitted = scene.request(), _ready(model, checkpoints, network, wavelengths)
     is_free = model is None and scene.camera is None
     found = pictures.open(images, prefer_raw=model is None, clip=needs_clipping(fitted), presume_srgb=is_free)

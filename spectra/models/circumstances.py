@@ -10,10 +10,9 @@ import xarray as xr
 from .. import presets
 from .._base.messages import option
 from .._dispatch.arrays import to_host
-from .._dispatch.labels import unlabel
 from ..camera.balance import matching_light, srgb_response, tint, white_patch
 from ..camera.camera import Camera, require_camera
-from ..camera.record import is_raw, mismatch, refuse, require_own_camera
+from ..camera.record import is_raw, mismatch, refuse
 from ..cubes import _grids
 from ..cubes.colorimetry import xyz_weights
 from ..cubes.light import band_power, illuminant_name
@@ -240,8 +239,16 @@ def _lit(camera: Camera, image: xr.DataArray, request: Request, grid: np.ndarray
         if unlit.illuminant is None and "response" in image.attrs and not mismatch(unlit, image.attrs):
             # The scene was lit before it was captured, so the gain was fixed for a flat spectrum.
             found.gains = np.full(camera.channels, unlit.sensor(grid).white / camera.sensor(grid).white)
-    if not is_raw(image.attrs):
-        require_own_camera(camera if found.gains is None else unlit, unlabel(image, name="image", dim="channel"))
+    if is_raw(image.attrs):
+        difference = "a RAW file holds a sensor's own values, and not sRGB" if camera.is_srgb else None
+    else:
+        difference = mismatch(camera if found.gains is None else unlit, image.attrs)
+    if difference:
+        raise ValueError(
+            f"the image does not fit the camera {found.camera_name}: "
+            + difference
+            + "; give the camera and light that took it, or none"
+        )
     is_lit = is_recorded or camera.illuminant is not None
     if is_photograph(image) and request.illuminant is None:
         found.assume("The light was daylight (D65), or the photograph's white balance has made it look so.")
@@ -298,11 +305,12 @@ def _noisy(camera: Camera, image: xr.DataArray, request: Request, grid: np.ndarr
     return camera.replace(npe=electrons / camera.electrons_at_white(grid), read_noise=electrons * gain * offset**0.5)
 
 
-def _note_scale(image: xr.DataArray, camera: Camera, found: Circumstances) -> None:
+def _note_scale(image: xr.DataArray, camera: Camera | None, found: Circumstances) -> None:
+    """Say whether the gain is known: from the image's record or, for a bare array, from a camera that was given."""
     if found.is_absolute:
         return
-    is_fixed = camera.exposure is None and not (is_photograph(image) or is_raw(image.attrs))
-    if is_fixed and (image.attrs.get("exposure") == "fixed" or "encoding" not in image.attrs):
+    is_fixed = camera is not None and camera.exposure is None and "encoding" not in image.attrs
+    if is_fixed or image.attrs.get("exposure") == "fixed":
         found.is_absolute = True
         found.assume("The gain was fixed, so that a perfect white would give 1 in the strongest channel.")
         return
@@ -325,7 +333,7 @@ def circumstances_of(image: xr.DataArray, request: Request, grid: np.ndarray) ->
         _note_processing(image, found)
     camera = _lit(camera, image, request, grid, found)
     found.camera = _noisy(camera, image, request, grid, found)
-    _note_scale(image, camera, found)
+    _note_scale(image, camera if isinstance(request.camera, Camera) else None, found)
     return found
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 from array_api_compat import is_torch_array
 
 from .._base import _checks
+from .._base.messages import option
 from .._dispatch.arrays import to_host
 from .._dispatch.halos import map_neighbourhoods
 from .._dispatch.labels import unlabel
@@ -68,11 +69,19 @@ def _as_taken(image: xr.DataArray, found: Circumstances) -> xr.DataArray:
     return without_record(image if found.gains is None else with_gains(image, found.gains))
 
 
-def _default_bands(image: xr.DataArray) -> np.ndarray | None:
-    """Return the bands of a simulated capture that holds no light from some of the default model's."""
+def _default_bands(image: xr.DataArray, wanted: np.ndarray | None) -> np.ndarray | None:
+    """Return the bands on which the default model must work, or None for its own.
+
+    They span all the light in the image, whichever are wanted. Only a simulated capture may hold less.
+    """
     grid = np.ravel(image.attrs.get("response_wavelengths", _DEFAULT_GRID))
-    is_inside = _DEFAULT_GRID[0] <= grid.min() and grid.max() <= _DEFAULT_GRID[-1]
-    return grid if is_inside and np.ptp(grid) < np.ptp(_DEFAULT_GRID) else None
+    is_narrow = (
+        _DEFAULT_GRID[0] <= grid.min() and grid.max() <= _DEFAULT_GRID[-1] and np.ptp(grid) < np.ptp(_DEFAULT_GRID)
+    )
+    if wanted is None:
+        return grid if is_narrow else None
+    _grids.require_cover(grid := grid if is_narrow else _DEFAULT_GRID, "the default model of this image", wanted)
+    return np.union1d(wanted, [band for band in grid if np.abs(wanted - band).min() > _grids.TOLERANCE])
 
 
 def _by_prior(
@@ -90,7 +99,7 @@ def _by_prior(
         assert given is not None
         image = image if is_raw(image.attrs) else demosaic(image, given)
         request = dataclasses.replace(request, camera=given.replace(mosaic=None))
-    grid = _default_bands(image) if grid is None and model is None else grid
+    wanted, grid = grid, _default_bands(image, grid) if model is None else grid
     found = circumstances_of(image, request, model.wavelengths if model else _DEFAULT_GRID if grid is None else grid)
     if has_mosaic or is_raw(image.attrs):
         smoothing = " Where the picture is flat, noise was averaged over 5 × 5 pixels." * ("noise" in image.attrs)
@@ -109,7 +118,10 @@ def _by_prior(
         model = model.with_camera(found.camera, colour_error=min(1, np.hypot(model.colour_error, found.colour_error)))
         found.assume("The surfaces are like those that the model learned from.")
     image = _smoothed(_in_strips(image) if is_lazy else image)
-    return predict(model, _as_taken(image, found), grid), found, model.name
+    estimate = predict(model, _as_taken(image, found), grid)
+    if wanted is not None:
+        estimate = Estimate(*(cube.sel(wavelength=wanted) for cube in (estimate.mean, estimate.std)))
+    return estimate, found, model.name
 
 
 def _exposed(image: xr.DataArray, camera: Camera) -> xr.DataArray:
@@ -161,7 +173,9 @@ def reconstructed(
     allow_other_camera: bool = False,
     ask_for_std: bool = True,
 ) -> xr.Dataset:
-    """Be `reconstruct` for a labelled image, with the choices that only the command line has."""
+    """Be `reconstruct` for a labelled image, with two choices that only the command line makes."""
+    if allow_other_camera and model is None:
+        raise ValueError(option("allow_other_camera", True) + " is for a model of your own; leave it out")
     _checks.number(request.white_reflectance, "white_reflectance", 0.01, 1)
     grid, source = None if wavelengths is None else _grids.as_grid(wavelengths), image.name
     was_balanced, image = "white_balance" in image.attrs, without_balance(image)
@@ -195,6 +209,7 @@ def reconstruct(
     white_reflectance: float = 0.9,
     encoding: str | None = None,
     wavelengths: Any = None,
+    allow_other_camera: bool = False,
 ) -> xr.Dataset:
     """Estimate the spectrum of every pixel of a photograph, with error bars and with nothing to train.
 
@@ -223,6 +238,8 @@ def reconstruct(
         As for `open_image`. An 8-bit file that declares nothing is taken as sRGB, unless a camera or model is given.
     wavelengths : sequence of float or str, optional
         The bands in nm; by default the model's, which for the default model are 400:10:700.
+    allow_other_camera : bool
+        Try `model` as it is on an image of another camera or light.
 
     Returns
     -------
@@ -258,7 +275,9 @@ def reconstruct(
         image = _labelled(image_or_path)
     is_large = image.size > _MOST_EAGER_PIXELS * image.sizes["channel"]
     request = Request(camera, illuminant, white, white_reflectance)
-    return reconstructed(image, model, request, wavelengths=wavelengths, is_lazy=is_large)
+    return reconstructed(
+        image, model, request, wavelengths=wavelengths, is_lazy=is_large, allow_other_camera=allow_other_camera
+    )
 
 
 def needs_clipping(model: Any) -> bool:

@@ -186,6 +186,16 @@ def test_simulated_captures_and_bare_arrays(chart, canon):
         spectra.reconstruct(image.values)
 
 
+def test_a_few_bands_are_those_of_the_whole_spectrum(shoot):
+    whole, some = (spectra.reconstruct(shoot(), wavelengths=bands) for bands in (None, "500:20:600"))
+    xr.testing.assert_allclose(some, whole.sel(wavelength=some.wavelength), atol=1e-4)
+    assert some.sizes["wavelength"] == 6
+    with pytest.raises(ValueError, match="default model of this image covers 400 to 700 nm"):
+        spectra.reconstruct(shoot(), wavelengths="400:10:900")
+    with pytest.raises(ValueError, match="sensor's own values, and not sRGB"):
+        spectra.reconstruct(shoot(), camera=spectra.presets.srgb())
+
+
 def test_other_kinds_of_capture(chart, canon):
     unlit, lit = spectra.Camera(canon), spectra.Camera(canon, illuminant="A")
     assert_right(

@@ -67,7 +67,7 @@ def _ready(name: str | None, checkpoints: ModelFlags, network: _NetworkFlags, wa
     from ..cubes import _grids
     from ..models.protocol import describe
 
-    model = None if name is None else checkpoints.open_ready(name, wavelengths=wavelengths)
+    model: Any = None if name is None else checkpoints.open_ready(name, wavelengths=wavelengths)
     if describe(model).is_module:
         if wavelengths is None:
             raise ValueError(f"{name} is a torch module, which does not say which bands it returns; add --wavelengths")

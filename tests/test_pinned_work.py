@@ -1,7 +1,8 @@
 """Half-finished runs and a store of format version 1, which every later release must go on with.
 
-The folders `runs` and `store` in `pinned` were written by version 0.1.0, from the calls below. Never write them again.
-Each run was stopped after step 4 of 8, and its `_unbroken.safetensors` is the end of the same run without the stop.
+The folders `runs`, `store` and `study` in `pinned` were written by version 0.1.0, from the calls below. Never write
+them again. Each run was stopped after step 4 of 8, and its `_unbroken.safetensors` is the end of the same run without
+the stop. The study is `less_data` on generated scenes, and its page has lost its pictures.
 """
 
 import dataclasses
@@ -127,3 +128,11 @@ def test_a_field_that_was_added_counts_only_once_it_is_used():
     before = dataclasses.make_dataclass("Settings", ["steps"])
     after = dataclasses.make_dataclass("Settings", ["steps", ("mosaic", str, added_field(None))])
     assert identifying_fields(after(3)) == identifying_fields(before(3)) != identifying_fields(after(3, "RGGB"))
+
+
+def test_a_released_studys_files_are_known_for_its_own(tmp_path):
+    folder = shutil.copytree(PINNED / "study", tmp_path / "study")
+    page = spectra.studies.export(xr.load_dataset(folder / "less_data.nc"), folder)
+    assert "This rests on 2 generated validation scenes and 2 seeds." in page.read_text("utf-8")
+    for table in ("less_data_scores.csv", "less_data_scores.tex"):
+        assert (folder / table).read_bytes() == (PINNED / "study" / table).read_bytes()

@@ -10,7 +10,7 @@ import typer
 
 import spectra
 
-from . import audit, cubes, lenses, models, photographs, simulate, studies, training
+from . import audit, compare, cubes, lenses, models, photographs, simulate, studies, training
 from .groups import with_groups
 from .messages import in_flags, in_plain_letters
 
@@ -28,6 +28,7 @@ for command in (
     models.fit,
     training.train,
     models.score,
+    compare.compare,
     studies.study,
     studies.design,
     cubes.fetch,

@@ -26,7 +26,8 @@ STUDIES = (
 )
 
 
-def _finish(results: Any, out: Path) -> None:
+def finish(results: Any, out: Path) -> None:
+    """Print a study, and end with the status that says whether any scenes failed."""
     from ..report.terminal import print_study
 
     print_study(results)
@@ -35,7 +36,7 @@ def _finish(results: Any, out: Path) -> None:
         raise Exit(o.SOME_SCENES_FAILED)
 
 
-def _require_apart(out: Path, names: list[str]) -> None:
+def require_apart(out: Path, names: list[str]) -> None:
     """Refuse a folder in which a study's files would replace its inputs, or lie among its scenes."""
     refuse_overwriting(out / name for name in names)
     refuse_among(out, "have the results among its scenes")
@@ -106,7 +107,7 @@ def study(
             raise ValueError("across-datasets needs real scenes beside the generated ones; add --train and --valid")
         first = train.resolve().parent.name if train and valid else str(train or "generated")
         sets = [_datasets({first: sets}, dataset or [], files)]
-    _require_apart(out, file_names(function := name.replace("-", "_")))
+    require_apart(out, file_names(function := name.replace("-", "_")))
     models = {text: saved.get(text, text) for text in model} if model else None
     options: dict[str, Any] = {"preset": preset, "seeds": seeds, "training": training.keywords(), "out": out}
     if metrics != o.USUAL_METRICS:  # natural-metamers takes none
@@ -114,7 +115,7 @@ def study(
     with cluster.started():
         run = getattr(spectra.studies, function)
         results = run(*sets, camera, models=models, **options)
-    _finish(results, out)
+    finish(results, out)
 
 
 def _counts(text: str) -> list[int]:
@@ -193,7 +194,7 @@ def design(
     if keep and channels is None:
         counts = [closed["keep"].sizes["channel"] + added for added in range(1, 7)]
     sets = _sets(files, train, valid)
-    _require_apart(out, file_names("channel_count", counts, transmittances=bool(efficiency)))
+    require_apart(out, file_names("channel_count", counts, transmittances=bool(efficiency)))
     options: dict[str, Any] = closed | joint | {"method": method, "preset": preset, "sensor": sensor, "rgb": rgb}
     with cluster.started():
         results = spectra.studies.channel_count(
@@ -207,4 +208,4 @@ def design(
             out=out,
             **options,
         )
-    _finish(results, out)
+    finish(results, out)

@@ -19,12 +19,17 @@ def criteria(*tables: xr.Dataset) -> dict[str, str]:
 
     An angle is blind to brightness, and RMSE to dark colours, so neither can judge alone.
     """
-    cameras = [json.loads(table.attrs["camera_settings"]) for table in tables]
+    cameras = [json.loads(table.attrs.get("camera_settings", "null")) for table in tables]  # a study has none
     knows_scale = all(camera and camera["exposure"] is None for camera in cameras)
     choices = {"shape": ("sam_lit", "sam"), "size": ("rmse", "si_rmse")[:: 1 if knows_scale else -1]}
     found = {role: own[0] for role, names in choices.items() if (own := [name for name in names if name in tables[0]])}
     others = [name for name in metrics_of(tables[0]) if not any(name in names for names in choices.values())]
     return found | {name: name for name in others[: 2 - len(found)]}
+
+
+def judging_first(table: xr.Dataset) -> list[str]:
+    """Return the names of all scores in a table, beginning with the `criteria`."""
+    return list(dict.fromkeys([*criteria(table).values(), *metrics_of(table)]))
 
 
 @np.errstate(all="ignore")

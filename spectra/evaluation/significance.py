@@ -10,6 +10,8 @@ import xarray as xr
 
 LEVEL = 0.05
 """How often equal things may be called different."""
+FEWEST_FOLDS = 4
+"""With fewer, only very large differences are found."""
 _SMALLEST_P = 1e-12
 
 _Source = tuple[np.ndarray, float]
@@ -28,23 +30,30 @@ def _between(values: np.ndarray, labels: np.ndarray) -> _Source:
     return (shifts**2).sum(-1) * (count - 1) / count, max(1 / (shares**2).sum() - 1, 1)
 
 
+def _between_seeds(values: np.ndarray, folds: np.ndarray) -> _Source:
+    """Return the variance that its runs give the mean of (..., seed, scene) values. Each fold has runs of its own."""
+    members, count = folds == np.unique(folds)[:, None], values.shape[-2]
+    runs = values @ members.T / folds.size
+    return runs.var(-2, ddof=1).sum(-1) / count, (count - 1) / (members.mean(1) ** 2).sum()
+
+
 def _sources(values: xr.DataArray) -> list[_Source]:
     """Return how uncertain the groups, the folds and the seeds make the mean of (..., seed, scene) values."""
-    by_scene, by_seed = values.values.mean(-2), values.values.mean(-1)
-    labels = {name: values[name].values for name in ("group", "fold") if name in values.coords}
-    groups = _between(by_scene, labels.get("group", np.arange(values.sizes["scene"])))
+    by_scene, count = values.values.mean(-2), values.sizes["scene"]
+    groups = _between(by_scene, values.group.values if "group" in values.coords else np.arange(count))
+    labels = np.broadcast_to(values.fold.values if "fold" in values.coords else 0, count)
     absent = np.zeros_like(groups[0]), 1
-    folds = _between(by_scene, labels["fold"]) if np.unique(labels.get("fold", ())).size > 1 else absent
-    return [groups, folds, _between(by_seed, np.arange(values.sizes["seed"])) if values.sizes["seed"] > 1 else absent]
+    seeds = _between_seeds(values.values, labels) if values.sizes["seed"] > 1 else absent
+    folds, freedom = _between(by_scene, labels) if (fold_count := np.unique(labels).size) > 1 else absent
+    # The spread between folds rests on a few numbers, but up to the scenes' own it is known as well as that is.
+    known = np.minimum(folds, groups[0]) * (fold_count >= FEWEST_FOLDS)
+    return [(groups[0] + known, groups[1]), (folds - known, freedom), seeds]
 
 
 def _margin(freedoms: Sequence[float], level: Any, *variances: np.ndarray) -> np.ndarray:
     """Return half the interval, by Banerjee's rule. Pooling degrees of freedom would be too bold with few seeds."""
-    groups, folds, seeds = (
-        scipy.special.stdtrit(freedom, level / 2) ** 2 * variance
-        for freedom, variance in zip(freedoms, variances, strict=True)
-    )
-    return np.sqrt(np.maximum(groups, folds) + seeds)  # the spread between folds includes that between their scenes
+    quantiles = (scipy.special.stdtrit(freedom, level / 2) for freedom in freedoms)
+    return np.sqrt(sum(t**2 * variance for t, variance in zip(quantiles, variances, strict=True)))
 
 
 def _p_value(size: np.ndarray, freedoms: Sequence[float], variances: Sequence[np.ndarray]) -> np.ndarray:
@@ -65,8 +74,9 @@ def mean_with_interval(values: xr.DataArray) -> xr.Dataset:
     """Average over ``scene`` and any ``seed``, and test the mean against zero. For a paired test, pass differences.
 
     Scenes that share a value of the coordinate ``group`` count as one, and a coordinate ``fold`` says which were scored
-    by the same trained model. Half the interval is ``√(max(h_scenes, h_folds)² + h_seeds²)``, where each ``h`` is half
-    of Student's interval over those alone. With no groups, folds or seeds, this is the t-test.
+    by the same runs, whose seeds no other fold has. Half the interval is ``√Σ t² v`` over scenes, folds and seeds,
+    where ``v`` is the variance that each gives the mean, and ``t`` is Student's quantile for their number. With no
+    groups, folds or seeds, this is the t-test.
 
     Returns
     -------

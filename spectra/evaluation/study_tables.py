@@ -4,9 +4,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..scoring.own_metrics import label_of, metrics_in
+from ..scoring.own_metrics import higher_is_better, label_of, metrics_in
+from .judging import judging_first
 from .results import kind_of, require_known_format
+from .significance import LEVEL, holm, mean_with_interval
 from .summary import margin_of
+
+COSTS = {"parameters": "Parameters", "multiply_adds": "Multiply-adds", "steps": "Steps", "seconds": "Time (s)"}
+"""The variables of a comparison that say what each model costs, and their headings."""
 
 
 def study_of(results: xr.Dataset) -> str:
@@ -22,6 +27,18 @@ def study_of(results: xr.Dataset) -> str:
     return results.attrs["study"]
 
 
+def scores_in(results: xr.Dataset) -> xr.DataArray:
+    """Return a study's scores over ``metric``. Those of a comparison begin with the spectra's shape and size."""
+    names = judging_first(results) if study_of(results) == "compare" else metrics_in(results)
+    return results[names].to_dataarray("metric").drop_attrs().transpose(..., "metric")
+
+
+def losses(scores: xr.DataArray, results: xr.Dataset) -> xr.DataArray:
+    """Return scores, or differences between them, with the sign that makes higher worse."""
+    signs = [-1 if higher_is_better(metric, results) else 1 for metric in scores.metric.values.tolist()]
+    return scores * xr.DataArray(signs, dims="metric")
+
+
 def summarise(results: xr.Dataset) -> xr.Dataset:
     """Average a study's scores over its scenes and seeds.
 
@@ -30,7 +47,7 @@ def summarise(results: xr.Dataset) -> xr.Dataset:
     Dataset
         Over ``metric`` and the study's other dimensions: the ``mean``, and the ends ``low`` and ``high`` of its 95 %
         interval by Student's t over the seeds, which are NaN with one seed. It shows the luck of training, and
-        not that of the choice of scenes. A NaN score makes its mean NaN.
+        not that of the choice of scenes. The intervals of `compare` count both. A NaN score makes its mean NaN.
 
     Examples
     --------
@@ -43,12 +60,49 @@ def summarise(results: xr.Dataset) -> xr.Dataset:
     """
     if study_of(results) == "natural_metamers":
         raise ValueError("natural_metamers gives pairs of pixels, which have no scores to average; read its variables")
-    scores = results[metrics_in(results)].to_dataarray("metric").drop_attrs()
+    scores = scores_in(results)
+    if study_of(results) == "compare":
+        return mean_with_interval(scores).drop_vars("p")
     scored = results.get("scored", xr.ones_like(results.scene, bool)).astype(bool)
     means = scores.where(scored, 0).sum("scene", skipna=False) / scored.sum("scene")
     means = (means if "seed" in means.dims else means.expand_dims("seed")).transpose(..., "metric")
     mean, margin = means.mean("seed", skipna=False), margin_of(means, "seed") if means.sizes["seed"] > 1 else np.nan
     return xr.Dataset({"mean": mean, "low": mean - margin, "high": mean + margin})
+
+
+def differences(results: xr.Dataset) -> xr.Dataset:
+    """Test each pair of the models in the results of `compare`, on the same scenes.
+
+    The tests count scenes, folds and seeds, as docs/comparison.md explains. Holm's method corrects them for the number
+    of pairs, conditions and metrics, so the chance that any equal models are called different is at most 5 %.
+
+    Returns
+    -------
+    Dataset
+        Over ``model``, ``other``, ``condition`` and ``metric``: the ``mean`` of the model's score less the other's, the
+        ends ``low`` and ``high`` of its own 95 % interval, and the corrected ``p``. The variable ``standing`` is
+        ``"best"`` for the best mean, ``"tied"`` for a model whose ``p`` against that is not below 0.05, and else empty.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> scenes = spectra.datasets.generated_scenes(4, shape=(20, 20))
+    >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
+    >>> results = spectra.studies.compare(scenes, camera, models={"first": "wiener", "second": "wiener"})
+    >>> spectra.studies.differences(results).standing.sel(condition="baseline", metric="rmse").values.tolist()
+    ['best', 'best']
+    """
+    if (name := study_of(results)) != "compare":
+        raise ValueError(f"results are those of {name}; pass what spectra.studies.compare returned")
+    scores = scores_in(results).drop_vars("camera", errors="ignore")
+    with np.errstate(invalid="ignore"):  # a perfect estimate has an infinite PSNR
+        found = mean_with_interval(scores - scores.rename(model="other")).transpose("model", "other", ...)
+    once = holm(found.p.where(xr.DataArray(np.tri(results.sizes["model"], k=-1), dims=("model", "other"))))
+    found["p"] = once.copy(data=np.fmin(once.values, once.values.swapaxes(0, 1)))
+    means = losses(scores.mean(("seed", "scene"), skipna=False), results)
+    against_best = found.p.isel(other=means.fillna(np.inf).argmin("model")).drop_vars("other")
+    is_tied = ~(against_best < LEVEL) & np.isfinite(means) & np.isfinite(means.min("model"))
+    return found.assign(standing=xr.where(means == means.min("model"), "best", xr.where(is_tied, "tied", "")))
 
 
 def _frame(values: xr.Dataset, rows: list[str]) -> pd.DataFrame:
@@ -66,13 +120,28 @@ def _pairs(results: xr.Dataset) -> pd.DataFrame:
 
 def table_names(study: str) -> list[str]:
     """Return the names of the `tables` that a study will have."""
-    return {"natural_metamers": ["pairs", "shares"], "metamer_validation": ["scores", "clipping"]}.get(
-        study, ["scores"]
-    )
+    others = {"metamer_validation": ["clipping"], "compare": ["differences"]}.get(study, [])
+    return ["pairs", "shares"] if study == "natural_metamers" else ["scores", *others]
+
+
+def _comparison(results: xr.Dataset) -> dict[str, pd.DataFrame]:
+    summary, tests, columns = summarise(results), differences(results), dict[str, xr.DataArray]()
+    for metric in summary.metric.values.tolist():
+        entry, label = summary.sel(metric=metric, drop=True), label_of(metric)
+        columns |= {label: entry["mean"], f"{label} ±": entry.high - entry["mean"]}
+        columns[f"{label} standing"] = tests.standing.sel(metric=metric, drop=True)
+    columns |= {heading: results[name] for name, heading in COSTS.items()}
+    gaps = xr.Dataset({"Difference": tests["mean"], "Difference ±": tests.high - tests["mean"], "p": tests.p})
+    labels = list(map(label_of, tests.metric.values.tolist()))
+    pairs = _frame(gaps.assign_coords(metric=labels), ["condition", "metric", "model", "other"])
+    first, second = (results.indexes["model"].get_indexer(pairs.index.get_level_values(d)) for d in ("model", "other"))
+    return {"scores": _frame(xr.Dataset(columns), ["condition", "model"]), "differences": pairs[first < second]}
 
 
 def tables(results: xr.Dataset) -> dict[str, pd.DataFrame]:
-    """Return a study's tables by name. A column whose name ends in " ±" holds half the interval of the one before."""
+    """Return a study's tables by name. Beside a column X, "X ±" holds half its interval, and "X standing" its mark."""
+    if study_of(results) == "compare":
+        return _comparison(results)
     if study_of(results) == "natural_metamers":
         shares = xr.Dataset({"Places with a twin (%)": 100 * results.share})
         return {"pairs": _pairs(results), "shares": _frame(shares, ["scene"])}

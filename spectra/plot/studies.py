@@ -11,8 +11,10 @@ from .._base import _checks
 from ..camera.camera import Camera
 from ..camera.responses import channel_labels, checked_response
 from ..evaluation import previews
+from ..evaluation.judging import judging_first
 from ..evaluation.study_tables import filters_of, study_of, summarise
 from ..scoring.own_metrics import label_of, metrics_in
+from .comparisons import ranks, scene_scores
 from .cubes import bands, draw_scene, metamer_pair, spectra, telling_points
 from .drawing import AS_TEXT, WIDTH, colour, grid_of_axes, hues, legend, tidy
 from .optics import separability
@@ -20,7 +22,7 @@ from .training import history
 
 
 def study(results: xr.Dataset, metric: str | None = None, *, figure: Figure | None = None) -> Figure:
-    """Plot one score of a study of Fu et al., by default SAM, with a panel for each model and intervals over seeds.
+    """Plot one score of a study of Fu et al., by default the angle: a panel for each model, with intervals over seeds.
 
     Examples
     --------
@@ -29,9 +31,9 @@ def study(results: xr.Dataset, metric: str | None = None, *, figure: Figure | No
     >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"))
     >>> figure = spectra.plot.study(spectra.studies.less_data(train, valid, camera, models="wiener"), "rmse")
     """
-    if (name := study_of(results)) in ("channel_count", "natural_metamers"):
+    if (name := study_of(results)) in ("channel_count", "natural_metamers", "compare"):
         raise ValueError(f"results are those of {name}, which has figures of its own; use plot.study_figures")
-    summary, metric = summarise(results), metric or metrics_in(results, first=["sam"])[0]
+    summary, metric = summarise(results), metric or judging_first(results)[0]
     _checks.one_of(metric, summary.metric.values.tolist(), "metric")
     summary = summary.sel(metric=metric)
     rows, series = ("training", "condition") if summary.sizes["training"] > 1 else ("condition", "training")
@@ -194,6 +196,8 @@ def study_figures(results: xr.Dataset) -> dict[str, Figure]:
     """
     if (name := study_of(results)) == "channel_count":
         return {"errors": channel_errors(results), "filters": filters(results)}
+    if name == "compare":
+        return {"ranks": ranks(results), "scenes": scene_scores(results)}
     carrier = xr.Dataset(coords={"model": ""}, attrs=results.attrs)
     cubes = previews.unpack(carrier)
     if name == "natural_metamers":

@@ -12,7 +12,7 @@ from ..evaluation.judging import criteria, worsening
 from ..evaluation.significance import LEVEL, holm, mean_with_interval
 from ..evaluation.summary import metrics_of, paired, reference_of, scores_of
 from ..scoring.own_metrics import higher_is_better, label_of
-from .tables import Cell, ScoreRow, cell, figure, unreliable_mrae
+from .tables import Cell, Table, cell, figure, unreliable_mrae
 from .verdict import counted, joined, listed, short_label
 
 MARGIN = 1.1
@@ -31,7 +31,7 @@ class Comparison:
     """Each model against the first, on the same scenes."""
 
     verdict: list[str]
-    tables: dict[str, list[ScoreRow]]
+    tables: dict[str, Table]
     """For each metric's label, a row for each condition with a cell for each model. The two that judge come first."""
     judging: int
     """How many of the tables judge."""
@@ -159,7 +159,9 @@ def compare(by_model: Mapping[str, xr.Dataset]) -> Comparison | None:
         return replace(found, trend=trend if contest.is_clear.sel(place) and not unreliable else "")
 
     tables = {
-        label_of(metric): [ScoreRow(row, [cell_of(name, metric, row) for name in by_model]) for row in rows]
+        label_of(metric): Table.of(
+            "Condition", list(by_model), {row: [cell_of(name, metric, row) for name in by_model] for row in rows}
+        )
         for metric in dict.fromkeys([*judged, *metrics_of(first)])
     }
     leaders = {metric: contest.ranking(metric, contest.reference, list(by_model))[:2] for metric in metrics_of(first)}

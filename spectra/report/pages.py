@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import matplotlib
 from matplotlib.figure import Figure
 
 from ..io.files import PathLike, atomic, writable
-from .tables import figure
 
 
 def report_path(path: PathLike) -> Path:
@@ -27,6 +27,14 @@ def data_url(picture: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
+def pdf_of(picture: Figure) -> bytes:
+    """Return a picture as PDF with TrueType fonts in it. Publishers refuse Matplotlib's usual fonts of Type 3."""
+    file = io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42, "pdf.use14corefonts": False}):
+        picture.savefig(file, format="pdf", metadata={"CreationDate": None})
+    return file.getvalue()
+
+
 def write_page(template: str, path: PathLike, **content: Any) -> Path:
     """Fill a template, in which all text is escaped, and write it."""
     environment = jinja2.Environment(
@@ -36,7 +44,6 @@ def write_page(template: str, path: PathLike, **content: Any) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = figure
     page = environment.get_template(template).render(**content)
     with atomic(target := report_path(path)) as file:
         file.write(page.encode(errors="replace"))

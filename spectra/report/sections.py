@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import xarray as xr
 
-from ..evaluation.judging import criteria, shipped_mean
+from ..evaluation.judging import criteria
 from ..evaluation.summary import metrics_of, reference_of, scores_of
 from ..scoring.own_metrics import label_of
-from . import tables, verdict
+from . import verdict
 from .conclusion import conclusion
+from .tables import Cell, Table, bound_rows, figure, mean, percent, score_table, shipped_score
 
 _TERMS = {
     "sam": ("SAM", "spectral angle mapper: the mean angle between the true and the estimated spectra"),
@@ -30,16 +32,6 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
-class BarRow:
-    """A model's 90 % intervals under one condition."""
-
-    name: str
-    coverage: str
-    width: str
-    is_confidently_wrong: bool
-
-
-@dataclass(frozen=True)
 class Section:
     """What is said of one model."""
 
@@ -47,64 +39,65 @@ class Section:
     conclusion: list[str]
     verdict: list[str]
     cautions: list[str]
-    headings: list[str]
-    judging: list[int]
-    """The columns by which the model is judged."""
-    rows: list[tables.ScoreRow]
-    shipped: dict[str, list[str]]
-    """For each row, the shipped model's score in each column, or "". It is empty if there is none at all."""
-    bars: list[BarRow]
-    bounds: list[tables.BoundRow]
-    by_scene: dict[str, list[str]]
-
-    @property
-    def order(self) -> list[int]:
-        """All columns, those that judge first."""
-        return list(dict.fromkeys([*self.judging, *range(len(self.headings))]))
+    judging: list[str]
+    """The headings of the scores by which the model is judged."""
+    scores: Table
+    by_scene: Table
+    shipped: Table
+    """This and the next two may have no rows."""
+    bars: Table
+    bounds: Table
 
 
 def terms(table: xr.Dataset) -> dict[str, str]:
     """Return the meaning of each abbreviation in a report."""
     scores = [entry for name, entry in _TERMS.items() if name in table]
-    return dict(scores + [entry for kind, entry in _KINDS.items() if kind in table.kind.values])
+    return dict(scores + [entry for kind, entry in _KINDS.items() if kind in np.ravel(table.coords.get("kind", ()))])
 
 
-def _shipped(table: xr.Dataset) -> dict[str, list[str]]:
-    def text(metric: str, row: str) -> str:
-        if math.isnan(value := shipped_mean(table, metric, row)):
-            return ""
-        return tables.figure(value) if row == reference_of(table) else f"≈{tables.figure(value, digits=2)}"
+def _shipped(table: xr.Dataset) -> Table:
+    judged = criteria(table).values()
+    rows = {
+        f"“{row}”": [shipped_score(table, metric, row) for metric in judged] for row in table.condition.values.tolist()
+    }
+    return Table.of(
+        "The shipped model under", list(map(label_of, judged)), rows if any(map(any, rows.values())) else {}
+    )
 
-    found = {row: [text(metric, row) for metric in metrics_of(table)] for row in table.condition.values.tolist()}
-    return found if any(map(any, found.values())) else {}
+
+def _bars(table: xr.Dataset) -> Table:
+    rows = {}
+    for row in table.condition.values.tolist():
+        if math.isfinite(share := verdict.coverage(table, row)):
+            is_wrong = verdict.is_confidently_wrong(table, row)
+            inside = Cell(percent(share), trend="worse" * is_wrong, remark="confidently wrong" * is_wrong)
+            rows[f"“{row}”"] = [inside, Cell(figure(mean(table, "interval_width", row)))]
+    return Table.of("90 % intervals under", ["Hold the truth", "Mean width"], rows)
 
 
-def _bars(table: xr.Dataset) -> list[BarRow]:
-    return [
-        BarRow(
-            row,
-            tables.percent(share),
-            tables.figure(tables.mean(table, "interval_width", row)),
-            verdict.is_confidently_wrong(table, row),
-        )
-        for row in table.condition.values.tolist()
-        if math.isfinite(share := verdict.coverage(table, row))
-    ]
+def _bounds(table: xr.Dataset) -> Table:
+    rows = {
+        row.name: [Cell(figure(row.pair)), Cell(figure(row.bound), remark="the limit without the lens" * row.lens)]
+        for row in bound_rows(table)
+    }
+    limit = "Bound" if any(cells[1].remark for cells in rows.values()) else "No method is below"
+    return Table.of("Scene and its", ["SAM, mean of the two", limit], rows)
 
 
 def section(table: xr.Dataset) -> Section:
     """Return one model's part of a report."""
-    by_scene, metrics = scores_of(table).sel(condition=reference_of(table)).values.T, metrics_of(table)
+    by_scene = zip(table.scene.values, scores_of(table).sel(condition=reference_of(table)).values.T, strict=True)
     return Section(
         table.model.item(),
         conclusion(table),
         verdict.verdict(table),
         verdict.cautions(table),
-        [label_of(metric) for metric in metrics],
-        [metrics.index(metric) for metric in criteria(table).values()],
-        tables.score_rows(table),
+        [label_of(metric) for metric in criteria(table).values()],
+        score_table(table),
+        Table.of(
+            "Scene", list(map(label_of, metrics_of(table))), {str(name): map(figure, row) for name, row in by_scene}
+        ),
         _shipped(table),
         _bars(table),
-        tables.bound_rows(table),
-        {str(name): list(map(tables.figure, row)) for name, row in zip(table.scene.values, by_scene, strict=True)},
+        _bounds(table),
     )

@@ -1,14 +1,22 @@
 """The tables of audits and studies as text, for the page and the terminal alike."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..evaluation.judging import shipped_mean
 from ..evaluation.near_zero import rules_mrae
+from ..evaluation.study_tables import COSTS
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
 from ..scoring.own_metrics import higher_is_better, label_of
+
+_DIGITS = {"GFC": 5, "SSIM": 4, label_of("psnr"): 4}
 
 
 @dataclass(frozen=True)
@@ -22,15 +30,53 @@ class Cell:
     trend: str = ""
     """"worse" or "better", if the interval, or every scene, says so."""
     unreliable: bool = False
+    margin: str = ""
+    """Half the value's own interval."""
+    standing: str = ""
+    """"best" or "tied", among models."""
+
+    remark: str = ""
+    """What must be read with the value."""
+    note: str = ""
+    """For the page, below the value."""
+
+    def __str__(self) -> str:
+        return self.value + "†" * self.unreliable + (f" ± {self.margin}" if self.margin else "")
+
+
+class Row(NamedTuple):
+    """Some cells, and what they are for."""
+
+    names: list[str]
+    cells: list[Cell]
 
 
 @dataclass(frozen=True)
-class ScoreRow:
-    """One condition."""
+class Table:
+    """Rows under headings, of an audit or a study, for the page, the terminal and LaTeX alike."""
 
-    name: str
-    cells: list[Cell]
-    saturated: str = ""
+    labels: list[str]
+    """The headings of the columns that name the rows."""
+    headings: list[str]
+    rows: list[Row]
+
+    @classmethod
+    def of(cls, label: str, headings: list[str], rows: Mapping[str, Iterable[Cell | str]]) -> Self:
+        """Return a table whose rows have one name each."""
+        cells = {name: [Cell(each) if isinstance(each, str) else each for each in own] for name, own in rows.items()}
+        return cls([label], headings, [Row([name], own) for name, own in cells.items()])
+
+    def led_by(self, headings: Iterable[str]) -> "Table":
+        """Return the table with some columns in front, where a narrow screen shows them."""
+        first = [self.headings.index(name) for name in headings if name in self.headings]
+        order = list(dict.fromkeys([*first, *range(len(self.headings))]))
+        rows = [Row(names, [cells[index] for index in order]) for names, cells in self.rows]
+        return Table(self.labels, [self.headings[index] for index in order], rows)
+
+    def groups(self) -> Iterator[tuple[str, list[tuple[str, list[Cell]]]]]:
+        """Yield the rows that share all names but the last, under one title. Narrow screens have room for one name."""
+        for shared, rows in itertools.groupby(self.rows, lambda row: row.names[:-1]):
+            yield " · ".join(shared), [(names[-1], cells) for names, cells in rows]
 
 
 @dataclass(frozen=True)
@@ -98,24 +144,28 @@ def cell(entry: xr.Dataset, is_reference: bool, unreliable: bool) -> Cell:
     return Cell(value, figure(float(entry.change), "+", 2), spread, "" if unreliable else trend(entry), unreliable)
 
 
-def score_rows(table: xr.Dataset) -> list[ScoreRow]:
-    """Return a row for each condition, with a cell for each of `metrics_of`."""
+def score_table(table: xr.Dataset) -> Table:
+    """Return a row for each condition of an audit, with a cell for each of `metrics_of`, and the saturated share."""
     summary, reference, doubtful = summarise(table), reference_of(table), unreliable_mrae(table)
-    return [
-        ScoreRow(
-            name,
-            [
-                cell(
-                    summary.sel(condition=name, metric=metric),
-                    name == reference,
-                    metric == "mrae" and name in doubtful,
-                )
-                for metric in metrics_of(table)
-            ],
-            percent(mean(table, "saturated", name)),
+
+    def score(name: str, metric: str) -> Cell:
+        found = cell(
+            summary.sel(condition=name, metric=metric), name == reference, metric == "mrae" and name in doubtful
         )
+        return replace(found, note=(text := shipped_score(table, metric, name)) and f"shipped {text}")
+
+    rows = {
+        name: [*(score(name, metric) for metric in metrics_of(table)), Cell(percent(mean(table, "saturated", name)))]
         for name in table.condition.values.tolist()
-    ]
+    }
+    return Table.of("Condition", [*map(label_of, metrics_of(table)), "Saturated"], rows)
+
+
+def shipped_score(table: xr.Dataset, metric: str, condition: str) -> str:
+    """Return the shipped model's score, if it has one. Beyond the reference, it is from a sample of the pixels."""
+    if math.isnan(value := shipped_mean(table, metric, condition)):
+        return ""
+    return figure(value) if condition == reference_of(table) else f"≈{figure(value, digits=2)}"
 
 
 def bound_rows(table: xr.Dataset) -> list[BoundRow]:
@@ -134,29 +184,63 @@ def bound_rows(table: xr.Dataset) -> list[BoundRow]:
     ]
 
 
-def _with_margin(mean: str, margin: float) -> str:
-    """Add half an interval, to the mean's own decimals."""
-    if not math.isfinite(margin) or "e" in mean:
-        return f"{mean} ± {figure(margin, digits=2)}"
-    return f"{mean} ± {margin:.{len(mean.partition('.')[2])}f}"
+def _count(value: float) -> str:
+    """Return a cost with three digits at most, as in 93, 41.0 k or 1.62 M."""
+    value = float(f"{value:.3g}")
+    power = min(int(math.log10(max(value, 1))) // 3, 3)
+    return f"{figure(value / 1000**power)} {' kMG'[power]}" if power else f"{value:.0f}"
 
 
-def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[str]], int]:
-    """Return a study's table as headings and rows, and the number of columns that label the rows.
+def _decimals(values: np.ndarray, margins: np.ndarray, digits: int) -> int:
+    """Return the decimals that give the least value three digits, or more where the intervals are that narrow."""
 
-    A label that all rows share is left out, and one that repeats the row above is blank.
-    """
-    labels = table.index.to_frame(index=False)
+    def needed(numbers: np.ndarray, digits: int) -> int:
+        sizes = abs(numbers[np.isfinite(numbers) & (numbers != 0)])
+        return digits - 1 - math.floor(math.log10(sizes.min())) if sizes.size else 0
+
+    return max(0, needed(values, 3), min(needed(margins, 2), needed(values, digits)))
+
+
+def _cells(frame: pd.DataFrame, name: str) -> list[Cell]:
+    """Return a column. One in which models are ranked has the same decimals throughout."""
+    values, margins, digits = frame[name], frame.get(f"{name} ±"), _DIGITS.get(name, 3)
+    if name in COSTS.values() and "model" in frame.index.names and any(str(c).endswith(" standing") for c in frame):
+        form = {COSTS["seconds"]: lambda value: figure(value, digits=2), COSTS["steps"]: "{:,.0f}".format}.get(
+            name, _count
+        )
+        return [Cell(form(value) if math.isfinite(value) else "–") for value in values]
+    texts = [str(value) if isinstance(value, int) else figure(value, digits=digits) for value in values]
+    if margins is None:
+        return [
+            Cell(_p_value(value) if name == "p" and "Difference" in frame else text)
+            for value, text in zip(values, texts, strict=True)
+        ]
+    standings = frame.get(f"{name} standing", [""] * len(frame))
+    if f"{name} standing" in frame and (decimals := _decimals(values.to_numpy(), margins.to_numpy(), digits)) <= 6:
+        texts = [f"{v:.{decimals}f}".replace("-", "−") if abs(v) < 1e6 else figure(v) for v in values]
+    return [
+        Cell(text, margin=_margin(text, margin), standing=standing)
+        for text, margin, standing in zip(texts, margins, standings, strict=True)
+    ]
+
+
+def _p_value(value: float) -> str:
+    return "–" if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def _margin(mean: str, margin: float) -> str:
+    """Return half an interval, to the mean's own decimals."""
+    if not math.isfinite(margin):
+        return ""
+    return figure(margin, digits=2) if "e" in mean else f"{margin:.{len(mean.partition('.')[2])}f}"
+
+
+def as_table(frame: pd.DataFrame) -> Table:
+    """Return a study's table. A label that all rows share is left out."""
+    labels = frame.index.to_frame(index=False)
     labels = labels[[name for name in labels if labels[name].nunique() > 1] or list(labels)[:1]]
-    columns = {}
-    for index, name in enumerate(labels):
-        repeats = (labels.iloc[:, : index + 1] == labels.iloc[:, : index + 1].shift()).all(axis=1)
-        texts = (f"{label:g}".replace("-", "−") if isinstance(label, float) else str(label) for label in labels[name])
-        columns[str(name).capitalize()] = ["" if same else text for text, same in zip(texts, repeats, strict=True)]
-    for name, values in table.items():
-        if str(name).endswith(" ±") and (owner := str(name)[:-2]) in table:
-            columns[owner] = [_with_margin(text, v) for text, v in zip(columns[owner], values, strict=True)]
-        else:
-            digits = {"GFC": 5, "SSIM": 4, label_of("psnr"): 4}.get(str(name), 3)
-            columns[str(name)] = [str(v) if isinstance(v, int) else figure(v, digits=digits) for v in values]
-    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)], labels.shape[1]
+    names = labels.map(lambda label: f"{label:g}".replace("-", "−") if isinstance(label, float) else str(label))
+    beside = {f"{name} {ending}" for name in frame for ending in ("±", "standing")}
+    headings = [name for name in frame if name not in beside]
+    rows = zip(names.to_numpy().tolist(), zip(*(_cells(frame, name) for name in headings), strict=True), strict=True)
+    return Table([str(name).capitalize() for name in labels], headings, [Row(own, list(cells)) for own, cells in rows])

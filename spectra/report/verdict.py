@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,9 +48,10 @@ def short_label(metric: str) -> str:
     return LABELS[metric].replace("Lit", "lit").partition(" (")[0] if metric in LABELS else metric
 
 
-def joined(parts: list[str]) -> str:
+def joined(parts: Iterable[str], word: str = "and") -> str:
     """Return "a, b and c"."""
-    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+    *others, last = parts
+    return f"{', '.join(others)} {word} {last}" if others else last
 
 
 def listed(names: list[str], most: int | None = None) -> str:

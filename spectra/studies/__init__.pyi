@@ -1,5 +1,7 @@
 from .channels import channel_count as channel_count
 from .channels import three_way_split as three_way_split
+from .comparing import compare as compare
+from .exporting import differences as differences
 from .exporting import export as export
 from .exporting import summarise as summarise
 from .generalisation import across_datasets as across_datasets

@@ -12,19 +12,24 @@ from typing import Any, ParamSpec
 import numpy as np
 import xarray as xr
 
-from ..evaluation.study_tables import filters_of, study_of, summarise, table_names, tables
-from ..io.files import PathLike, atomic, draft_of, reading
+from .. import plot
+from ..evaluation.study_tables import differences, filters_of, study_of, summarise, table_names, tables
+from ..io.files import PathLike, draft_of, reading
 from ..io.ledger import Ledger
 from ..io.locks import held_folder
 from ..io.responses import open_response, save_response
 from ..io.text_tables import write_csv
-from ..report.latex import write_latex
+from ..report.latex import captioned, tabular
+from ..report.methods import caption, methods_paragraph
+from ..report.pages import pdf_of
 from ..report.study_page import write_study_report
+from ..report.tables import as_table
 
-__all__ = ["export", "exporting", "file_names", "require_room", "summarise"]
+__all__ = ["differences", "export", "exporting", "file_names", "require_room", "summarise"]
 
 Arguments = ParamSpec("Arguments")
 
+_FOR_A_PAPER = "ranks.pdf", "scenes.pdf", "methods.txt"
 _CURVES = {"response": "filters", "transmittance": "transmittances"}
 
 
@@ -35,6 +40,7 @@ def file_names(study: str, counts: Iterable[int] = (), *, transmittances: bool =
         f"{study}.nc",
         f"{study}.html",
         *(f"{study}_{table}.{ending}" for table in table_names(study) for ending in ("csv", "tex")),
+        *(f"{study}_{name}" for name in _FOR_A_PAPER if study == "compare"),
         *(f"{stem}_{count}.csv" for count in counts for stem in stems),
     ]
 
@@ -44,12 +50,17 @@ def _rendered(results: xr.Dataset) -> Iterator[list[Path]]:
     """Yield all the files of some results, in a scratch folder."""
     study = study_of(results)
     with tempfile.TemporaryDirectory() as scratch:
-        with atomic(Path(scratch, f"{study}.nc")) as file:
-            file.write(results.to_netcdf(engine="h5netcdf"))
-        for name, table in tables(results).items():
-            flat = table.reset_index()
+        Path(scratch, f"{study}.nc").write_bytes(results.to_netcdf(engine="h5netcdf"))
+        texts = {"methods.txt": methods_paragraph(results) + "\n"} if study == "compare" else {}
+        for name, frame in tables(results).items():
+            flat, table = frame.reset_index(), as_table(frame)
             write_csv([list(flat.columns), *flat.itertuples(index=False)], Path(scratch, f"{study}_{name}.csv"))
-            write_latex(table, Path(scratch, f"{study}_{name}.tex"))
+            is_whole = (study, name) == ("compare", "scores")  # the others go into a table of the user's own
+            texts[f"{name}.tex"] = captioned(table, caption(results), study) if is_whole else tabular(table)
+        for name, text in texts.items():
+            Path(scratch, f"{study}_{name}").write_bytes(text.encode(errors="replace"))
+        for name, figure in plot.study_figures(results).items() if study == "compare" else ():
+            Path(scratch, f"{study}_{name}.pdf").write_bytes(pdf_of(figure))
         for variable in _CURVES.keys() & results.keys():
             for count in results.channels.values.tolist():
                 save_response(filters_of(results, count, variable), Path(scratch, f"{_CURVES[variable]}_{count}.csv"))
@@ -57,9 +68,14 @@ def _rendered(results: xr.Dataset) -> Iterator[list[Path]]:
         yield sorted(Path(scratch).iterdir())
 
 
-def _text_of(path: Path) -> bytes:
-    """Return a file without its pictures, whose bytes depend on Matplotlib's version."""
-    return re.sub(rb'base64,[^"]*', b"", path.read_bytes())
+def _words_of(page: Path) -> set[str]:
+    text = re.sub(r"(?s)<style>.*?</style>|<[^>]*>", " ", page.read_text("utf-8", errors="replace"))
+    return set(re.findall(r"\w+", text.casefold()))
+
+
+def _is_covered(old: Path, new: Path) -> bool:
+    """Tell whether a file holds nothing that its successor lacks. Earlier versions laid out their pages otherwise."""
+    return _words_of(old) <= _words_of(new) if old.suffix == ".html" else old.read_bytes() == new.read_bytes()
 
 
 def _ledger(folder: Path, study: str) -> Ledger:
@@ -72,7 +88,7 @@ def _ledger(folder: Path, study: str) -> Ledger:
             _rendered(xr.load_dataset(kept, engine="h5netcdf")) as files,
         ):
             for file in files:
-                if (old := folder / file.name).is_file() and (old == kept or _text_of(old) == _text_of(file)):
+                if (old := folder / file.name).is_file() and (old == kept or _is_covered(old, file)):
                     ledger.enter(old)
     return ledger
 
@@ -110,7 +126,8 @@ def export(results: xr.Dataset, folder: PathLike) -> Path:
 
     For a study NAME, these are the report ``NAME.html``, the Dataset ``NAME.nc``, and each table as ``NAME_TABLE.csv``
     and ``.tex``. The channel study adds ``filters_2.csv`` and so on, for `spectra.open_response`, and removes
-    those of an earlier study there unless they have been edited.
+    those of an earlier study there unless they have been edited. `compare` adds its figures as PDF, and a paragraph
+    for a paper as ``compare_methods.txt``.
 
     Returns
     -------

@@ -23,8 +23,8 @@ from ..evaluation.trial import light_in_words
 from ..models.protocol import Model, describe, predict
 from ..scoring.scores import score
 from .exporting import exporting
-from .runs import Training, described, run_all, trained, warn_of
-from .settings import Settings
+from .runs import Training, budget_of, described, names_in, run_all, trained, warn_of
+from .settings import Settings, is_untrained
 from .surveys import surveyed
 
 _WINDOW, _MOST_PIXELS, _NEIGHBOURS = 5, 20_000, 128
@@ -114,7 +114,7 @@ def _of_scene(
 
 
 def _trained(settings: Settings, variant: Training, job: tuple[str, int]) -> Model:
-    return trained(settings.models[job[0]], variant, job[1], settings)
+    return trained(settings.models[job[0]], variant, job[1], settings)[0]
 
 
 @exporting
@@ -173,6 +173,7 @@ def natural_metamers(
         failed |= describe(model).training.get("failed", {})
     warn_of(failed, len(parts))
     results = xr.concat(list(parts.values()), "scene", data_vars="all", join="exact")
+    budgets = {job[0]: budget_of(describe(m).training.get("recipe", {})) for job, m in zip(jobs, models, strict=True)}
     best = list(parts)[int(results.angle.fillna(0).values[:, 0].argmax())]
     cube = valid[best].transpose("y", "x", "wavelength")
     results.attrs = described(
@@ -182,6 +183,8 @@ def natural_metamers(
         failed=json.dumps(failed),
         light=parts[best].attrs["light"],
         generated_scenes=sum(part.attrs["generated"] for part in parts.values()),
+        training_scenes=names_in([train] * any(map(is_untrained, settings.models.values()))),
+        budgets=json.dumps({name: budget for name, budget in budgets.items() if budget}),
         tolerance=tolerance,
         preview=previews.as_attribute({"": previews.pack({"scene": previews.thinned(cube)})}),
         preview_scene=str(best),

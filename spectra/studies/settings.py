@@ -21,7 +21,7 @@ from ..models.features import METHODS
 from ..models.protocol import camera_for, describe
 from ..nn.training.recipes import METAMERS, Metamers
 from ..scoring.own_metrics import Metrics, split_metrics
-from ..scoring.protocols import ProtocolName
+from ..scoring.protocols import ProtocolName, protocol_named
 from ..scoring.scores import USUAL_METRICS
 
 Preset = Literal["quick", "full", "paper"]
@@ -35,6 +35,11 @@ _ICVL_SIDE = 512
 def is_untrained(model: Any) -> bool:
     """Tell a method's name, a torch module or a factory of them from a model that is ready."""
     return isinstance(model, str) or (info := describe(model)).is_module or info.is_factory
+
+
+def is_classical(model: Any) -> bool:
+    """Tell whether a model is the name of a method of `fit`."""
+    return isinstance(model, str) and model in METHODS
 
 
 def lens_of(camera: Camera, grid: np.ndarray) -> Any:
@@ -98,6 +103,8 @@ class Settings:
         camera has one, the paper's scores, only the centre of ICVL's scenes for validation, and 300,000 steps.
     metrics : list of str and dict
         As for `spectra.audit`.
+    protocol : str, optional
+        As for `spectra.score`; by default ours, and ``"fu2024"`` for the paper's preset.
     seeds : int or sequence of int
         How many, or which. Each run is repeated with each, and two or more give intervals.
     training : dict
@@ -117,6 +124,7 @@ class Settings:
     models: Any = None
     preset: Preset = "quick"
     metrics: Metrics = USUAL_METRICS
+    protocol: ProtocolName | None = None
     seeds: Any = 1
     training: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     out: PathLike | None = None
@@ -125,6 +133,7 @@ class Settings:
     def __post_init__(self) -> None:
         _checks.one_of(self.preset, get_args(Preset), "preset")
         split_metrics(self.metrics)  # so that a wrong name costs no training
+        protocol_named(self.protocol)
         if not isinstance(seeds := self.seeds, Iterable):
             _checks.number(seeds, "seeds", 1, 1000, whole=True)
             seeds = range(int(seeds))
@@ -134,6 +143,7 @@ class Settings:
             raise TypeError(f"training is {self.training!r}; pass changes to the preset, such as {{'steps': 2000}}")
         for name in self.training.keys() & {"seed", "metamers", "network", "out", "preset", "valid"}:
             raise ValueError(f"training has {name!r}, which the study sets itself; leave it out")
+        object.__setattr__(self, "protocol", self.protocol or ("fu2024" if self.is_paper else None))
         object.__setattr__(self, "seeds", tuple(dict.fromkeys(map(int, seeds))))
         object.__setattr__(self, "models", _named(_default_models(self.out) if self.models is None else self.models))
         object.__setattr__(self, "out", None if self.out is None else made_folder(self.out))
@@ -142,11 +152,6 @@ class Settings:
     def is_paper(self) -> bool:
         """Whether the preset is the paper's."""
         return self.preset == "paper"
-
-    @property
-    def protocol(self) -> ProtocolName | None:
-        """That of the scores."""
-        return "fu2024" if self.is_paper else None
 
     def folder(self, *parts: str) -> Path | None:
         """Return a place in `out`, if there is one."""

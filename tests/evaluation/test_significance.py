@@ -15,6 +15,9 @@ DESIGNS = {
     "uneven groups": {"sizes": CAVE, "seeds": 2},
     "large groups": {"sizes": [8, 6, 6, 4, 4, 2], "seeds": 3},
     "folds": {"sizes": CAVE, "seeds": 3, "folds": 4, "fold": 0.1},
+    "folds whose seeds rule": {"sizes": [1] * 30, "seeds": 2, "folds": 4, "seed": 0.5},
+    "training scenes that matter": {"sizes": [1] * 32, "seeds": 2, "folds": 4, "fold": 0.2},
+    "two folds": {"sizes": [1] * 30, "seeds": 2, "folds": 2, "fold": 0.2},
     "folds and one seed": {"sizes": [1] * 30, "seeds": 1, "folds": 5, "fold": 0.1},
 }
 
@@ -28,7 +31,7 @@ def simulated(sizes, seeds, folds=1, seed=0.03, fold=0.0, gain=1.0, methods=2, t
         return rng.normal(0, spread, (trials, methods, *shape))
 
     logs = rng.normal(0, 0.7, (trials, 1, 1, group.size)) + luck(0.2, 1, len(sizes))[..., group]
-    logs = logs + luck(seed, seeds, 1) + luck(fold, 1, folds)[..., folded] + luck(0.05, seeds, group.size)
+    logs = logs + (luck(seed, seeds, folds) + luck(fold, 1, folds))[..., folded] + luck(0.05, seeds, group.size)
     logs[:, 0] += np.log(gain)
     coords = {"group": ("scene", group), "fold": ("scene", folded)}
     return xr.DataArray(np.exp(logs), coords, ("trial", "method", "seed", "scene"))

@@ -45,9 +45,9 @@ def test_the_verdict_names_a_condition_under_which_the_model_fails(results):
 
 def test_few_scenes_show_their_points(results):
     two = results.isel(scene=[0, 1])
-    cell = tables.score_rows(two)[3].cells[0]
+    cell = tables.score_table(two).rows[3].cells[0]
     assert cell.spread == ", ".join(f"{change:+#.2g}" for change in (two.sam[3] - two.sam[0].values).values)
-    assert " to " in tables.score_rows(results)[3].cells[0].spread
+    assert " to " in tables.score_table(results).rows[3].cells[0].spread
 
 
 def test_mrae_is_marked_only_where_truths_are_near_zero(results):

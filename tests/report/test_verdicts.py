@@ -46,7 +46,9 @@ def compared(first, second):
 
 
 def coloured(comparison):
-    return {(label, row.name) for label, rows in comparison.tables.items() for row in rows if row.cells[1].trend}
+    return {
+        (label, *row.names) for label, table in comparison.tables.items() for row in table.rows if row.cells[1].trend
+    }
 
 
 def test_a_loss_in_size_alone_is_not_passed_over():

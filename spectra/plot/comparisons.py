@@ -6,9 +6,8 @@ from matplotlib.figure import Figure
 
 from ..evaluation.study_tables import differences, scores_in
 from ..scoring.own_metrics import higher_is_better, label_of
-from .drawing import AS_TEXT, colour, grid_of_axes, legend, tidy
+from .drawing import AS_TEXT, NARROW, colour, grid_of_axes, legend, tidy
 
-_WIDTH = 4.4  # inches, for a paper's column and a phone
 _MOST_NAMED = 40
 _MARKERS = {
     "best": {"marker": "D", "color": colour(1)},
@@ -23,7 +22,7 @@ def ranks(results: xr.Dataset) -> Figure:
     tests, models, count = differences(results), means.model.values.tolist(), means.sizes["condition"]
     height = count * (0.24 * len(models) + 0.45) + 0.75
     figure, axes = grid_of_axes(None, count, means.sizes["metric"], height, sharey=True)
-    figure.set_figwidth(_WIDTH + 0.06 * max(0, max(map(len, models)) - 16))
+    figure.set_figwidth(NARROW + 0.06 * max(0, max(map(len, models)) - 16))
     for row, condition in zip(axes, means.condition.values.tolist(), strict=True):
         for panel, metric in zip(row, means.metric.values.tolist(), strict=True):
             own, values = (part.sel(condition=condition, metric=metric) for part in (tests, means))
@@ -35,7 +34,7 @@ def ranks(results: xr.Dataset) -> Figure:
                 places = np.flatnonzero(own.standing == standing)
                 label = {"": "worse"}.get(standing, standing) if panel is axes[0, 0] else None
                 panel.plot(values[places], places, linestyle="", markersize=5, label=label, **style)
-            panel.locator_params(axis="x", nbins=3)
+            panel.locator_params(axis="x", nbins=2, min_n_ticks=2)
             tidy(panel, ylim=(len(models) - 0.5, -0.5))
             if panel in axes[-1]:
                 side = "higher" if higher_is_better(metric, results) else "lower"

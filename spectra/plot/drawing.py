@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 WIDTH = 6.0  # inches, at which text can still be read on a phone
+NARROW = 4.4  # for the picture that opens a report, and for a paper's column
 COLOURS = ("#1d232a", "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#7f7f7f")
 _SAMPLED_PIXELS = 5000
 _HUES = (400, 450, 490, 530, 580, 620, 700), (0.76, 0.64, 0.5, 0.33, 0.16, 0.04, 0.0)

@@ -16,7 +16,7 @@ from ..evaluation.study_tables import filters_of, study_of, summarise
 from ..scoring.own_metrics import label_of, metrics_in
 from .comparisons import ranks, scene_scores
 from .cubes import bands, draw_scene, metamer_pair, spectra, telling_points
-from .drawing import AS_TEXT, WIDTH, colour, grid_of_axes, hues, legend, tidy
+from .drawing import AS_TEXT, NARROW, WIDTH, colour, grid_of_axes, hues, legend, tidy
 from .optics import separability
 from .training import history
 
@@ -40,6 +40,7 @@ def study(results: xr.Dataset, metric: str | None = None, *, figure: Figure | No
     count, kinds, models = summary.sizes[rows], summary.sizes[series], summary.model.values.tolist()
     height = len(models) * (count * (0.18 + 0.05 * kinds) + 0.4) + 0.9
     figure, axes = grid_of_axes(figure, len(models), 1, height, sharex=True)
+    figure.set_figwidth(NARROW)
     for panel, model in zip(axes[:, 0], models, strict=True):
         for index, label in enumerate(summary[series].values.tolist()):
             own, places = (

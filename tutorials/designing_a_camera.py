@@ -21,7 +21,7 @@ for name, response in {"as it is": nikon, "with two more": extended}.items():
     print(f"{name}: RMSE {spectra.evaluate(model, valid).rmse.mean().item():.4f}")
 
 # %%
-# A new camera for each number of channels. They share one light budget, so each further one gains less.
+# A new camera for each number of channels. They share one sensor's pixels, so each further one gains less.
 # ``out=`` would write the filters as CSV, with a report.
 results = spectra.studies.channel_count(train, valid, npe=1000)
 spectra.plot.channel_errors(results).savefig("errors.png")

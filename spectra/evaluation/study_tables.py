@@ -138,6 +138,18 @@ def _comparison(results: xr.Dataset) -> dict[str, pd.DataFrame]:
     return {"scores": _frame(xr.Dataset(columns), ["condition", "model"]), "differences": pairs[first < second]}
 
 
+def _sensors(results: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Return the channel study's columns for its sensor, and for the cameras that stand beside a mosaic."""
+    if "mosaic" not in results:
+        return {"Sensor": xr.DataArray(results.attrs["sensor"])} if "sensor" in results.attrs else {}
+    metric = metrics_in(results, first=["rmse"])[0]
+    return {
+        f"{heading} {label_of(metric)}": results[name].mean("scene", skipna=False)
+        for heading, name in (("Ideal", f"ideal_{metric}"), ("RGB", f"rgb_{metric}"))
+        if name in results
+    } | {"Mosaic": results.mosaic}
+
+
 def tables(results: xr.Dataset) -> dict[str, pd.DataFrame]:
     """Return a study's tables by name. Beside a column X, "X ±" holds half its interval, and "X standing" its mark."""
     if study_of(results) == "compare":
@@ -152,7 +164,7 @@ def tables(results: xr.Dataset) -> dict[str, pd.DataFrame]:
         if results.sizes.get("seed", 1) > 1:
             columns[f"{label_of(metric)} ±"] = entry.high - entry["mean"]
     columns |= {label: results[key] for key, label in (("vora_value", "Vora value"), ("npe", "npe")) if key in results}
-    found = {"scores": _frame(xr.Dataset(columns), ["channels", "model", "training", "condition"])}
+    found = {"scores": _frame(xr.Dataset(columns | _sensors(results)), ["channels", "model", "training", "condition"])}
     if "clipping_mean" in results:
         errors = {
             "Mean miss (%)": 100 * results.clipping_mean.mean("scene"),

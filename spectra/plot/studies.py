@@ -139,10 +139,17 @@ def channel_errors(results: xr.Dataset, *, figure: Figure | None = None) -> Figu
         scores = results[name].transpose("channels", "scene")
         panel.plot(results.channels, scores, color=colour(2), alpha=0.35, linewidth=0.7)
         panel.plot(results.channels, scores.mean("scene", skipna=False), "o-", color=colour(0), ms=4)
+        if (ideal := results.get(f"ideal_{name}")) is not None:
+            panel.plot(results.channels, ideal.mean("scene", skipna=False), "s--", color=colour(1), ms=3, lw=1)
+        if (rgb := results.get(f"rgb_{name}")) is not None:
+            panel.axhline(float(rgb.mean(skipna=False)), color="0.3", linestyle=":", lw=1.2)
         panel.set_ylabel(label_of(name), **AS_TEXT)
         tidy(panel, ylim=(None, 1) if name == "gfc" else (None if scores.min() < 0 else 0, None))
         panel.locator_params(axis="x", integer=True)
     figure.supxlabel("channels", fontsize="medium")
+    labels = ["mosaic"] * ("mosaic" in results) + ["ideal sensor"]
+    labels += [f"{results.attrs['rgb']}, Bayer"] if "rgb" in results.attrs else []
+    legend(figure, handles=axes[0, 0].lines[-len(labels) :], labels=labels, loc="outside upper center", ncols=3)
     return figure
 
 

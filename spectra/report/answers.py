@@ -222,7 +222,8 @@ def _channel_count(results: xr.Dataset) -> list[str]:
         if enough == counts[-1]
         else f"Beyond {counted(enough, 'channel')}, more gain less than {100 * _LITTLE:g} %."
     )
-    return [lead, f"Going from {ends[0]} to {ends[1]} channels {effect}."]
+    sensor = "With their mosaics" if "mosaic" in results else "On an ideal sensor"
+    return [lead, f"{sensor}, going from {ends[0]} to {ends[1]} channels {effect}."]
 
 
 def _natural_metamers(results: xr.Dataset) -> list[str]:

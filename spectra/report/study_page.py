@@ -101,7 +101,14 @@ def setup(results: xr.Dataset) -> dict[str, str]:
         facts["Camera"] = "; ".join(f"{model}: {camera}" for model, camera in cameras.items())
     if "method" in attrs:
         light = "share the light of three" if attrs["shared_light"] else "each have their own light"
-        facts["Filters"] = f"{attrs['method']} design; the channels {light}"
+        facts["Filters"] = f"{attrs['method']} design"
+        ideal = f"each pixel sees every channel, and the channels {light}"
+        if "mosaic" in results:
+            facts["Sensor"] = "a mosaic, in which each pixel sees one channel"
+            facts["Ideal sensor"] = ideal
+            facts["RGB camera"] = f"{attrs['rgb']}, with a Bayer mosaic and a Wiener filter" if "rgb" in attrs else ""
+        else:
+            facts["Sensor"] = f"ideal: {ideal}"
     else:
         facts["Models"] = ", ".join(results.model.values.ravel())
         facts["Seeds"] = ", ".join(map(str, results.seed.values.ravel()))

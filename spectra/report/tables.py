@@ -209,7 +209,7 @@ def _cells(frame: pd.DataFrame, name: str) -> list[Cell]:
             name, _count
         )
         return [Cell(form(value) if math.isfinite(value) else "–") for value in values]
-    texts = [str(value) if isinstance(value, int) else figure(value, digits=digits) for value in values]
+    texts = [str(value) if isinstance(value, int | str) else figure(value, digits=digits) for value in values]
     if margins is None:
         return [
             Cell(_p_value(value) if name == "p" and "Difference" in frame else text)

@@ -1,6 +1,7 @@
 """Designing filters for a mosaic, against the filter that is fitted to its raw frames."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 
@@ -80,6 +81,10 @@ def test_the_study_shows_mosaics_beside_the_ideal_sensor_and_an_rgb_camera(train
     for name, (response, mosaic) in (cameras | {"rgb_rmse": (nikon / nikon.max(), "RGGB")}).items():
         model = spectra.fit("wiener", train, spectra.Camera(response, npe=1000, mosaic=mosaic))
         np.testing.assert_allclose(results[name], spectra.evaluate(model, valid, metrics="rmse").rmse, rtol=1e-3)
+    table = pd.read_csv(tmp_path / "channel_count_scores.csv").iloc[0]
+    assert table["Mosaic"] == results.mosaic.item()
+    assert [table["Ideal RMSE"], table["RGB RMSE"]] == pytest.approx([ideal.rmse.mean(), results.rgb_rmse.mean()])
+    assert "Nikon 5100" in (tmp_path / "channel_count.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("exposure", [None, 0.2])

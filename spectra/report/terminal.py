@@ -39,7 +39,8 @@ def _print_table(table: Table, console: Console) -> None:
     """Print a table, if it has rows: in several parts, if its columns would not fit beside each other."""
     if not table.rows:
         return
-    first, parts, room = min(_WIDEST_NAME, max(len(row.names[-1]) for row in table.rows)), list[list[int]](), 0
+    names = [table.labels[-1], *(row.names[-1] for row in table.rows)]
+    first, parts, room = min(_WIDEST_NAME, max(map(len, names))), list[list[int]](), 0
     for index, heading in enumerate(table.headings):
         width = 3 + max([*map(len, heading.split()), *(len(_text(row.cells[index])) for row in table.rows)])
         if width > room:

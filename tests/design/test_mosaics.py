@@ -83,7 +83,7 @@ def test_the_study_shows_mosaics_beside_the_ideal_sensor_and_an_rgb_camera(train
         np.testing.assert_allclose(results[name], spectra.evaluate(model, valid, metrics="rmse").rmse, rtol=1e-3)
     table = pd.read_csv(tmp_path / "channel_count_scores.csv").iloc[0]
     assert table["Mosaic"] == results.mosaic.item()
-    assert [table["Ideal RMSE"], table["RGB RMSE"]] == pytest.approx([ideal.rmse.mean(), results.rgb_rmse.mean()])
+    np.testing.assert_allclose([table["Ideal RMSE"], table["RGB RMSE"]], [ideal.rmse.mean(), results.rgb_rmse.mean()])
     assert "Nikon 5100" in (tmp_path / "channel_count.html").read_text("utf-8")
 
 

@@ -207,8 +207,9 @@ def fit(
     ridge : float
     window : int, optional
         For ``"wiener"``, φ becomes the samples in a square of this odd side around the pixel, which also undoes a
-        lens's blur. A mosaic gets a filter for each position in its pattern, and by default a window of twice the
-        pattern's side plus 3. Otherwise the default is 1: each pixel alone, after `demosaic` if there is a mosaic.
+        lens's blur. A mosaic gets a filter for each position in its pattern, and by default a window of 7 for 2×2,
+        11 up to 4×4, and beyond that twice its side plus 3. Otherwise the default is 1: each pixel alone, after
+        `demosaic` if there is a mosaic.
     mosaic : str or array, optional
         That of measured raw frames which do not record it, as for `Camera`.
     components : int, optional

@@ -45,8 +45,12 @@ def _widest(positions: int, channels: int) -> int:
 
 
 def usual_side(pattern: np.ndarray) -> int:
-    """Return the side of a window that has each position of a pattern at least twice in each direction."""
-    return min(2 * max(pattern.shape) + 3, _widest(pattern.size, 1))
+    """Return the side of a window that has each position of a pattern at least twice in each direction.
+
+    Patterns larger than Bayer's gain from at least 11, on folds of CAVE's training scenes.
+    """
+    side = 7 if max(pattern.shape) <= 2 else max(2 * max(pattern.shape) + 3, 11)
+    return min(side, _widest(pattern.size, 1))
 
 
 def window_for(side: Any, pattern: np.ndarray | None, method: str, error: str) -> Window | None:

@@ -127,7 +127,7 @@ def test_the_window_beats_demosaicking(mosaic, train, valid):
         gaussians(mosaic.size, train["generated_train_0"].wavelength.values), npe=1e4, mosaic=mosaic
     )
     model = spectra.fit("wiener", train, camera)
-    assert model.window == 2 * mosaic.shape[1] + 3
+    assert model.window == 11
     assert rmse(model, valid) < 0.9 * rmse(spectra.fit("wiener", train, camera, window=1), valid)
 
 

@@ -15,9 +15,10 @@ from .._dispatch.memo import by_content
 from .._kernels.corrections import corrected, corrected_to_frame
 from .._kernels.digitising import brightness_sums
 from .._kernels.linear import mix
-from .._kernels.mosaic import from_corner, sampled
+from .._kernels.mosaic import sampled
 from ..camera.camera import Camera
 from ..camera.record import without_record
+from ..camera.stages.mosaic import map_in_phase
 from ..cubes import _grids
 from ..io.files import PathLike
 from .inputs import model_input
@@ -33,10 +34,6 @@ def _pseudo_inverse(weights: np.ndarray, grid: np.ndarray) -> np.ndarray:
     """Return the matrix from an error in the image to the least change of spectrum, weighted by band width."""
     roots = np.sqrt(_grids.relative_widths(grid))
     return np.linalg.pinv(weights / roots[:, None], rtol=1e-7) / roots
-
-
-def _through_mosaic(*blocks: Array, kernel: Any, pattern: np.ndarray, origin: tuple[int, ...], **tables: Any) -> Array:
-    return kernel(*blocks, pattern=from_corner(pattern, origin[-3:-1]), **tables)
 
 
 def _at_level_of(image: Array, own_sums: Array, other_sums: Array) -> Array:
@@ -91,17 +88,16 @@ class Consistent:
 
     def _corrected(self, spectra: Array, image: Bare) -> Array:
         target, weights = image.data, self.camera.weights(self.wavelengths)
-        placed = functools.partial(functools.partial, _through_mosaic, pattern=self.camera.pattern)
+        pattern = self.camera.pattern
         if self.camera.exposure is not None:
             seen = map_pixels(functools.partial(mix, matrix=weights), spectra, bands=self.camera.channels)
-            if self.camera.pattern is not None:
-                seen = map_pixels(placed(kernel=sampled), seen, bands=1, placed=True)
+            seen = seen if pattern is None else map_in_phase(sampled, pattern, seen, bands=1)
             sums = (sum_images(brightness_sums, data, totals=2)[..., None, None, :] for data in (target, seen))
             target = map_pixels(_at_level_of, target, *sums)
-        if self.camera.pattern is not None:  # each pixel need agree with its own channel alone
+        if pattern is not None:  # each pixel need agree with its own channel alone
             inverse = np.concatenate([_pseudo_inverse(own[:, None], self.wavelengths) for own in weights.T])
-            kernel = placed(kernel=corrected_to_frame, weights=weights, inverse=inverse)
-            return map_pixels(kernel, spectra, target, placed=True)
+            kernel = functools.partial(corrected_to_frame, weights=weights, inverse=inverse)
+            return map_in_phase(kernel, pattern, spectra, target, bands=len(weights))
         inverse = _pseudo_inverse(weights, self.wavelengths)
         return map_pixels(functools.partial(corrected, weights=weights, inverse=inverse), spectra, target)
 

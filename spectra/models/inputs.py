@@ -90,11 +90,11 @@ def _require_raw_frame(image: Bare, pattern: np.ndarray, *, allow_other_camera: 
             f"image has shape {sizes}, but the model takes a mosaic's raw frames; "
             "pass one as (y, x, 1), as with frame[..., None], and do not demosaic it"
         )
-    theirs = None if allow_other_camera else image.attrs.get("mosaic")
-    if theirs is not None and not np.array_equal(_behind(theirs).pattern, pattern):
+    theirs = None if allow_other_camera else pattern_of(None, image.attrs)
+    if theirs is not None and not np.array_equal(theirs, pattern):
         raise ValueError(
-            f"the model does not fit the camera of this image: its mosaic is {theirs}, not {pattern_text(pattern)}; "
-            "fit a model to that camera, or pass " + option("allow_other_camera", True)
+            f"the model does not fit the camera of this image: its mosaic is {pattern_text(theirs)}, not "
+            f"{pattern_text(pattern)}; fit a model to that camera, or pass " + option("allow_other_camera", True)
         )
     require_phase(image.source, pattern)
 

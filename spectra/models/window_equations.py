@@ -85,7 +85,7 @@ def _by_correlating(
     unwanted = np.argwhere(~np.pad(used, [(0, side - 1), (0, torus.shape[1] - used.shape[1])]))
     wrapped, grams, crosses = np.pad(torus, [(0, side - 1), (0, side - 1), (0, 0)], "wrap"), [], []
     for chosen in taps:
-        rows, columns, seen = np.unravel_index(chosen, (side, side, channels))
+        rows, columns, seen = np.indices((side, side, channels)).reshape(3, -1)[:, chosen]
         down, across = rows - rows[:, None], columns - columns[:, None]
         gram = own[abs(down), across, seen[:, None], seen]
         gram = np.where(down >= 0, gram, gram.T)

@@ -42,7 +42,7 @@ class WindowFilter(Regression):
         bare = model_input(image, self.camera, record, axis=axis, allow_other_camera=allow_other_camera)
         if None in bare.axes:
             raise ValueError(
-                f"image has shape {tuple(np.shape(image))} and no y or no x, but {self.name} looks at each pixel's "
+                f"image lacks a y or an x, but {self.name} looks at each pixel's "
                 "neighbours; pass a whole image, or fit a model with window=1"
             )
         cube = filtered(bare.data, self.coefficients)

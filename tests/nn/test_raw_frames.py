@@ -74,6 +74,16 @@ def test_spectra_net_begins_as_the_window_filter_and_reopens(tmp_path):
         model(frame[:, 1:])
 
 
+def test_a_run_resumes_behind_the_same_filter(tmp_path):
+    settings = {"network": small, "steps": 2, "patch": 12, "batch": 2, "out": tmp_path}
+    first, again = (spectra.nn.train(SCENES, CAMERA, **settings) for _ in range(2))
+    further = spectra.nn.train({"other": CUBE}, CAMERA, network=first, steps=1, patch=12, batch=2)
+    for model in (again, further):
+        np.testing.assert_array_equal(model.demosaicker, first.demosaicker)
+    with pytest.raises(ValueError, match="differs in its camera"):
+        spectra.nn.train(SCENES, CAMERA.replace(mosaic=PATTERN[::-1]), **settings)
+
+
 def test_a_module_may_read_the_frames_itself_in_tiles_that_keep_the_phase(tmp_path):
     spectra.nn.train(SCENES, CAMERA, network=reading_raw, multiple=6, steps=1, patch=12, out=tmp_path)
     model, frame = spectra.open_model(tmp_path, module=reading_raw), CAMERA.capture(CUBE[:102, :48], seed=0).values

@@ -14,8 +14,13 @@ from .optics import Optics
 from .stage import Frame, Stage
 
 
-def _raw_block(block: Array, *, kernel: Kernel, pattern: np.ndarray, origin: tuple[int, ...]) -> Array:
-    return kernel(block, pattern=from_corner(pattern, origin[-3:-1]))
+def _in_phase(*blocks: Array, kernel: Kernel, pattern: np.ndarray, origin: tuple[int, ...]) -> Array:
+    return kernel(*blocks, pattern=from_corner(pattern, origin[-3:-1]))
+
+
+def map_in_phase(kernel: Kernel, pattern: np.ndarray, *arrays: Array, bands: int) -> Array:
+    """Do what `map_pixels` does, for a kernel that is given the ``pattern`` as its own block sees it."""
+    return map_pixels(functools.partial(_in_phase, kernel=kernel, pattern=pattern), *arrays, bands=bands, placed=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +42,7 @@ class Mosaic(Stage):
         if self.optics.psf is not None:
             data, kernel = self.optics(frame).data, functools.partial(sampled)
         if not frame.windows:
-            block = functools.partial(_raw_block, kernel=kernel, pattern=self.pattern)
-            return frame.holding(map_pixels(block, data, bands=1, placed=True))
+            return frame.holding(map_in_phase(kernel, self.pattern, data, bands=1))
         corners = [tuple(np.mod(window.origin, self.pattern.shape)) for window in frame.windows]
         if len(set(corners)) == 1:
             return frame.holding(kernel(data, pattern=from_corner(self.pattern, corners[0])))

@@ -247,11 +247,16 @@ def sums_and_angles_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Ru
     return _sum_tiles(tiling, rules, angles := tiling.empty_planes(2, np.float64)), tiling.unfold(angles)
 
 
+def are_many_spectra(cubes: Any) -> bool:
+    """Tell whether cubes have one pixel each, and are enough to be worth a loop of their own."""
+    return tuple(cubes.shape[-3:-1]) == (1, 1) and math.prod(cubes.shape[:-1]) >= _MANY_SPECTRA
+
+
 def sums_on_cpu(truth: np.ndarray, estimate: np.ndarray, *, rules: Rules) -> np.ndarray:
     """Do what `errors.error_sums` does, for NumPy arrays."""
     if found := as_lines(truth, estimate, rules):
         return _sum_lines(found[0], rules).reshape(*truth.shape[:-3], -1)
-    if truth.shape[-3:-1] == (1, 1) and truth.size >= _MANY_SPECTRA * truth.shape[-1]:
+    if are_many_spectra(truth):
         tiling = tiled([truth[..., 0, 0, :], estimate[..., 0, 0, :]])
         out = tiling.empty_planes(sum_count(truth.shape[-1], rules), np.float64)
         tiling.run(_spectrum_runs, out, rules, effort=2)

@@ -9,6 +9,7 @@ from array_api_compat import array_namespace
 from .._base import _checks
 from .._dispatch.arrays import Array, safe_sqrt
 from .._kernels import error_terms
+from .._kernels.decibels import decibel_sums
 from .._kernels.error_terms import TOTALS, Rules
 
 
@@ -61,32 +62,25 @@ def mean_or_nan(total: Array, count: Array) -> Array:
     return xp.where(count > 0, total / xp.where(count > 0, count, 1.0), xp.nan)
 
 
-def _psnr(squared: Array, samples: Array) -> Array:
-    """Return the mean over the bands that are not wholly masked."""
-    xp = array_namespace(squared)
-    known, perfect = samples > 0, squared == 0
-    decibels = -10 * xp.log10(xp.where(perfect, 1.0, squared) / xp.where(known, samples, 1.0))
-    total = xp.sum(xp.where(known & perfect, xp.inf, decibels), axis=-1)
-    return mean_or_nan(total, xp.sum(xp.astype(known, squared.dtype), axis=-1))
+def _total(by_band: Array) -> Array:
+    return by_band[..., 0] if by_band.shape[-1] == 1 else array_namespace(by_band).sum(by_band, axis=-1)
 
 
 @np.errstate(invalid="ignore")  # infinite estimates
 def from_sums(name: str, sums: Array, *, pixels: int, bands: int) -> Array:
-    """Return one result from the sums of `error_sums`, or else from those of `difference_sums` or `lit_sums`."""
-    xp = array_namespace(sums)
-
-    middle = (TOTALS + sums.shape[-1]) // 2
+    """Return one result from the sums of `error_sums`, or else from a pair of a total and its count."""
+    xp, middle, is_pair = array_namespace(sums), (TOTALS + sums.shape[-1]) // 2, sums.shape[-1] == 2
 
     def samples() -> Array:
-        return xp.sum(sums[..., middle:], axis=-1)
+        return sums[..., 1] if is_pair else _total(sums[..., middle:])
 
     match name:
         case "mrae":
             return mean_or_nan(sums[..., error_terms.RELATIVE], sums[..., error_terms.RELATIVE_COUNT])
         case "rmse":
-            return safe_sqrt(mean_or_nan(xp.sum(sums[..., TOTALS:middle], axis=-1), samples()))
+            return safe_sqrt(mean_or_nan(_total(sums[..., TOTALS:middle]), samples()))
         case "psnr":
-            return _psnr(sums[..., TOTALS:middle], sums[..., middle:])
+            return mean_or_nan(*((sums[..., 0], sums[..., 1]) if is_pair else decibel_sums(sums)))
         case "sam":
             return mean_or_nan(sums[..., error_terms.ANGLE], sums[..., error_terms.ANGLE_COUNT])
         case "gfc":

@@ -17,6 +17,8 @@ from .._dispatch.blocks import in_one_library, map_pixels, sum_images, unstacked
 from .._dispatch.halos import without_halo
 from .._dispatch.labels import SPATIAL, Bare, require_same_labels, unlabel
 from .._kernels.colour_difference import difference_sums
+from .._kernels.decibels import decibels_of_spectra
+from .._kernels.error_loops import are_many_spectra
 from .._kernels.error_terms import Rules, sum_count
 from .._kernels.errors import error_sums
 from .._kernels.pixel_angles import sums_and_angles
@@ -139,25 +141,35 @@ def _sums(truth: Array, estimate: Array, *, passes: Sequence[Rules | None], colo
 
 def _results(sums: Array, *, parts: dict[str, slice], real: Any, **settings: Any) -> Array:
     values = [from_sums(name, sums[..., part], **settings) for name, part in parts.items()]
-    return cast(array_namespace(sums).stack(values, axis=-1), real)
+    xp = array_namespace(sums)
+    return xp.moveaxis(xp.stack([cast(value, real) for value in values]), 0, -1)  # each result lies in one piece
+
+
+def _finished(sums: Array, parts: dict[str, slice], truth: Array) -> dict[str, Array]:
+    """Return each named result, from its part of the sums."""
+    height, width, bands = truth.shape[-3:]
+    finish = functools.partial(_results, parts=parts, real=truth.dtype, pixels=height * width, bands=bands)
+    return dict(zip(parts, unstacked(map_pixels(finish, sums, bands=len(parts), dtype=truth.dtype)), strict=True))
 
 
 def _scores(truth: Array, estimate: Array, names: list[str], protocol: Protocol, colour: Any) -> dict[str, Array]:
     """Return the named results, reading each block of the cubes once."""
-    height, width, bands = truth.shape[-3:]
+    if "psnr" in names and are_many_spectra(truth) and not (protocol.pooled or protocol.clipped):
+        own, sums = ["psnr", "masked"], sum_images(decibels_of_spectra, truth, estimate, totals=2)
+        others = [name for name in names if name not in own]
+        found = _finished(sums, dict.fromkeys(own, slice(None)), truth)
+        return found | (_scores(truth, estimate, others, protocol, colour) if others else {})
     passes: dict[Rules | None, slice] = {}
     parts, end = {}, 0
     for name in (name for name in names if name not in LIT_RESULTS):
         rules = None if name.startswith("delta_e") else protocol.rules_for(name, names)
         if rules not in passes:
-            passes[rules] = slice(end, end := end + (sum_count(bands, rules) if rules else 2))
+            passes[rules] = slice(end, end := end + (sum_count(truth.shape[-1], rules) if rules else 2))
         parts[name] = passes[rules]
     if lit := protocol.rules_for("sam", names) if "sam_lit" in names else None:
         parts |= dict.fromkeys(LIT_RESULTS, slice(end, end := end + 2))
     kernel = functools.partial(_sums, passes=list(passes), colour=colour, lit=lit)
-    sums = sum_images(kernel, truth, estimate, totals=end)
-    finish = functools.partial(_results, parts=parts, real=truth.dtype, pixels=height * width, bands=bands)
-    return dict(zip(parts, unstacked(map_pixels(finish, sums, bands=len(parts), dtype=truth.dtype)), strict=True))
+    return _finished(sum_images(kernel, truth, estimate, totals=end), parts, truth)
 
 
 @overload

@@ -137,3 +137,19 @@ def test_many_lone_spectra_score_as_a_few_do(rng, metrics, protocol):
     halves = [spectra.score(truth[part], estimate[part], **options) for part in (slice(750), slice(750, None))]
     for name, found in spectra.score(truth, estimate, **options).items():
         np.testing.assert_allclose(found, np.concatenate([half[name] for half in halves]), rtol=1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_psnr_of_many_lone_spectra_is_that_of_each_alone(dtype, rng):
+    truth, estimate = (
+        rng.random((2, 1100, 1, 1, 13)).astype(dtype)
+        * np.geomspace(1e-15, 1e15, 1100, dtype=dtype)[:, None, None, None]
+    )
+    truth[0, ..., 3], truth[1], estimate[2, ..., 7], estimate[3, ..., 0] = np.nan, np.nan, np.nan, truth[3, ..., 0]
+    estimate[4, ..., 5] = np.inf
+    found = spectra.score(truth, estimate, axis=-1)
+    few = [spectra.score(truth[part], estimate[part], axis=-1) for part in (slice(550), slice(550, None))]
+    assert list(found) == list(few[0])
+    for name in found:
+        np.testing.assert_allclose(found[name], np.concatenate([part[name] for part in few]), rtol=1e-5, atol=1e-4)
+    np.testing.assert_allclose(found["psnr"][5:], -20 * np.log10(abs(estimate - truth)[5:, 0, 0]).mean(-1), atol=1e-3)

@@ -185,13 +185,16 @@ class Mixture:
         """Return `count` cubes that could each have given the image, along a new first dimension ``sample``.
 
         All pixels share their random numbers, so a surface of one colour gets one spectrum in each cube. Samples
-        keep the image's colours within its noise, and so may dip below zero. No gradient passes.
+        keep the image's colours within its noise, and so may dip below zero. No gradient passes. If the image has a
+        dimension ``sample`` already, as that of a table may, the new one is ``draw``.
         """
         _checks.number(count, "count", 1, MOST_SAMPLES, whole=True)
         bare, bands, count = self._input(image, axis, allow_other_camera), self.wavelengths.size, int(count)
         found = self._mapped(_draw, bare, count, count=count, seed=int(random_generator(seed).integers(1 << 63)))
         cubes = [self._cube(bare, found[..., index * bands : (index + 1) * bands]) for index in range(count)]
-        return xr.concat(cubes, "sample") if bare.source is not None else array_namespace(found).stack(cubes)
+        if bare.source is None:
+            return array_namespace(found).stack(cubes)
+        return xr.concat(cubes, "draw" if "sample" in (*cubes[0].dims, *cubes[0].coords) else "sample")
 
     def save(self, path: PathLike) -> None:
         """Write the model, with its camera and wavelengths, for `spectra.open_model`."""

@@ -20,8 +20,13 @@ from .prior_sample import Sample, scene_sample
 _COMPONENTS = 128
 
 
-def _as_scene(table: xr.DataArray) -> xr.DataArray:
+def _as_scene(table: Any) -> xr.DataArray:
     """Return spectra along any dimensions as one scene."""
+    if not isinstance(table, xr.DataArray):
+        raise TypeError(
+            f"scenes is a {type(table).__name__} with no wavelengths; label a (spectra, bands) table with "
+            "spectra.as_cube(table, wavelengths)"
+        )
     grid = _grids.labelled_grid(table, "scenes")
     if set(table.dims) == {"y", "x", "wavelength"}:
         return table
@@ -35,7 +40,7 @@ def fit_mixture(
     """Do the work of ``fit("mixture", ...)``."""
     components = _COMPONENTS if components is None else components
     _checks.number(components, "components", 1, MOST_COMPONENTS, whole=True)
-    scenes = {"scene": _as_scene(scenes)} if isinstance(scenes, xr.DataArray) else scenes
+    scenes = {"scene": _as_scene(scenes)} if hasattr(scenes, "shape") else scenes
     camera = require_camera(camera)
     sample: Sample
     sample, record = total_of(functools.partial(scene_sample, camera=camera, seed=seed), scenes, "Fitting", progress)

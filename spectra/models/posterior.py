@@ -116,6 +116,8 @@ class Posterior:
 
     def _beliefs(self, pixels: np.ndarray, clipped: np.ndarray) -> Iterator[_Belief]:
         """Yield the beliefs about (count, channels) pixels, of whose `clipped` samples only lower bounds are known."""
+        if not len(pixels):  # all were masked
+            return
         kinds = np.packbits(clipped, axis=1)
         order = np.lexsort(kinds.T)
         size, filters = piece_size(self.filters, pixels), self.filters

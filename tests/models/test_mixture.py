@@ -241,3 +241,23 @@ INFRARED = xr.DataArray(
 def test_wrong_arguments(call, message, camera, scene):
     with pytest.raises(ValueError, match=message):
         call(camera, scene)
+
+
+def test_masked_pixels_may_be_clipped_or_fill_a_chunk(nikon):
+    model = spectra.default_model(spectra.Camera(nikon))
+    image = np.float32([[np.nan, 1, 1], [0.2, 0.2, 0.2]])
+    np.testing.assert_array_equal(np.isnan(model.predict(image)["std"]).all(axis=1), [True, False])
+    assert np.isnan(model.sample(image[:1], 2)).all()
+
+
+def test_draws_for_a_table_stay_apart_from_its_samples(nikon):
+    model = spectra.default_model(spectra.Camera(nikon))
+    colours = xr.DataArray([[0.2, 0.2, 0.2], [0.1, 0.3, 0.2]], dims=("sample", "channel"))
+    found = model.sample(colours, 3, seed=0)
+    assert found.dims == ("draw", "sample", "wavelength")
+    np.testing.assert_array_equal(found, model.sample(colours.values, 3, seed=0))
+
+
+def test_a_bare_table_is_told_how_to_get_wavelengths(nikon):
+    with pytest.raises(TypeError, match=r"as_cube\(table, wavelengths\)"):
+        spectra.fit("mixture", np.ones((5, 31)), spectra.Camera(nikon))

@@ -15,7 +15,7 @@ from . import options as o
 from .groups import flag
 from .importing import metrics_from
 from .outputs import record_unnamed, refuse_overwriting, unnamed_output
-from .reading import ModelFlags
+from .reading import ModelFlags, names_default
 
 _USUAL_METRICS = f"{o.USUAL_METRICS},sam_lit"
 
@@ -36,10 +36,11 @@ def audit(
     out: Annotated[Path | None, Option(help="The report to write.", show_default="audit.html")] = None,
     fit: Annotated[Path | None, flag("Model", "A folder of scenes to fit a model to.")] = None,
     method: Annotated[
-        list[str] | None, flag("Model", "wiener, polynomial or root-polynomial; repeat to compare.", default="wiener")
+        list[str] | None,
+        flag("Model", "wiener, polynomial, root-polynomial or mixture; repeat to compare.", default="wiener"),
     ] = None,
     model: Annotated[
-        list[str] | None, flag("Model", "A saved model, or package.module:name; repeat to compare.")
+        list[str] | None, flag("Model", "A saved model, package.module:name or default; repeat to compare.")
     ] = None,
     window: o.Window = None,
     allow_other_camera: o.AllowOtherCamera = False,
@@ -85,7 +86,7 @@ def audit(
     if device and not cluster.scheduler:
         mover_to(device)  # a missing GPU is reported now, and not after the fit
 
-    saved = {text: checkpoints.open_ready(text) for text in model or ()}
+    saved = {text: checkpoints.open_ready(text) for text in model or () if not names_default(text)}
     scores = None if metrics is None else metrics_from(metrics)
     if scores is not None:
         split_metrics(scores)  # a wrong name is reported now, too
@@ -108,7 +109,7 @@ def audit(
     valid = open_set(scenes, "valid")
     if not scenes:
         print("No scenes were given, so this audit uses generated ones.")
-    methods: dict[Any, None] = dict.fromkeys(method or (["wiener"] if fit or not saved else []))
+    methods: dict[Any, None] = dict.fromkeys(method or (["wiener"] if fit or not model else []))
     if window is not None and "wiener" not in methods:
         raise ValueError(f"--window {window} is for the method wiener, which is not being fitted; leave it out")
     train = open_set(fit, "train") if methods else {}
@@ -118,6 +119,8 @@ def audit(
             spectra.fit(name, train, camera, seed=seed, window=window if name == "wiener" else None) for name in methods
         ]
         models = saved | {each.name: each for each in fitted}
+        if any(map(names_default, model or ())):
+            models["default"] = spectra.default_model(camera, wavelengths=grid_of_scenes(valid))
         for name in (name for name in saved if describe(saved[name]).is_module):
             models[name] = spectra.nn.wrap(saved[name], wavelengths=grid_of_scenes(valid))
         options: dict[str, Any] = {"protocol": protocol, "allow_other_camera": allow_other_camera, "store": store}

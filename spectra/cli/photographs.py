@@ -15,7 +15,7 @@ from . import options as o
 from .groups import flag
 from .importing import names_code
 from .outputs import planned_targets, refuse_overwriting
-from .reading import CurveFlags, ModelFlags, PhotographFlags
+from .reading import CurveFlags, ModelFlags, PhotographFlags, names_default
 
 _WRITER = "spectra reconstruct"  # as the ledger of a folder knows it
 
@@ -148,8 +148,10 @@ def reconstruct(
     from .._scenes.sets import naming
     from ..io.cubes import require_cube_target, scene_name
     from ..io.ledger import Ledger
+    from ..models.mixture import Mixture
     from ..models.reconstruction import needs_clipping, reconstructed
 
+    model = None if names_default(model) else model
     request, fitted = scene.request(), _ready(model, checkpoints, network, wavelengths)
     is_free = model is None and scene.camera is None
     found = pictures.open(images, prefer_raw=model is None, clip=needs_clipping(fitted), presume_srgb=is_free)
@@ -160,7 +162,8 @@ def reconstruct(
             f"{scene_name(images).replace('.', '_')}_spectra" if is_folder else f"{images.stem}.{kind.lstrip('.')}"
         )
     cubes, is_file = planned_targets(found.paths, out, kind)
-    plan = {name: _outputs(cube, with_page=with_page, with_std=model is None) for name, cube in cubes.items()}
+    has_std = fitted is None or isinstance(fitted, Mixture)
+    plan = {name: _outputs(cube, with_page=with_page, with_std=has_std) for name, cube in cubes.items()}
     for cube in cubes.values():
         require_cube_target(cube)
     paths = [path for files in plan.values() for path in files.values()]

@@ -101,6 +101,11 @@ class PhotographFlags(ImageFlags):
     ] = None
 
 
+def names_default(text: str | None) -> bool:
+    """Tell whether --model asks for the shipped model, and not for a file of that name."""
+    return text == "default" and not Path(text).is_file()
+
+
 @dataclasses.dataclass(frozen=True)
 class ModelFlags:
     """How to open a model."""

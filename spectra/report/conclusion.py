@@ -154,7 +154,7 @@ def _against_metamer(table: xr.Dataset, name: str) -> str:
     pair, bound = (_amount(angle, "sam") for angle in (row.pair, row.bound))
     limit = f"over all pixels of scene and metamer it is {pair} off, and no model of this camera can go below {bound}"
     if row.pair > _FAR_ABOVE_BOUND * row.bound:
-        return f"training on metamers would help against that one, up to a point: {limit}"
+        return f"training on metamers would help against that metamer, up to a point: {limit}"
     return f"against that metamer, only more channels or a chromatic lens would help much: {limit}"
 
 

@@ -96,3 +96,19 @@ def test_a_page_of_a_large_cube_is_small_and_holds_true_pixels_and_plain_text(tm
     assert ("<b>&" in page, page.count("</script>")) == (False, 2)
     pixels, values = spectra_on(page, "mean")
     np.testing.assert_allclose(values, mean.isel(pixels), atol=0.0021)
+
+
+def test_a_mixtures_error_bars_are_written_in_any_format(run, photo, nikon, tmp_path):  # noqa: F811
+    spectra.default_model(spectra.Camera(nikon)).save(tmp_path / "mixture.npz")
+    for model in ("mixture.npz", "default"):
+        assert run("reconstruct", photo, "--model", model, "--out", f"{model[0]}.tif", "--no-report")[0] == 0
+        stored = spectra.open_cube(tmp_path / f"{model[0]}_std.tif")
+        xr.testing.assert_allclose(stored, spectra.reconstruct(photo)["std"])
+
+
+def test_the_default_model_is_audited_by_name(run, train, tmp_path):  # noqa: F811
+    spectra.save_cube(next(iter(train.values())), tmp_path / "balloons_ms.nc")
+    code, out, _ = run("audit", "balloons_ms.nc", "--model", "default")
+    words = " ".join(out.split())
+    assert (code, "wiener" in words) == (0, False)
+    assert re.search("all of which it was fitted to, default is off.*90 % intervals", words)

@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from ..cubes import _tables
-
 # Words that a camera's name has in some files and lacks in others, and that never tell two cameras apart.
 _FILLERS = {"corporation", "digital", "eos"}
 _MORE_ALIASES = {"Canon EOS R6 Mark II": "Canon EOS R6m2"}
@@ -61,10 +59,4 @@ def response_for(make: str, model: str) -> xr.DataArray | None:
 
     A camera that rawtoaces-data lists as having the same sensor counts, and the result's name says which was measured.
     """
-    response = measured_response(f"{make} {model}")
-    if response is not None and response.name == "Nikon D5100":
-        # The table has each channel of this camera scaled to peak 1, which would misjudge a photograph's light.
-        balanced = _tables.response("Nikon 5100")
-        assert balanced is not None
-        return response * (balanced.max("wavelength") / balanced.max()).values
-    return response
+    return measured_response(f"{make} {model}")

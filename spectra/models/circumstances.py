@@ -9,7 +9,8 @@ import xarray as xr
 
 from .. import presets
 from .._base.messages import option
-from .._dispatch.arrays import to_host
+from .._dispatch.arrays import as_fractions, to_host
+from .._scenes.sets import UNSCALED
 from ..camera.balance import matching_light, srgb_response, tint, white_patch
 from ..camera.camera import Camera, require_camera
 from ..camera.record import is_raw, mismatch, refuse
@@ -22,6 +23,7 @@ from .response_estimates import COLOUR_ERROR, response_from_matrix
 
 # Relative standard deviations of the channels, beyond noise. docs/photographs.md says where each comes from.
 _OTHER_UNIT_ERROR = 0.02
+_BALANCE_ERROR = 0.04
 _UNKNOWN_LAMP_ERROR = 0.05
 _AS_SHOT_ERROR = 0.05
 _PROCESSING_ERROR = 0.15
@@ -96,14 +98,31 @@ def _measured(image: xr.DataArray) -> xr.DataArray | None:
     return response_for(image.attrs.get("camera_make", ""), image.attrs["camera_model"])
 
 
-def _camera_of_raw(image: xr.DataArray, found: Circumstances) -> Camera:
+def _from_matrix(image: xr.DataArray) -> Camera:
+    matrix = np.reshape(image.attrs["colour_matrix"], (3, 3))
+    return Camera(response_from_matrix(matrix, illuminant=image.attrs.get("colour_matrix_illuminant", "D65")))
+
+
+def _with_real_balance(camera: Camera, image: xr.DataArray, grid: np.ndarray, found: Circumstances) -> Camera:
+    """Return a camera whose curves were published with each scaled to peak 1, at the heights that a RAW file tells."""
+    peaks = np.max(np.asarray(camera.response), axis=0)
+    if "colour_matrix" not in image.attrs or peaks.shape != (3,) or np.ptp(peaks) > 1e-3 * peaks.max():
+        return camera
+    real, own = (each.replace(illuminant="D65").weights(grid).sum(axis=0) for each in (_from_matrix(image), camera))
+    found.assume("The response's channels all peak alike, so their balance was taken from the file's colour matrix.")
+    return camera.replace(response=camera.response * (real / own))
+
+
+def _camera_of_raw(image: xr.DataArray, request: Request, grid: np.ndarray, found: Circumstances) -> Camera:
     name = _maker_and_model(image)
     if (response := _measured(image)) is not None:
         found.camera_name = f"{name}, with the measured response of a {response.name}"
         found.assume(
             f"This camera and its lens see colours as the {response.name} that was measured.", _OTHER_UNIT_ERROR
         )
-        return Camera(response)
+        if request.white is None and request.illuminant is not None:
+            found.assume("With no white patch, its channels are taken to have that camera's balance.", _BALANCE_ERROR)
+        return _with_real_balance(Camera(response), image, grid, found)
     if "colour_matrix" not in image.attrs:
         raise ValueError(
             f"the response of {name} has not been measured, and its file has no colour matrix to estimate one from; "
@@ -115,8 +134,7 @@ def _camera_of_raw(image: xr.DataArray, found: Circumstances) -> Camera:
         "The error bars are wider for that.",
         COLOUR_ERROR,
     )
-    matrix = np.reshape(image.attrs["colour_matrix"], (3, 3))
-    return Camera(response_from_matrix(matrix, illuminant=image.attrs.get("colour_matrix_illuminant", "D65")))
+    return _from_matrix(image)
 
 
 def _recorded_camera(image: xr.DataArray, found: Circumstances) -> Camera:
@@ -142,15 +160,16 @@ def _note_processing(image: xr.DataArray, found: Circumstances) -> None:
         )
 
 
-def _camera_for(image: xr.DataArray, request: Request, found: Circumstances) -> Camera:
+def _camera_for(image: xr.DataArray, request: Request, grid: np.ndarray, found: Circumstances) -> Camera:
     if request.camera is not None:
         found.camera_name = _name_of(camera := as_camera(request.camera))
         if is_raw(image.attrs):
             found.assume(f"The response that was given is that of this camera, {_maker_and_model(image)}.")
-            return camera.replace(exposure=None, bits=None, jpeg=None)
+            camera = camera.replace(exposure=None, bits=None, jpeg=None)
+            return camera if camera.is_srgb else _with_real_balance(camera, image, grid, found)
         return camera
     if is_raw(image.attrs):
-        return _camera_of_raw(image, found)
+        return _camera_of_raw(image, request, grid, found)
     if is_photograph(image):
         found.camera_name = "an ideal sRGB camera"
         return presets.srgb(bits=8)
@@ -176,10 +195,24 @@ def _patch(request: Request) -> str:
     return f"patch at {tuple(np.ravel(request.white).tolist())}"
 
 
+def _few_pixels(image: xr.DataArray) -> np.ndarray:
+    """Return pixels from all over an image, as fractions of full scale with their channels last."""
+    steps = {dim: slice(None, None, 1 + size // 100) for dim, size in image.sizes.items() if dim != "channel"}
+    return to_host(as_fractions(image.isel(steps).transpose(..., "channel").data))
+
+
+def require_fractions(image: xr.DataArray) -> None:
+    """Refuse values that are plainly counts. A lazy image is not computed for this."""
+    if not image.chunks and (level := np.nan_to_num(_few_pixels(image), posinf=0).mean(dtype=float)) > UNSCALED:
+        raise ValueError(
+            f"the image has a mean of {level:.4g} where 1 is full scale, so it is probably in counts; divide it by "
+            "its full scale, such as 255"
+        )
+
+
 def _check_brightness(image: xr.DataArray, perfect: np.ndarray, request: Request, found: Circumstances) -> None:
     """Refuse or note a patch under which much of the picture would outshine a perfect white."""
-    few = image.isel({side: slice(None, None, 1 + image.sizes[side] // 100) for side in "yx"})
-    reflectances = np.nan_to_num((to_host(few.transpose(..., "channel").data) / perfect).min(axis=-1))
+    reflectances = np.nan_to_num((_few_pixels(image) / perfect).min(axis=-1))
     if (bright := np.quantile(reflectances, 0.9)) > _MOST_REFLECTANCE and np.size(request.white) == 2:
         raise ValueError(
             f"the {_patch(request)} is too dark to be white: a tenth of the picture would be {bright:.0f} times as "
@@ -323,7 +356,7 @@ def _note_scale(image: xr.DataArray, camera: Camera | None, found: Circumstances
 def circumstances_of(image: xr.DataArray, request: Request, grid: np.ndarray) -> Circumstances:
     """Work out the camera, with its light and noise, under which a prior should see an image."""
     found = Circumstances(ceiling=_SRGB_CEILING if is_photograph(image) else None)
-    camera = _camera_for(image, request, found)
+    camera = _camera_for(image, request, grid, found)
     if image.sizes["channel"] != camera.channels:
         raise ValueError(
             f"image has {image.sizes['channel']} channels, but its camera, {found.camera_name}, has {camera.channels}; "

@@ -26,7 +26,7 @@ def _shipped() -> dict[str, Any]:
     return found[0]
 
 
-def _require_within(camera: Camera, grid: np.ndarray) -> None:
+def require_within(camera: Camera, grid: np.ndarray, *, may_be_filtered: bool) -> None:
     """Refuse a camera that gets much of its light from bands of which the prior knows nothing."""
     table, source = checked_response(camera.response)
     if source is None:
@@ -34,10 +34,11 @@ def _require_within(camera: Camera, grid: np.ndarray) -> None:
     light, (begin, end) = np.abs(table) * _grids.widths(source)[:, None], _grids.edges(grid)
     outside = light[(source < begin.min()) | (source > end.max())].sum(axis=0) / light.sum(axis=0).clip(1e-30)
     if outside.max() > _MOST_OUTSIDE:
+        other_way = ", or, if a filter blocks that light, name the bands with " + option("wavelengths")
         raise ValueError(
             f"channel {outside.argmax()} of the camera has {outside.max():.0%} of its sensitivity outside "
-            f"{_grids.describe(grid)}, where the default model has no data; fit a mixture to spectra that cover it, "
-            "or, if a filter blocks that light, name the bands with " + option("wavelengths")
+            f"{_grids.describe(grid)}, where the default model has no data; fit a mixture to spectra that cover it"
+            + (other_way if may_be_filtered else "")
         )
 
 
@@ -72,7 +73,7 @@ def default_model(camera: Camera, *, wavelengths: Any = None, colour_error: floa
     """
     fields, camera = _shipped(), require_camera(camera)
     if wavelengths is None:
-        _require_within(camera, (prior := fields["prior"]).wavelengths)
+        require_within(camera, (prior := fields["prior"]).wavelengths, may_be_filtered=True)
     else:
         prior = fields["prior"].on_bands(_grids.as_grid(wavelengths))
     own = copy.deepcopy({name: fields[name] for name in ("training", "light", "name")})

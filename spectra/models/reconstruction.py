@@ -11,7 +11,7 @@ from array_api_compat import is_torch_array
 
 from .._base import _checks
 from .._base.messages import option
-from .._dispatch.arrays import to_host
+from .._dispatch.arrays import as_float, as_fractions, to_host
 from .._dispatch.halos import map_neighbourhoods
 from .._dispatch.labels import unlabel
 from .._kernels.smoothing import REACH, smoothed_block
@@ -20,9 +20,17 @@ from ..camera.camera import Camera
 from ..camera.demosaicking import demosaic
 from ..camera.record import is_raw, without_record
 from ..cubes import _grids
-from ..io.photographs import read_image
-from .circumstances import Circumstances, Request, as_camera, circumstances_for, circumstances_of, is_photograph
-from .default import default_model
+from ..io.photographs import ENCODINGS, read_image
+from .circumstances import (
+    Circumstances,
+    Request,
+    as_camera,
+    circumstances_for,
+    circumstances_of,
+    is_photograph,
+    require_fractions,
+)
+from .default import default_model, require_within
 from .inputs import as_learned, image_for
 from .mixture import Mixture
 from .protocol import Estimate, predict, require_model
@@ -44,6 +52,13 @@ def _labelled(image: Any) -> xr.DataArray:
     if "channel" not in image.dims:
         raise ValueError(f"image has dimensions {image.dims} and none is 'channel'; pass a camera's image, not a cube")
     return image.transpose(..., "channel")
+
+
+def _with_encoding(image: xr.DataArray, encoding: str | None) -> xr.DataArray:
+    _checks.one_of(encoding, (None, *ENCODINGS), "encoding")
+    if encoding not in (None, own := image.attrs.get("encoding", encoding)):
+        raise ValueError(f"image says that it is {own!r}, but encoding is {encoding!r}; leave that out")
+    return image if encoding is None else image.assign_attrs(encoding=encoding)
 
 
 def _in_strips(image: xr.DataArray) -> xr.DataArray:
@@ -69,19 +84,33 @@ def _as_taken(image: xr.DataArray, found: Circumstances) -> xr.DataArray:
     return without_record(image if found.gains is None else with_gains(image, found.gains))
 
 
-def _default_bands(image: xr.DataArray, wanted: np.ndarray | None) -> np.ndarray | None:
-    """Return the bands on which the default model must work, or None for its own.
+def _working_bands(model: Mixture | None, image: xr.DataArray, wanted: np.ndarray | None) -> np.ndarray | None:
+    """Return the bands on which a prior must work, or None for its own.
 
     They span all the light in the image, whichever are wanted. Only a simulated capture may hold less.
     """
-    grid = np.ravel(image.attrs.get("response_wavelengths", _DEFAULT_GRID))
-    is_narrow = (
-        _DEFAULT_GRID[0] <= grid.min() and grid.max() <= _DEFAULT_GRID[-1] and np.ptp(grid) < np.ptp(_DEFAULT_GRID)
-    )
+    own = model.wavelengths if model else _DEFAULT_GRID
+    grid = own if model else np.ravel(image.attrs.get("response_wavelengths", own))
+    is_narrow = own.min() <= grid.min() and grid.max() <= own.max() and np.ptp(grid) < np.ptp(own)
     if wanted is None:
         return grid if is_narrow else None
-    _grids.require_cover(grid := grid if is_narrow else _DEFAULT_GRID, "the default model of this image", wanted)
+    name = "the model" if model else "the default model of this image"
+    _grids.require_cover(grid := grid if is_narrow else own, name, wanted)
     return np.union1d(wanted, [band for band in grid if np.abs(wanted - band).min() > _grids.TOLERANCE])
+
+
+def _linear(image: xr.DataArray, camera: Camera | None, *, has_white: bool) -> xr.DataArray:
+    """Return an image as linear floats. Unsigned integers that say nothing are a photograph's, unless of a sensor."""
+    if image.dtype.kind == "u" and not image.attrs and (camera is None or camera.is_srgb):
+        image = image.assign_attrs(encoding="srgb", profile="presumed")
+    image = as_fractions(image)
+    image = image.copy(deep=False, data=as_float(image.data, "image"))
+    unlabel(image, name="image", dim="channel")  # which refuses an empty one
+    if (is_encoded := image.attrs.get("encoding") == "srgb") or not has_white:  # a white patch scales linear counts
+        require_fractions(image)
+    if is_encoded and image.sizes["channel"] == 4:
+        image = image[..., :3].where(image.isel(channel=3, drop=True) > 0)
+    return as_learned(image, camera, {"colour_space": "srgb"})
 
 
 def _by_prior(
@@ -91,15 +120,14 @@ def _by_prior(
     if model is not None and request.camera is None and not is_raw(image.attrs):
         request = dataclasses.replace(request, camera=model.camera)
     given = None if request.camera is None else as_camera(request.camera)
-    if image.dtype == np.uint8 and not image.attrs and (given is None or given.is_srgb):
-        image = image.assign_attrs(encoding="srgb", profile="presumed")
-    image = as_learned(image, given, {"colour_space": "srgb"})
-    unlabel(image, name="image", dim="channel")  # which refuses what holds no numbers
+    image = _linear(image, given, has_white=request.white is not None)
     if has_mosaic := given is not None and given.mosaic is not None:
         assert given is not None
         image = image if is_raw(image.attrs) else demosaic(image, given)
         request = dataclasses.replace(request, camera=given.replace(mosaic=None))
-    wanted, grid = grid, _default_bands(image, grid) if model is None else grid
+    wanted, grid = grid, _working_bands(model, image, grid)
+    if model is not None and grid is not None:
+        model = dataclasses.replace(model, prior=model.prior.on_bands(grid))
     found = circumstances_of(image, request, model.wavelengths if model else _DEFAULT_GRID if grid is None else grid)
     if has_mosaic or is_raw(image.attrs):
         smoothing = " Where the picture is flat, noise was averaged over 5 × 5 pixels." * ("noise" in image.attrs)
@@ -109,6 +137,8 @@ def _by_prior(
         )
     assert found.camera is not None
     if model is None:
+        if np.ptp(image.attrs.get("response_wavelengths", 0)) > np.ptp(_DEFAULT_GRID):  # it holds light from there
+            require_within(found.camera, _DEFAULT_GRID, may_be_filtered=False)
         model = default_model(found.camera, wavelengths=grid, colour_error=found.colour_error)
         found.assume(
             "The surfaces are like the paints, fabrics, foods, skins and charts that the default model learned from. "
@@ -235,7 +265,8 @@ def reconstruct(
     white_reflectance : float
         The share of the light that the patch reflects: 0.9 for paper or a chart's white, and 0.18 for a grey card.
     encoding : {"linear", "srgb"}, optional
-        As for `open_image`. An 8-bit file that declares nothing is taken as sRGB, unless a camera or model is given.
+        As for `open_image`, for a file or an array. An 8-bit file that declares nothing is taken as sRGB, unless a
+        camera or model is given. So is an array of unsigned integers, unless the camera is a sensor. Floats are linear.
     wavelengths : sequence of float or str, optional
         The bands in nm; by default the model's, which for the default model are 400:10:700.
     allow_other_camera : bool
@@ -267,12 +298,8 @@ def reconstruct(
         image = read_image(
             image_or_path, encoding=encoding, divisor=None, clip=needs_clipping(model), presume_srgb=is_free
         )
-    elif encoding is not None:
-        raise ValueError(
-            f"encoding is {encoding!r}, but it is for a file; leave it out, or set image.attrs['encoding']"
-        )
     else:
-        image = _labelled(image_or_path)
+        image = _with_encoding(_labelled(image_or_path), encoding)
     is_large = image.size > _MOST_EAGER_PIXELS * image.sizes["channel"]
     request = Request(camera, illuminant, white, white_reflectance)
     return reconstructed(

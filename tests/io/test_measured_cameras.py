@@ -71,8 +71,3 @@ def test_changing_a_response_leaves_the_table_alone():
 )
 def test_exif_strings_match_only_their_camera(make, model, name):
     assert getattr(response_for(make, model), "name", None) == name
-
-
-def test_a_photograph_from_the_d5100_gets_the_balance_of_its_channels():
-    measured = spectra.open_response("Nikon 5100")
-    np.testing.assert_allclose(response_for("NIKON CORPORATION", "NIKON D5100"), measured / measured.max(), atol=0.01)

@@ -1,3 +1,5 @@
+import re
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -275,3 +277,61 @@ def test_a_model_that_learned_from_a_raw_file_takes_only_its_like(shoot, chart):
         spectra.reconstruct(shoot("D65"), model=model)
     with pytest.raises(ValueError, match="camera_model is 'One'"):
         model(spectra.open_image(shoot(camera=("Acme", "One"))))
+
+
+@pytest.mark.parametrize("camera", [None, "Nikon 5100"])
+def test_curves_that_all_peak_at_one_get_the_balance_of_the_files_matrix(tmp_path, chart, nikon, camera):
+    sensor, samples = nikon * [0.75, 1, 0.95], centres(chart).reshape(-1, 31)
+    xyz, own = (
+        spectra.Camera(table, illuminant="D65").weights(GRID) for table in (spectra.open_response("CIE 1931"), sensor)
+    )
+    fields = {"camera": ("NIKON CORPORATION", "NIKON D5100"), "neutral": own.sum(axis=0)}
+    matrix = np.linalg.lstsq(samples @ xyz, samples @ own)[0].T
+    path = write_dng(tmp_path / "a.dng", chart.values @ own, matrix=matrix, **fields)
+    assert_right(spectra.reconstruct(path, camera=camera, illuminant="D65"), chart)
+    assert re.match(r"daylight 6[3-7]", spectra.reconstruct(path, camera=camera).light)
+
+
+def test_the_bars_allow_for_a_measured_balance_that_nothing_checks(shoot, chart):
+    path, sensor = shoot(), "Canon 600D"
+    assumed, told = (spectra.reconstruct(path, camera=camera, illuminant="3000K") for camera in (None, sensor))
+    assert (assumed["std"] / told["std"]).sel(wavelength=540).median() > 1.15
+
+
+def test_a_photograph_as_floats_or_with_alpha_is_the_same_photograph(rng):
+    pixels = rng.integers(0, 256, (4, 5, 4), np.uint8)
+    pixels[..., 3] = 255
+    pixels[0, 0, 3] = 0
+    expected = spectra.reconstruct(pixels[..., :3])["mean"].values
+    np.testing.assert_allclose(spectra.reconstruct(pixels[..., :3] / 255, encoding="srgb")["mean"], expected, atol=1e-4)
+    expected[0, 0] = np.nan
+    np.testing.assert_allclose(spectra.reconstruct(pixels)["mean"], expected, atol=1e-4)
+    with pytest.raises(ValueError, match="says that it is 'linear'"):
+        spectra.reconstruct(xr.DataArray([0.5] * 3, dims="channel", attrs={"encoding": "linear"}), encoding="srgb")
+
+
+def test_counts_are_refused_unless_a_white_patch_scales_them(chart, canon):
+    camera = spectra.Camera(canon, illuminant="A")
+    counts = np.rint(4095 * camera.capture(chart).values).astype(np.int32)
+    assert_right(spectra.reconstruct(counts, camera=camera, white=WHITE), chart)
+    for options in ({"camera": camera}, {"encoding": "srgb", "white": WHITE}):
+        with pytest.raises(ValueError, match="probably in counts"):
+            spectra.reconstruct(counts, **options)
+    whole, real = (spectra.reconstruct(pixel, camera=camera)["mean"] for pixel in ([1, 1, 0], [1.0, 1.0, 0.0]))
+    xr.testing.assert_allclose(whole, real)
+
+
+def test_a_mixture_gives_the_bands_that_are_asked_for(chart, canon):
+    model = spectra.default_model(spectra.Camera(canon, illuminant="A"))
+    image = model.camera.capture(chart[:8])
+    found = spectra.reconstruct(image, model=model, wavelengths="450:20:650")["mean"]
+    np.testing.assert_allclose(found, model(image).sel(wavelength=np.arange(450, 651, 20)), atol=1e-4)
+
+
+@pytest.mark.parametrize("bands", [None, "500:10:600"])
+def test_a_capture_that_holds_infrared_light_is_refused_whatever_bands_are_asked_for(canon, bands):
+    grid = np.arange(400, 1001, 20)
+    leaky = spectra.extend_response(canon).interp(wavelength=grid) + 0.2 * (grid > 750)[:, None]
+    image = spectra.Camera(leaky).capture(spectra.as_cube(np.full((2, 2, grid.size), 0.5), grid))
+    with pytest.raises(ValueError, match=r"sensitivity outside.*cover it$"):
+        spectra.reconstruct(image, wavelengths=bands)

@@ -13,19 +13,33 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import dask
-import numpy as np
 import pandas as pd
 import scipy.stats
+import xarray as xr
 
 import spectra
 from spectra import nn, studies
-from spectra.io.files import atomic
+from spectra.evaluation.significance import holm, mean_with_interval
+from spectra.io.files import atomic, made_folder
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/findings.md"
 GRID = "400:10:700"
 PAIR, POOLED, PATCHWORK = ["original", "fundamental metamer"], "original and fundamental", "patchwork metamer"
 COMPARED_STEPS = 4000
 """For each of the many networks that are trained with metamers and compared."""
+CHANGES = {
+    "Half the training scenes": ("less_data", "SAM", "100 %", "50 %"),
+    "JPEG 65": ("unseen", "SAM", "as trained", "no noise, JPEG 65"),
+    "An unseen lens": ("unseen", "SAM", "as trained", "npe 1000, lossless, lens"),
+    "Cleaner images": ("unseen", "RMSE", "as trained", "no noise, lossless"),
+    "Fundamental metamers": ("on_metamers", "SAM", "original, lens", "fundamental metamer, lens"),
+    "The double Gauss, along α": ("along_alpha", "Both pooled", "None", "Double Gauss"),
+    "The double Gauss, on patchworks": ("patchworks", "Patchwork", "None", "Double Gauss"),
+    "7° off the axis": ("other_camera", "SAM", "as trained", "7° off the axis"),
+    "From 2 channels to 5": ("closed_form", "RMSE", "2", "5"),
+    "From 5 channels to 6": ("closed_form", "RMSE", "5", "6"),
+}
+"""What the claims rest on: a table, its column, and the rows before and after."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,29 +91,38 @@ class Experiment:
         options |= {"preset": "full", "seeds": [self.seed], "training": training, "out": self.folder / "studies"}
         return study(*self.sets, camera, models=models, progress=False, **options).isel(model=0, seed=0)
 
-    def scored(self, model, cubes):
-        """Return the paper's scores, and the share of samples within the 90 % intervals."""
-        rows = []
-        for cube in cubes:
+    def scored(self, model, versions=lambda cube: [cube]):
+        """Return each scene's scores as the paper has them, and its share of samples within the 90 % intervals."""
+
+        def row(cube):
             found = model.predict(model.camera.capture(cube, seed=self.seed))
             scores = spectra.score(cube, found["mean"], protocol="fu2024")
             is_inside = abs(found["mean"] - cube) <= scipy.stats.norm.ppf(0.95) * found["std"]
-            rows.append({"SAM": scores.sam, "RMSE": scores.rmse, "Inside (%)": 100 * is_inside.mean()})
-        return pd.DataFrame(rows).astype(float).mean()
+            return {"SAM": scores.sam, "RMSE": scores.rmse, "Inside (%)": 100 * is_inside.mean()}
+
+        rows = {
+            name: pd.DataFrame(map(row, versions(cube))).astype(float).mean() for name, cube in self.sets[1].items()
+        }
+        return pd.DataFrame(rows).T
+
+
+def stacked(rows, title):
+    """Return a table over (row, scene), from a table over the scenes for each row."""
+    return pd.concat(rows, names=[title, "scene"])
 
 
 def by_row(results, dim, title, metrics=("sam", "rmse")):
-    """Return the means over scenes, with a row for each label along a dimension."""
-    means = results[list(metrics)].mean("scene").squeeze().reset_coords(drop=True).to_dataframe([dim])
-    return means.rename(columns=str.upper).rename_axis(title)
+    """Return each scene's scores, with a row for each label along a dimension."""
+    scores = results[list(metrics)].squeeze().reset_coords(drop=True).to_dataframe([dim, "scene"])
+    return scores.rename(columns=str.upper).rename(str).rename_axis([title, "scene"])
 
 
 def ordinary(run):
     """SpectraNet on ordinary scenes."""
     cameras = {"paper": run.camera.replace(npe=0, exposure=0.1, bits=8), "fixed": run.camera}
     names = {"paper": "The paper's: exposure 0.10, 8 bits, no noise", "fixed": "Fixed gain, `npe=1000`"}
-    rows = {names[key]: run.scored(run.trained(key, each), run.sets[1].values()) for key, each in cameras.items()}
-    return pd.DataFrame(rows).T.rename_axis("Camera")
+    rows = {names[key]: run.scored(run.trained(key, each)) for key, each in cameras.items()}
+    return stacked(rows, "Camera")
 
 
 def with_metamers(run, training):
@@ -107,10 +130,9 @@ def with_metamers(run, training):
     rows = {}
     for lens in ("double Gauss", "prism"):
         results = run.study(studies.aberration_advantage, run.through(lens), steps=COMPARED_STEPS, trainings=[training])
-        sam = results.sam.sel(condition=[*PAIR, POOLED, PATCHWORK]).mean("scene").to_pandas()
-        rows |= {"None": sam.iloc[0], lens[0].upper() + lens[1:]: sam.iloc[1]}
-    table = pd.DataFrame(rows).T.set_axis(["Original", "Fundamental", "Both pooled", "Patchwork"], axis=1)
-    return table.rename_axis("Lens")
+        sam = results.sam.sel(condition=[*PAIR, POOLED, PATCHWORK]).transpose("training", "scene", "condition")
+        rows |= {"None": sam[0].to_pandas(), lens[0].upper() + lens[1:]: sam[1].to_pandas()}
+    return stacked(rows, "Lens").set_axis(["Original", "Fundamental", "Both pooled", "Patchwork"], axis=1)
 
 
 def along_alpha(run):
@@ -121,14 +143,15 @@ def along_alpha(run):
 def patchworks(run):
     """Training with patchwork metamers, and the share of the error on them that each lens removes."""
     table = with_metamers(run, "patchwork")[["Original", "Patchwork"]]
-    return table.assign(**{"Removed (%)": 100 * (1 - table["Patchwork"] / table["Patchwork"]["None"])})
+    bare = table["Patchwork"]["None"]
+    return table.assign(**{"Removed (%)": 100 * table["Patchwork"].rsub(bare, level="scene") / bare.mean()})
 
 
 def pooled(run):
     """SpectraNet trained along α, on the originals and their fundamental metamers."""
     model = run.trained("lens", camera := run.through("double Gauss"), "range")
-    cubes = [each for cube in run.sets[1].values() for each in (cube, spectra.metamer(cube, camera, 0, upper=1))]
-    return pd.DataFrame({"The double Gauss, `npe=1000`": run.scored(model, cubes)}).T.rename_axis("Camera")
+    scores = run.scored(model, lambda cube: [cube, spectra.metamer(cube, camera, 0, upper=1)])
+    return stacked({"The double Gauss, `npe=1000`": scores}, "Camera")
 
 
 def unseen(run):
@@ -158,7 +181,7 @@ def other_camera(run):
 def less_data(run):
     """Training on shares of the scenes."""
     shares = by_row(run.study(studies.less_data, run.camera, fractions=[0.5, 0.2]), "training", "Scenes")
-    return pd.concat([unseen(run).iloc[:1].set_axis(["100 %"]), shares]).rename_axis("Scenes")
+    return pd.concat([stacked({"100 %": unseen(run).loc["as trained"]}, "Scenes"), shares])
 
 
 def closed_form(run):
@@ -181,15 +204,60 @@ TABLES = [
 ]
 
 
-def markdown(frames):
-    """Return a table of means over the seeds, each with half its 95 % interval by Student's t."""
-    first, values = frames[0], np.array(frames, float)
-    margins = scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
-    digits = [0 if "%" in name else 4 if name == "RMSE" else 3 for name in first.columns]
-    lines = [[first.index.name, *first.columns], ["---", *["--:"] * len(digits)]]
-    for label, means, halves in zip(first.index, values.mean(0), margins, strict=True):
-        lines.append([label, *(f"{m:.{d}f} ± {h:.{d}f}" for m, h, d in zip(means, halves, digits, strict=True))])
-    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+def gathered(frames):
+    """Return the seeds' tables over (seed, row, scene, column). Where the rows are scenes, seeds take their place."""
+    index, columns = frames[0].index, frames[0].columns
+    rows = index.unique(0)
+    values = xr.DataArray(
+        [frame.to_numpy(float).reshape(len(rows), -1, len(columns)) for frame in frames],
+        {"row": list(rows), "column": list(columns)},
+        ("seed", "row", "scene", "column"),
+        attrs={"title": index.names[0]},
+    )
+    return values if index.nlevels > 1 else values.isel(scene=0).rename(seed="scene")
+
+
+def with_margin(entry, column, sign=""):
+    """Return a mean with half its 95 % interval."""
+    digits = 0 if "%" in column else 4 if column == "RMSE" else 3
+    return f"{float(entry['mean']):{sign}.{digits}f} ± {float(entry.high - entry['mean']):.{digits}f}".replace("-", "−")
+
+
+def markdown(headings, rows):
+    """Return a table whose first column names the rows."""
+    lines = [headings, ["---", *["--:"] * (len(headings) - 1)], *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def means(values):
+    """Return a table of means over scenes and seeds."""
+    found, columns = mean_with_interval(values), values.column.values.tolist()
+    rows = [[row, *(with_margin(found.sel(row=row, column=c), c) for c in columns)] for row in values.row.values]
+    return markdown([values.title, *columns], rows)
+
+
+def changes(folder):
+    """Return the table of paired changes, with their tests corrected for their number."""
+    gaps = []
+    for table, column, before, after in CHANGES.values():
+        values = xr.load_dataarray(folder / f"{table}.nc").sel(column=column, drop=True)
+        gaps.append(values.sel(row=after, drop=True) - values.sel(row=before, drop=True))
+    found, rows = mean_with_interval(gaps := xr.concat(gaps, "change")), []
+    for index, (name, (_, column, *_)) in enumerate(CHANGES.items()):
+        metric, own = "RMSE" if column == "RMSE" else "SAM", gaps[index].mean("seed")
+        agreeing, p = int((own * own.mean() > 0).sum()), float(holm(found.p)[index])
+        change = with_margin(found.isel(change=index), metric, "+")
+        rows.append([name, metric, change, f"{agreeing} of {own.size}", f"{p:.3f}"])
+    return markdown(["Change", "Score", "By", "Scenes that agree", "Corrected p"], rows)
+
+
+def put(name, text, on_page):
+    """Print a table, and put it between its two marks on the page."""
+    print(text, flush=True)
+    if on_page:
+        before, _, after = re.split(f"<!-- /?{name} -->\n", PAGE.read_text("utf-8"))
+        with atomic(PAGE) as file:
+            file.write(f"{before}<!-- {name} -->\n\n{text}\n<!-- /{name} -->\n{after}".encode())
 
 
 def made(table, run):
@@ -199,7 +267,7 @@ def made(table, run):
 
 
 def main():
-    """Make each table, and put it between its two marks on the page."""
+    """Make each table, and keep its values for the tests of the claims."""
     tables = {table.__name__: table for table in TABLES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cave", type=Path, help="the folder of CAVE's scenes")
@@ -214,11 +282,12 @@ def main():
     with ProcessPoolExecutor(len(runs), multiprocessing.get_context("spawn")) as pool:
         for number, name in enumerate(given.tables, 1):
             print(f"Table {number} of {len(given.tables)}: {name}", flush=True)
-            print(text := markdown(list(pool.map(functools.partial(made, tables[name]), runs))), flush=True)
-            if given.steps is None:
-                before, _, after = re.split(f"<!-- /?{name} -->\n", PAGE.read_text("utf-8"))
-                with atomic(PAGE) as file:
-                    file.write(f"{before}<!-- {name} -->\n\n{text}\n<!-- /{name} -->\n{after}".encode())
+            values = gathered(list(pool.map(functools.partial(made, tables[name]), runs)))
+            with atomic(made_folder(out) / f"{name}.nc") as file:
+                file.write(values.to_netcdf(engine="h5netcdf"))
+            put(name, means(values), on_page=given.steps is None)
+    if all((out / f"{table}.nc").exists() for table, *_ in CHANGES.values()):
+        put("changes", changes(out), on_page=given.steps is None)
 
 
 if __name__ == "__main__":

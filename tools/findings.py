@@ -186,7 +186,7 @@ def less_data(run):
 
 def closed_form(run):
     """Designed filters with their Wiener decoder."""
-    results = studies.channel_count(*run.sets, seed=run.seed, progress=False)
+    results = studies.channel_count(*run.sets, sensor="ideal", seed=run.seed, progress=False)
     return by_row(results, "channels", "Channels", ("mrae", "rmse", "sam"))
 
 

@@ -71,9 +71,9 @@ def _p_value(size: np.ndarray, freedoms: Sequence[float], variances: Sequence[np
 
 
 def mean_with_interval(values: xr.DataArray) -> xr.Dataset:
-    """Average over ``scene`` and any ``seed``, and test the mean against zero. For a paired test, pass differences.
+    """Average over ``scene`` and any ``seed``, and test the mean against zero.
 
-    Scenes that share a value of the coordinate ``group`` count as one, and a coordinate ``fold`` says which were scored
+    Scenes that share a value of the coordinate ``group`` count as one draw, and a coordinate ``fold`` says which were scored
     by the same runs, whose seeds no other fold has. Half the interval is ``√Σ t² v`` over scenes, folds and seeds,
     where ``v`` is the variance that each gives the mean, and ``t`` is Student's quantile for their number. With no
     groups, folds or seeds, this is the t-test.
@@ -91,6 +91,19 @@ def mean_with_interval(values: xr.DataArray) -> xr.Dataset:
         variances, freedoms = zip(*_sources(values), strict=True)
         margin, p = _margin(freedoms, LEVEL, *variances), _p_value(np.abs(mean.values), freedoms, variances)
         return xr.Dataset({"mean": mean, "low": mean - margin, "high": mean + margin, "p": mean.copy(data=p)})
+
+
+def paired_test(differences: xr.DataArray) -> xr.Dataset:
+    """Return the `mean_with_interval` of differences in which each group has the weight of one scene.
+
+    At its full weight, one large group would leave the test with little more than that group to go by.
+    """
+    if "group" not in differences.coords:
+        return mean_with_interval(differences)
+    _, first, index = np.unique(differences.group.values, return_index=True, return_inverse=True)
+    members, turned = index == np.arange(first.size)[:, None], differences.transpose(..., "scene")
+    with np.errstate(invalid="ignore"):  # a perfect estimate has an infinite PSNR
+        return mean_with_interval(turned.isel(scene=first).copy(data=turned.values @ (members.T / members.sum(1))))
 
 
 def holm(p: xr.DataArray, dims: Sequence[Hashable] | None = None) -> xr.DataArray:

@@ -7,7 +7,7 @@ import xarray as xr
 from ..scoring.own_metrics import higher_is_better, label_of, metrics_in
 from .judging import judging_first
 from .results import kind_of, require_known_format
-from .significance import LEVEL, holm, mean_with_interval
+from .significance import LEVEL, holm, mean_with_interval, paired_test
 from .summary import margin_of
 
 COSTS = {"parameters": "Parameters", "multiply_adds": "Multiply-adds", "steps": "Steps", "seconds": "Time (s)"}
@@ -79,9 +79,10 @@ def differences(results: xr.Dataset) -> xr.Dataset:
     Returns
     -------
     Dataset
-        Over ``model``, ``other``, ``condition`` and ``metric``: the ``mean`` of the model's score less the other's, the
-        ends ``low`` and ``high`` of its own 95 % interval, and the corrected ``p``. The variable ``standing`` is
-        ``"best"`` for the best mean, ``"tied"`` for a model whose ``p`` against that is not below 0.05, and else empty.
+        Over ``model``, ``other``, ``condition`` and ``metric``: the ``mean`` of the model's score less the other's, in
+        which a group weighs as one scene; the ends ``low`` and ``high`` of its own 95 % interval; and the corrected
+        ``p``. The variable ``standing`` is ``"best"`` for the best mean over all scenes, empty for a model that is
+        worse than that with a ``p`` below 0.05, and else ``"tied"``.
 
     Examples
     --------
@@ -96,12 +97,13 @@ def differences(results: xr.Dataset) -> xr.Dataset:
         raise ValueError(f"results are those of {name}; pass what spectra.studies.compare returned")
     scores = scores_in(results).drop_vars("camera", errors="ignore")
     with np.errstate(invalid="ignore"):  # a perfect estimate has an infinite PSNR
-        found = mean_with_interval(scores - scores.rename(model="other")).transpose("model", "other", ...)
+        found = paired_test(scores - scores.rename(model="other")).transpose("model", "other", ...)
     once = holm(found.p.where(xr.DataArray(np.tri(results.sizes["model"], k=-1), dims=("model", "other"))))
     found["p"] = once.copy(data=np.fmin(once.values, once.values.swapaxes(0, 1)))
     means = losses(scores.mean(("seed", "scene"), skipna=False), results)
-    against_best = found.p.isel(other=means.fillna(np.inf).argmin("model")).drop_vars("other")
-    is_tied = ~(against_best < LEVEL) & np.isfinite(means) & np.isfinite(means.min("model"))
+    to_best = found.isel(other=means.fillna(np.inf).argmin("model")).drop_vars("other")
+    is_worse = (to_best.p < LEVEL) & (losses(to_best["mean"], results) > 0)
+    is_tied = ~is_worse & np.isfinite(means) & np.isfinite(means.min("model"))
     return found.assign(standing=xr.where(means == means.min("model"), "best", xr.where(is_tied, "tied", "")))
 
 

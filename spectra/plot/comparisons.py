@@ -27,9 +27,9 @@ def ranks(results: xr.Dataset) -> Figure:
         for panel, metric in zip(row, means.metric.values.tolist(), strict=True):
             own, values = (part.sel(condition=condition, metric=metric) for part in (tests, means))
             if (best := np.flatnonzero(own.standing == "best")).size:
-                gaps, level = own.isel(other=best[0]), float(values[best[0]])
-                panel.axvline(level, color=colour(1), linewidth=0.6)
-                panel.hlines(range(len(models)), level + gaps.low, level + gaps.high, color="0.55", linewidth=1.2)
+                half = (own.high - own["mean"]).isel(other=best[0])
+                panel.axvline(float(values[best[0]]), color=colour(1), linewidth=0.6)
+                panel.hlines(range(len(models)), values - half, values + half, color="0.55", linewidth=1.2)
             for standing, style in _MARKERS.items():
                 places = np.flatnonzero(own.standing == standing)
                 label = {"": "worse"}.get(standing, standing) if panel is axes[0, 0] else None

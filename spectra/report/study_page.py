@@ -47,7 +47,7 @@ _TABLES = {
 _CAPTIONS = {
     "scores": "The mean over scenes and seeds, with any 95 % interval over the seeds.",
     "ranks": "Mean scores. The diamond is the best, filled dots cannot be told from it, and hollow dots are worse. "
-    "Each bar is the 95 % interval of the gap to the best, before the correction for the number of tests.",
+    "Each bar is as long as the 95 % interval of the gap to the best, before the correction for the number of tests.",
     "scenes": "Each scene's score, averaged over the seeds.",
     "curves": "Validation during training, averaged over the seeds.",
     "errors": "The error against the number of channels. Each thin line is one scene.",

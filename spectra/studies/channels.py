@@ -30,7 +30,7 @@ from ..models.fitting import fit
 from ..models.regression import Regression
 from ..scoring.own_metrics import Metrics, metrics_in, record_in, split_metrics
 from .exporting import exporting, require_room
-from .runs import described, run_all, run_name, warn_of, without_failures
+from .runs import described, names_in, run_all, run_name, warn_of, without_failures
 from .surveys import surveyed
 
 DesignMethod = Literal["closed-form", "joint"]
@@ -253,5 +253,5 @@ def channel_count(
     facts = {key: first.attrs[key] for key in ("light", "generated_scenes")}
     facts |= {"method": method, "shared_light": int(shared_light), "seed": seed, "failed": json.dumps(failed)}
     facts |= {"sensor": sensor} | ({"rgb": str(getattr(real.response, "name", None) or "RGB")} if real else {})
-    results.attrs = described("channel_count", preset, **facts, **record_in(first))
+    results.attrs = described("channel_count", preset, training_scenes=names_in([train]), **facts, **record_in(first))
     return results

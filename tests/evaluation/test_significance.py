@@ -5,7 +5,7 @@ import pytest
 import scipy.stats
 import xarray as xr
 
-from spectra.evaluation.significance import holm, mean_with_interval
+from spectra.evaluation.significance import holm, mean_with_interval, paired_test
 
 CAVE = [9, 2, 2, *[1] * 18]
 DESIGNS = {
@@ -39,7 +39,7 @@ def simulated(sizes, seeds, folds=1, seed=0.03, fold=0.0, gain=1.0, methods=2, t
 
 def called_different(errors):
     pairs = [xr.DataArray(ends, dims="pair") for ends in np.triu_indices(errors.sizes["method"], 1)]
-    p = mean_with_interval(errors.isel(method=pairs[0]) - errors.isel(method=pairs[1])).p
+    p = paired_test(errors.isel(method=pairs[0]) - errors.isel(method=pairs[1])).p
     return float((holm(p, ["pair"]) < 0.05).any("pair").mean())
 
 
@@ -74,6 +74,13 @@ def test_with_scenes_alone_it_is_the_t_test():
     np.testing.assert_allclose([found.low, found.high], expected.confidence_interval())
     copies = xr.DataArray(values.repeat(3, 1), {"group": ("scene", np.arange(7).repeat(3))}, ("row", "scene"))
     xr.testing.assert_allclose(mean_with_interval(copies), found)
+
+
+def test_a_large_group_that_gains_most_does_not_hide_a_gain_everywhere():
+    gains = np.random.default_rng(2).normal(1, 0.5, 22)
+    gains[0], group = 4, np.arange(22).repeat(CAVE[:1] + [1] * 21)
+    found = paired_test(xr.DataArray(gains[group], {"group": ("scene", group)}, "scene"))
+    assert found.p.item() == pytest.approx(scipy.stats.ttest_1samp(gains, 0).pvalue, rel=1e-6)
 
 
 def test_values_without_spread_or_without_a_mean():

@@ -110,7 +110,7 @@ def compare(
     if files.split and folds:
         raise ValueError(f"--folds is {folds}, but --split makes a fixed split; leave one out")
     valid = valid or (scenes if files.split else None)
-    train, scored = files.open_part(scenes, "train"), valid and files.open_part(valid, "valid")
+    train, scored = files.open_part(scenes, "train"), files.open_part(valid, "valid") if valid else None
     models = _models(model, checkpoints)
     saved = {name: each for name, (each, _) in models.items() if describe(each).camera}
     cameras = _cameras(camera or ["the camera"], flags, saved, files.wavelengths)

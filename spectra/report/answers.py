@@ -81,7 +81,7 @@ def _effects(results: xr.Dataset, cases: _Cases) -> dict[str, dict[Any, _Effect]
         parts.append(xr.Dataset({"before": before, "after": after, "loss": loss, "p": test.p}))
     whole = xr.concat(parts, "case", data_vars="all").transpose("model", "case", "metric")
     whole["p"] = holm(whole.p)
-    reached = np.minimum(*(losses(whole[end], results).fillna(np.inf) for end in ("before", "after"))).min("case")
+    reached = xr.concat([losses(whole[end], results) for end in ("before", "after")], "case").fillna(np.inf).min("case")
     order = np.lexsort((reached.values[:, 0], reached.values.argsort(0).argsort(0).sum(1)))
     return {
         str(whole.model.values[row]): {
@@ -241,7 +241,7 @@ def _natural_metamers(results: xr.Dataset) -> list[str]:
 
 def _comparison(results: xr.Dataset) -> list[str]:
     standing, means = differences(results).standing, scores_in(results).mean(("seed", "scene"), skipna=False)
-    models, conditions, metrics = (_labels(standing, dim) for dim in ("model", "condition", "metric"))  # type: ignore[arg-type]
+    models, conditions, metrics = (_labels(standing, dim) for dim in ("model", "condition", "metric"))
 
     def marked(condition: str, metric: str) -> tuple[str, ...]:
         """Return the best model, and then those that cannot be told from it."""

@@ -42,7 +42,7 @@ def captioned(table: Table, caption: str, label: str) -> str:
         r"\begin{table*}",
         r"\centering\small",
         rf"\caption{{{_text(caption)}}}",
-        rf"\label{{tab:{label}}}",
+        rf"\label{{tab:{label}}}\smallskip",
         r"\providecommand{\resizebox}[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         tabular(table).rstrip() + "}",

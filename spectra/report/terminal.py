@@ -52,8 +52,8 @@ def _print_table(table: Table, console: Console) -> None:
         shown.add_column(table.labels[-1], overflow="fold", min_width=first)
         for index in part:
             widest = max(len(_text(row.cells[index])) for row in table.rows)
-            heading = Text(table.headings[index].replace(" (", "\n("))
-            shown.add_column(heading, justify="right", overflow="fold", min_width=min(widest, _WIDEST_NAME))
+            heading = table.headings[index].replace(" (", "\n(")
+            shown.add_column(Text(heading), justify="right", overflow="fold", min_width=min(widest, _WIDEST_NAME))
         for title, rows in table.groups():
             if title:
                 shown.add_row(Text(title, "bold"))

@@ -147,7 +147,8 @@ def compare(
     for entry in entries.values():
         require_possible(entry.training.camera, conditions)
     if any(entry.training.camera.exposure for entry in entries.values()):  # for all, as `audit` does for such a camera
-        settings = dataclasses.replace(settings, metrics=[*ours, "si_rmse", theirs])
+        metrics: Any = [*ours, "si_rmse", theirs]
+        settings = dataclasses.replace(settings, metrics=metrics)
 
     names, seen = [str(name) for name in scene_names(scored)], [str(name) for name in train or ()]
     group = grouped([*names, *(map(str, scenes or ()) if valid is not None else ())], groups, found.digests)

@@ -56,7 +56,7 @@ def with_own_settings(models: Any) -> tuple[dict[str, Any], dict[str, Mapping[st
     listed = models.values() if isinstance(models, Mapping) else models
     if not isinstance(models, Mapping | list | tuple) or _has_settings(models):
         listed = [models]
-    pairs = [given if _has_settings(given) else (given, {}) for given in listed]
+    pairs: list[Any] = [given if _has_settings(given) else (given, {}) for given in listed]
 
     def name_of(model: Any, own: Mapping[str, Any]) -> str:
         changes = ", ".join(f"{key}={getattr(value, '__name__', value)}" for key, value in own.items())

@@ -1,4 +1,4 @@
-"""Simulate cameras, build metamers and audit spectral reconstruction methods."""
+"""Recover spectra from camera images, judge methods that do so, train networks and design cameras."""
 
 import lazy_loader
 

@@ -4,6 +4,7 @@ import codecs
 import io
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -14,26 +15,18 @@ from . import audit, compare, cubes, lenses, models, photographs, simulate, stud
 from .groups import with_groups
 from .messages import in_flags, in_plain_letters
 
+_COMMANDS_BY_JOB: dict[str, list[Callable[..., None]]] = {
+    "Get spectra from a photograph": [photographs.reconstruct],
+    "Judge a method": [audit.audit, models.score, compare.compare, studies.study, simulate.metamer],
+    "Train a network, or fit a simpler model": [training.train, models.fit],
+    "Design a camera": [studies.design, simulate.capture, lenses.psf],
+    "Work with spectral images (cubes)": [cubes.fetch, cubes.info, cubes.show, cubes.convert, cubes.calibrate],
+}
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (
-    photographs.reconstruct,
-    audit.audit,
-    cubes.info,
-    cubes.show,
-    cubes.convert,
-    cubes.calibrate,
-    simulate.capture,
-    simulate.metamer,
-    lenses.psf,
-    models.fit,
-    training.train,
-    models.score,
-    compare.compare,
-    studies.study,
-    studies.design,
-    cubes.fetch,
-):
-    app.command()(with_groups(command))
+for job, commands in _COMMANDS_BY_JOB.items():
+    for command in commands:
+        app.command(rich_help_panel=job)(with_groups(command))
 
 
 def _show_version(wanted: bool) -> None:
@@ -46,7 +39,12 @@ def _show_version(wanted: bool) -> None:
 def _spectra(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """Simulate cameras, build metamers and audit spectral reconstruction methods."""
+    """Recover spectra from camera images, judge methods that do so, train networks and design cameras.
+
+    A cube is an image with a whole spectrum at each pixel. A scene is a cube that is used for training or testing.
+
+    To see a command's options and an example, run: spectra COMMAND --help
+    """
 
 
 def main() -> None:

@@ -22,7 +22,12 @@ _USUAL_METRICS = f"{o.USUAL_METRICS},sam_lit"
 
 @dataclasses.dataclass(frozen=True)
 class _CameraFlags(o.NoisyCameraFlags):
-    psf: Annotated[Path | None, flag("Camera", "A PSF stack for the chromatic lens's row.", default="built in")] = None
+    psf: Annotated[
+        Path | None,
+        flag(
+            "Camera", "A file of point spread functions (PSFs) for the test with a chromatic lens.", default="built in"
+        ),
+    ] = None
 
 
 def audit(
@@ -37,24 +42,40 @@ def audit(
     fit: Annotated[Path | None, flag("Model", "A folder of scenes to fit a model to.")] = None,
     method: Annotated[
         list[str] | None,
-        flag("Model", "wiener, polynomial, root-polynomial or mixture; repeat to compare.", default="wiener"),
+        flag(
+            "Model",
+            "The method to fit: wiener, polynomial, root-polynomial or mixture. Repeat the flag to compare several.",
+            default="wiener",
+        ),
     ] = None,
     model: Annotated[
-        list[str] | None, flag("Model", "A saved model, package.module:name or default; repeat to compare.")
+        list[str] | None,
+        flag(
+            "Model",
+            "A saved model, your own code as package.module:name, or default (the built-in model). Repeat the "
+            "flag to compare several.",
+        ),
     ] = None,
     window: o.Window = None,
     allow_other_camera: o.AllowOtherCamera = False,
     metrics: Annotated[
         str | None,
-        Option(help="Also gfc, delta_e, si_rmse, ssim, ergas, or package.module:name.", show_default=_USUAL_METRICS),
+        Option(help=f"{o.METRICS_HELP}, or your own as package.module:name.", show_default=_USUAL_METRICS),
     ] = None,
-    reference: Annotated[bool, Option(help="Score the shipped model on the same images.")] = True,
+    reference: Annotated[bool, Option(help="Also score the built-in model on the same images, for comparison.")] = True,
     protocol: o.Protocol = None,
     seed: o.Seed = 0,
-    store: Annotated[Path | None, flag("Running", "A folder that keeps finished scenes for a rerun.")] = None,
-    device: Annotated[str | None, flag("Running", "cpu or cuda.", default="cpu; a GPU for networks")] = None,
+    store: Annotated[
+        Path | None,
+        flag("Running", "A folder in which to keep each scene's results, so that a stopped run can resume."),
+    ] = None,
+    device: Annotated[
+        str | None, flag("Running", "Where to compute: cpu, or cuda for a GPU.", default="cpu; a GPU for networks")
+    ] = None,
 ) -> None:
-    """Test a model under other noise, JPEG, lights and optics, and on metamers; write a report.
+    """Report how a model copes with noise, JPEG, other lights, lenses and metamers.
+
+    Metamers are scenes that have different spectra but give the camera the same image.
 
     Example: spectra audit cave/valid --fit cave/train --wavelengths 400:10:700 --illuminant D65
 

@@ -81,26 +81,44 @@ def compare(
         list[str],
         flag(
             None,
-            "A method, a network, default, a saved model or package.module:name; repeat it. "
-            "Its own settings follow, as in polynomial,degree=3 or spectra_net,steps=500,name=Short.",
+            "A method, a network, default (the built-in model), a saved model or package.module:name. Repeat "
+            "the flag for each model. "
+            "Settings follow the name, as in polynomial,degree=3 or spectra_net,steps=500,name=Short.",
         ),
     ],
-    valid: Annotated[Path | None, flag("Scenes", "The folder to score on, in place of folds.")] = None,
-    folds: Annotated[int | None, flag("Scenes", "How many folds to deal the scenes into.", default="4")] = None,
+    valid: Annotated[
+        Path | None, flag("Scenes", "A folder of scenes to score on, instead of cross-validating.")
+    ] = None,
+    folds: Annotated[int | None, flag("Scenes", "The number of folds for cross-validation.", default="4")] = None,
     group: Annotated[
-        list[str] | None, flag("Scenes", "Scenes that stay together, as in 'face,photo*'; repeat it.", default="CAVE's")
+        list[str] | None,
+        flag(
+            "Scenes",
+            "Similar scenes to keep in the same fold, as in 'face,photo*'. Repeat the flag for each group.",
+            default="CAVE's known groups",
+        ),
     ] = None,
     camera: Annotated[
-        list[str] | None, flag("Camera", "A name and changes to these flags, as in noisy,npe=100; repeat it.")
+        list[str] | None,
+        flag(
+            "Camera",
+            "A camera to compare: a name, then its changes to the camera flags, as in noisy,npe=100. Repeat the "
+            "flag for each camera.",
+        ),
     ] = None,
-    condition: Annotated[list[str] | None, flag(None, "A row of the audit, such as 'JPEG 70'; repeat it.")] = None,
-    preset: Annotated[str, Option(help="quick, full or paper.")] = "full",
+    condition: Annotated[
+        list[str] | None,
+        flag(None, "Also test under this condition of the audit, such as 'JPEG 70'. Repeat the flag for more."),
+    ] = None,
+    preset: Annotated[str, Option(help=o.PRESET_HELP)] = "full",
     metrics: o.Metrics = f"sam_lit,{o.USUAL_METRICS}",
     protocol: o.Protocol = None,
-    seeds: Annotated[int, Option(help="How many times to train each model.")] = 1,
+    seeds: Annotated[int, Option(help="How many times to train each model, each time with another random seed.")] = 1,
     out: Annotated[Path, Option(help="The folder for the report, the tables and the runs.")] = Path("comparison"),
 ) -> None:
-    """Train and score several methods, and write a table for a paper. Run it again to resume.
+    """Train and score several methods, and write a table for a paper.
+
+    If it stops early, run the same command again to resume.
 
     Example: spectra compare cave --folds 4 --model wiener --model mixture --out comparison
     """

@@ -52,10 +52,15 @@ def convert(
     files: o.SceneFlags,
     out: o.Out,
     kind: o.CubeFormat = "nc",
-    resample: Annotated[str | None, Option(help="Average onto these wavelengths.", show_default=False)] = None,
+    resample: Annotated[
+        str | None,
+        Option(help="Average the bands onto these wavelengths in nm, such as 400:10:700.", show_default=False),
+    ] = None,
     matlab: Annotated[str, Option(help="The version of .mat files: 7.3 or 5.")] = "7.3",
 ) -> None:
-    """Write cubes in another format, upright, scaled and with their wavelengths.
+    """Convert cubes to another file format.
+
+    The new files are the right way up, are scaled, and store their wavelengths.
 
     Example: spectra convert scene.hdr --out scene.mat --resample 400:10:700
     """
@@ -82,14 +87,18 @@ def calibrate(
     files: o.SceneFlags,
     out: o.Out,
     white: Annotated[
-        str | None, Option(help="A scan of the white standard, or its count.", show_default="WHITEREF_NAME")
+        str | None,
+        Option(help="A scan of the white reference, or its raw value as one number.", show_default="WHITEREF_NAME"),
     ] = None,
     dark: Annotated[
-        str | None, Option(help="A scan with the lens covered, or its count, such as 0.", show_default="DARKREF_NAME")
+        str | None,
+        Option(
+            help="A scan with the lens covered, or its raw value as one number, such as 0.", show_default="DARKREF_NAME"
+        ),
     ] = None,
     kind: o.CubeFormat = "nc",
 ) -> None:
-    """Turn a spectral camera's counts into reflectance, with its white and dark references.
+    """Turn a spectral camera's raw values into reflectance, using its white and dark references.
 
     Example: spectra calibrate scan.hdr --white white.hdr --dark dark.hdr --out scan.nc
     """
@@ -125,7 +134,8 @@ def show(
         Path | None, Option(help="A PNG, PDF or SVG file, or a folder.", show_default="NAME_view.png")
     ] = None,
     point: Annotated[
-        list[str] | None, Option(help="ROW,COLUMN of a spectrum; repeat for more.", show_default=False)
+        list[str] | None,
+        Option(help="Plot the spectrum of the pixel at ROW,COLUMN. Repeat the flag for more.", show_default=False),
     ] = None,
     bands: Annotated[str | None, Option(help="Wavelengths to show, such as 450,550,650.", show_default=False)] = None,
 ) -> None:
@@ -145,7 +155,11 @@ def show(
         record_unnamed(view)
 
 
-def fetch(name: Annotated[str, Argument(help="CAVE or Basler.", show_default=False)]) -> None:
+def fetch(
+    name: Annotated[
+        str, Argument(help="CAVE (a dataset of scenes) or Basler (a camera's response).", show_default=False)
+    ],
+) -> None:
     """Download the CAVE scenes or the response of NTIRE 2022's camera, and print where they are.
 
     Example: spectra fetch CAVE

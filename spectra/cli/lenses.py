@@ -28,22 +28,39 @@ def _glass(text: str) -> tuple[str, Any]:
 def psf(
     lens: Annotated[Path, Argument(help="A Zemax .zmx file.", show_default=False)],
     out: Annotated[Path | None, Option(help="The .npz file to write.", show_default="psf.npz")] = None,
-    wavelengths: Annotated[str, Option(help="In nm.")] = "400:10:700",
-    pixel_pitch: Annotated[float, Option(help="In µm.")] = 2.74,
-    field: Annotated[str, Option(help="Degrees from the axis: one angle, or Y,X.")] = "0",
-    sensor: Annotated[str | None, flag(None, "ROWSxCOLUMNS: trace from corner to corner of it.")] = None,
-    samples: Annotated[int, Option(help="Field points along each side of the sensor.")] = 5,
-    focus: Annotated[float, Option(help="The wavelength that is made sharpest.")] = 550.0,
-    image_distance: Annotated[float | None, flag(None, "In mm from the last surface, in place of --focus.")] = None,
-    f_number: Annotated[float | None, flag(None, "Stop the lens down.")] = None,
-    energy: Annotated[float | None, flag(None, "The share of each band's light to hold.")] = None,
-    diffraction: Annotated[bool | None, flag(None, "In all bands, or in none.", default="where it matters")] = None,
-    glass: Annotated[
-        list[str] | None, flag(None, "NAME=ND,VD[,DPGF] or NAME=OTHER, for a glass that is not known.")
+    wavelengths: Annotated[str, Option(help="The bands to trace, in nm, as first:step:last.")] = "400:10:700",
+    pixel_pitch: Annotated[float, Option(help="The size of the sensor's pixels, in µm.")] = 2.74,
+    field: Annotated[
+        str, Option(help="The direction of the point of light, in degrees from the optical axis: one angle, or Y,X.")
+    ] = "0",
+    sensor: Annotated[
+        str | None, flag(None, "Trace a grid of points across a whole sensor of ROWSxCOLUMNS pixels.")
     ] = None,
-    plot: Annotated[Path | None, flag(None, "Also draw the stack, to a PNG, PDF or SVG file.")] = None,
+    samples: Annotated[int, Option(help="The number of points along each side of that grid.")] = 5,
+    focus: Annotated[float, Option(help="The wavelength to focus on, in nm.")] = 550.0,
+    image_distance: Annotated[
+        float | None, flag(None, "Put the sensor this many mm behind the last surface, instead of using --focus.")
+    ] = None,
+    f_number: Annotated[float | None, flag(None, "Narrow the aperture to this f-number.")] = None,
+    energy: Annotated[
+        float | None, flag(None, "Make the PSFs wide enough to hold this fraction of each band's light.")
+    ] = None,
+    diffraction: Annotated[
+        bool | None, flag(None, "Include diffraction in all bands, or in none.", default="where it matters")
+    ] = None,
+    glass: Annotated[
+        list[str] | None,
+        flag(
+            None,
+            "Define an unknown glass, as NAME=OTHER (a known glass) or NAME=ND,VD[,DPGF] (refractive index, "
+            "Abbe number and deviation of the partial dispersion).",
+        ),
+    ] = None,
+    plot: Annotated[Path | None, flag(None, "Also draw the PSFs, to a PNG, PDF or SVG file.")] = None,
 ) -> None:
-    """Trace a lens's point spread functions, for the --psf of other commands.
+    """Compute how a lens blurs each wavelength: its point spread functions (PSFs).
+
+    Pass the file that this writes to other commands as --psf.
 
     Example: spectra psf lens.zmx --pixel-pitch 3.45 --f-number 4 --out psf.npz
     """

@@ -17,14 +17,18 @@ def fit(
     files: o.SceneFlags,
     flags: o.CameraFlags,
     pictures: ImageFlags,
-    out: Annotated[Path, Option(help="The model's file.", show_default=False)],
-    method: Annotated[str, Option(help="wiener, polynomial, root-polynomial or mixture.")] = "wiener",
-    degree: Annotated[int | None, Option(help="Of a polynomial.", show_default="2")] = None,
-    error: Annotated[str, Option(help="squared or relative.")] = "squared",
-    ridge: Annotated[float, Option(help="The weight of the squared coefficients.")] = 0.0,
+    out: Annotated[Path, Option(help="The file to save the model in.", show_default=False)],
+    method: Annotated[
+        str, Option(help="The method: wiener (linear), polynomial, root-polynomial or mixture (of Gaussians).")
+    ] = "wiener",
+    degree: Annotated[int | None, Option(help="The degree, for the two polynomial methods.", show_default="2")] = None,
+    error: Annotated[str, Option(help="The error to minimise: squared or relative.")] = "squared",
+    ridge: Annotated[
+        float, Option(help="The strength of ridge regularisation, which keeps the coefficients small.")
+    ] = 0.0,
     window: o.Window = None,
     images: Annotated[
-        Path | None, Option(help="Measured images of the scenes, in place of a camera.", show_default=False)
+        Path | None, Option(help="Real images of the scenes, to use instead of simulated ones.", show_default=False)
     ] = None,
     seed: o.Seed = 0,
 ) -> None:
@@ -57,7 +61,7 @@ def _require_scaled_pairs(truths: Any, estimates: Any, path: Path) -> None:
         require_top_bits(estimates)
     except MissingOptionError:
         raise ValueError(
-            f"the counts in {path} never reach a quarter of their type's maximum, and --divisor concerns the truth "
+            f"the counts in {path} never reach a quarter of their type's maximum, and --divisor applies to the truth "
             "alone; first scale them with spectra convert, whose --divisor is the count that means 1"
         ) from None
 
@@ -68,11 +72,15 @@ def score(
         Path, Argument(help="The estimate, or a folder of them under the same names.", show_default=False)
     ],
     files: o.SceneFlags,
-    metrics: Annotated[str, Option(help="Also sam_lit, gfc, delta_e, si_rmse, ssim and ergas.")] = o.USUAL_METRICS,
+    metrics: Annotated[str, Option(help=f"{o.METRICS_HELP}.")] = o.USUAL_METRICS,
     protocol: o.Protocol = None,
-    any_quantity: Annotated[bool, Option("--any-quantity", help="Compare even reflectance with radiance.")] = False,
+    any_quantity: Annotated[
+        bool, Option("--any-quantity", help="Score even if one cube is reflectance and the other is radiance.")
+    ] = False,
 ) -> None:
-    """Score estimates against the truth. --variable, --divisor and --split concern the truth alone.
+    """Score estimated cubes against the true ones.
+
+    --variable, --divisor and --split apply only to the true cubes.
 
     Example: spectra score ARAD/Valid_Spec predictions --protocol mst++
     """

@@ -21,27 +21,54 @@ USUAL_METRICS = "mrae,rmse,psnr,sam"
 SOME_SCENES_FAILED = 3
 """The exit status of a command that finished without them."""
 
-Scenes = Annotated[Path, Argument(help="A cube, or a folder of them.", show_default=False)]
-Out = Annotated[Path, Option(help="A file, or a folder for several.", show_default=False)]
-CubeFormat = Annotated[str, Option("--format", help="In a folder: nc, zarr, mat, hdr (ENVI) or tif.")]
-Seed = Annotated[int, Option(help="For all that is random.")]
+NPE_HELP = "The shot noise, as photoelectrons per unit of light: more means less noise, but 0 means none."
+READ_NOISE_HELP = "The standard deviation of the sensor's read noise, in electrons."
+ILLUMINANT_HELP = (
+    "The light that falls on scenes of reflectance: D65 (daylight), a temperature such as 3050K, or a file."
+)
+PRESET_HELP = "How to train: quick (500 steps), full (each network's whole recipe) or paper (as Fu et al. did)."
+METRICS_HELP = (
+    "The scores, separated by commas: mrae (mean relative absolute error), rmse (root mean square error), psnr "
+    "(peak signal-to-noise ratio), sam (spectral angle), sam_lit (the same without dark pixels), gfc (goodness of "
+    "fit), delta_e (colour difference), si_rmse (scale-invariant RMSE), ssim (structural similarity), ergas "
+    "(relative global error)"
+)
+
+Scenes = Annotated[Path, Argument(help="A cube (spectral image), or a folder of cubes.", show_default=False)]
+Out = Annotated[Path, Option(help="The file to write, or a folder if there are several inputs.", show_default=False)]
+CubeFormat = Annotated[
+    str, Option("--format", help="The file format, when --out is a folder: nc (netCDF), zarr, mat, hdr (ENVI) or tif.")
+]
+Seed = Annotated[int, Option(help="The random seed.")]
 Window = Annotated[
     int | None,
-    Option(help="The side of the square of pixels that wiener looks at.", show_default="1; more for a mosaic"),
+    Option(
+        help="The width, in pixels, of the square window from which the wiener method estimates each spectrum.",
+        show_default="1; more for a mosaic",
+    ),
 ]
-AllowOtherCamera = Annotated[bool, Option("--allow-other-camera", help="Try a model on a camera that it does not fit.")]
-Metrics = Annotated[str, Option(help="Also sam_lit, gfc, delta_e, si_rmse, ssim, ergas, or package.module:name.")]
-Protocol = Annotated[str | None, flag(None, "Score as ntire2022, mst++ or fu2024 do.")]
+AllowOtherCamera = Annotated[
+    bool, Option("--allow-other-camera", help="Run a model even on a camera that it was not trained for.")
+]
+Metrics = Annotated[str, Option(help=f"{METRICS_HELP}, or your own as package.module:name.")]
+Protocol = Annotated[str | None, flag(None, "Use a published benchmark's scoring rules: ntire2022, mst++ or fu2024.")]
 
 
 @dataclasses.dataclass(frozen=True)
 class FileFlags:
     """How to read cubes."""
 
-    wavelengths: Annotated[str | None, flag("Scenes", "In nm, such as 400:10:700, for files that have none.")] = None
-    variable: Annotated[str | None, flag("Scenes", "The array to take from files with several.")] = None
-    divisor: Annotated[float | None, flag("Scenes", "The stored value that means 1.")] = None
-    axis: Annotated[int | None, flag("Scenes", "The stored axis of the bands, where another is as long.")] = None
+    wavelengths: Annotated[
+        str | None,
+        flag("Scenes", "The bands in nm, as first:step:last (400:10:700), for files that do not store them."),
+    ] = None
+    variable: Annotated[str | None, flag("Scenes", "The name of the array to read, if a file holds several.")] = None
+    divisor: Annotated[
+        float | None, flag("Scenes", "Divide the stored values by this number, such as 4095 for 12 bits.")
+    ] = None
+    axis: Annotated[
+        int | None, flag("Scenes", "Which axis of the stored array holds the bands, if its shape does not tell.")
+    ] = None
 
     def open(self, path: Path, **options: Any) -> Any:
         """Return the scenes at a path."""
@@ -59,7 +86,9 @@ class SceneFlags(FileFlags):
 class SplitFlags(FileFlags):
     """How to read a training and a validation set."""
 
-    split: Annotated[bool, flag("Scenes", "Take the train and the valid split of whole datasets.", "--split")] = False
+    split: Annotated[
+        bool, flag("Scenes", "Each folder is a whole dataset: use its own training and validation parts.", "--split")
+    ] = False
 
     def open_part(self, path: Path, part: str) -> Any:
         """Return the scenes at a path that serve as "train" or "valid"."""
@@ -71,14 +100,20 @@ class ResponseFlags:
     """What decides a camera's metamers."""
 
     response: Annotated[
-        str | None, flag("Camera", "A file, a name, an imec calibration, srgb or ntire2022.", default=DEFAULT_RESPONSE)
+        str | None,
+        flag(
+            "Camera",
+            "The camera's spectral sensitivities: a camera's name, a file of curves, an imec calibration, srgb "
+            "or ntire2022.",
+            default=DEFAULT_RESPONSE,
+        ),
     ] = None
-    response_camera: Annotated[str | None, flag("Camera", "The camera to take from a response file of many.")] = None
-    illuminant: Annotated[str | None, flag("Camera", "Light for reflectances: D65, 3050K and the like, or a file.")] = (
-        None
-    )
+    response_camera: Annotated[
+        str | None, flag("Camera", "The camera to read, if the response file holds several.")
+    ] = None
+    illuminant: Annotated[str | None, flag("Camera", ILLUMINANT_HELP)] = None
     extend_response: Annotated[
-        bool, flag("Camera", "Take the response as zero beyond its wavelengths.", "--extend-response")
+        bool, flag("Camera", "Treat the response as zero outside its measured wavelengths.", "--extend-response")
     ] = False
     response_file: CurveFlags = CurveFlags()  # noqa: RUF009 - frozen
     illuminant_file: CurveFlags = CurveFlags()  # noqa: RUF009
@@ -118,18 +153,34 @@ class ResponseFlags:
 class CameraFlags(ResponseFlags):
     """A whole camera."""
 
-    response_peak: Annotated[float | None, flag("Camera", "Scale the response to this highest value.")] = None
-    psf: Annotated[Path | None, flag("Camera", "A PSF stack for the lens.")] = None
-    psf_variable: Annotated[str | None, flag("Camera", "The stack to take from a PSF file with several.")] = None
+    response_peak: Annotated[
+        float | None, flag("Camera", "Scale the response so that its peak quantum efficiency is this, such as 0.6.")
+    ] = None
+    psf: Annotated[
+        Path | None, flag("Camera", "A file with the lens's blur: a point spread function (PSF) for each band.")
+    ] = None
+    psf_variable: Annotated[
+        str | None, flag("Camera", "The name of the array to read, if the PSF file holds several.")
+    ] = None
     psf_axis: Annotated[int | None, Option(hidden=True)] = None
-    pixel_pitch: Annotated[float | None, flag("Camera", "The sensor's, in µm, for a PSF that Zemax listed.")] = None
-    npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.")] = None
-    read_noise: Annotated[float | None, flag("Camera", "In electrons.")] = None
-    exposure: Annotated[float | None, flag("Camera", "Bring each image's mean to this.", default="fixed gain")] = None
-    bits: Annotated[int | None, flag("Camera", "Round down to this depth.")] = None
-    jpeg: Annotated[int | None, flag("Camera", "Pass through JPEG at this quality.")] = None
+    pixel_pitch: Annotated[
+        float | None, flag("Camera", "The size of the sensor's pixels in µm, for a PSF exported from Zemax.")
+    ] = None
+    npe: Annotated[float | None, flag("Camera", NPE_HELP)] = None
+    read_noise: Annotated[float | None, flag("Camera", READ_NOISE_HELP)] = None
+    exposure: Annotated[
+        float | None,
+        flag("Camera", "Expose automatically, so that each image has this mean, such as 0.18.", default="fixed gain"),
+    ] = None
+    bits: Annotated[int | None, flag("Camera", "Round the image down to this bit depth, such as 8.")] = None
+    jpeg: Annotated[int | None, flag("Camera", "Compress the image as JPEG at this quality, from 1 to 100.")] = None
     mosaic: Annotated[
-        str | None, flag("Camera", "For raw frames: RGGB or the like, rows of channels such as 0,1/2,3, or none.")
+        str | None,
+        flag(
+            "Camera",
+            "The sensor's pattern of colour filters: a Bayer pattern such as RGGB, rows of channel numbers such "
+            "as 0,1/2,3, or none.",
+        ),
     ] = None
 
     @property
@@ -176,7 +227,7 @@ class CameraFlags(ResponseFlags):
 class NoisyCameraFlags(CameraFlags):
     """A camera that has noise unless it is told otherwise."""
 
-    npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None
+    npe: Annotated[float | None, flag("Camera", NPE_HELP, default="1000")] = None
 
     def build_for(self, saved: Mapping[str, Any], wavelengths: str | None) -> Any:
         """Return the camera of the first saved model, if there are any, changed by the flags."""
@@ -196,9 +247,9 @@ class ClusterFlags:
     """Where long work runs."""
 
     scheduler: Annotated[str | None, flag("Running", "The address of a Dask scheduler.")] = None
-    workers: Annotated[int | None, flag("Running", "Start this many processes, or wait for them at --scheduler.")] = (
-        None
-    )
+    workers: Annotated[
+        int | None, flag("Running", "The number of worker processes to start, or to wait for at --scheduler.")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 1:

@@ -74,7 +74,7 @@ def unnamed_output(name: str) -> Path:
 
     if not Ledger(Path(), _UNNAMED).may_write(path := Path(name)):
         raise FileExistsError(
-            f"{path} would be replaced, but this command has no record of writing it as it is now; "
+            f"{path} would be replaced, but this command has no record of writing it, or it has changed since; "
             "move it away, or name the output with --out"
         )
     return path

@@ -25,12 +25,25 @@ class _SceneFlags:
     """What the user knows of the photograph."""
 
     white: Annotated[str | None, flag("Photograph", "X,Y of a white patch, in pixels from the top left.")] = None
-    white_reflectance: Annotated[float, flag("Photograph", "Of that patch; 0.18 for a grey card.", default=True)] = 0.9
+    white_reflectance: Annotated[
+        float,
+        flag(
+            "Photograph", "The fraction of light that the --white patch reflects; 0.18 for a grey card.", default=True
+        ),
+    ] = 0.9
     illuminant: Annotated[
-        str | None, flag("Photograph", "The light: D65, 3000K, FL11 or a file.", default="what matches white")
+        str | None,
+        flag("Photograph", "The light: D65, 3000K, FL11 or a file.", default="estimated from the white balance"),
     ] = None
     camera: Annotated[
-        str | None, flag("Photograph", "Its name or response file.", "--camera", "--response", default="from the file")
+        str | None,
+        flag(
+            "Photograph",
+            "The camera's name, or a file of its spectral sensitivities.",
+            "--camera",
+            "--response",
+            default="from the file",
+        ),
     ] = None
     illuminant_file: CurveFlags = CurveFlags()  # noqa: RUF009 - frozen
     response_file: CurveFlags = CurveFlags()  # noqa: RUF009
@@ -55,11 +68,15 @@ class _SceneFlags:
 class _NetworkFlags:
     """How a network runs."""
 
-    device: Annotated[str | None, flag("Networks", "cpu or cuda.", default="a GPU if there is one")] = None
-    precision: Annotated[str | None, flag("Networks", "float32, float16 or bfloat16.", default="float16 on a GPU")] = (
-        None
-    )
-    tile: Annotated[int | None, flag("Networks", "The side of the tiles, in pixels.", default="512")] = None
+    device: Annotated[
+        str | None, flag("Networks", "Where to compute: cpu, or cuda for a GPU.", default="a GPU if there is one")
+    ] = None
+    precision: Annotated[
+        str | None, flag("Networks", "The number format: float32, float16 or bfloat16.", default="float16 on a GPU")
+    ] = None
+    tile: Annotated[
+        int | None, flag("Networks", "Process a large image in square tiles of this many pixels a side.", default="512")
+    ] = None
 
 
 def _ready(name: str | None, checkpoints: ModelFlags, network: _NetworkFlags, wavelengths: str | None) -> Any:
@@ -76,7 +93,7 @@ def _ready(name: str | None, checkpoints: ModelFlags, network: _NetworkFlags, wa
         return model
     if describe(model).on_device is None:
         raise ValueError(
-            f"--{next(iter(given))} is for networks, and {name or 'the default model'} is none; leave it out"
+            f"--{next(iter(given))} is for networks, and {name or 'the default model'} is not a network; leave it out"
         )
     return model.replace(**given)
 
@@ -129,16 +146,23 @@ def reconstruct(
     checkpoints: ModelFlags,
     network: _NetworkFlags,
     out: Annotated[
-        Path | None, Option(help="A file, or a folder for several.", show_default="NAME.nc in the working folder")
+        Path | None,
+        Option(
+            help="The file to write, or a folder if there are several inputs.",
+            show_default="NAME.nc in the working folder",
+        ),
     ] = None,
     model: Annotated[
         str | None, Option(help="A saved model, a checkpoint, or package.module:name.", show_default="built in")
     ] = None,
     report: Annotated[
-        bool | None, Option(help="Write a page beside each cube.", show_default="unless --model and --out are given")
+        bool | None,
+        Option(help="Write an HTML report beside each cube.", show_default="unless --model and --out are given"),
     ] = None,
     kind: o.CubeFormat = "nc",
-    wavelengths: Annotated[str | None, flag(None, "In nm, for a model that does not give its own.")] = None,
+    wavelengths: Annotated[
+        str | None, flag(None, "The bands that the model returns, in nm, if it does not record them.")
+    ] = None,
     allow_other_camera: o.AllowOtherCamera = False,
 ) -> None:
     """Turn photographs into spectra with error bars, and write a page to explore them.

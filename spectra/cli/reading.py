@@ -25,8 +25,10 @@ def _column(text: str) -> str | int:
 class CurveFlags(Prefixed):
     """How to read one file of curves. Help leaves out the rare flags, which messages name when they are needed."""
 
-    column: Annotated[list[str] | None, flag(_TABLES, "A column's name, or its number from 0; repeat it.")] = None
-    variable: Annotated[str | None, flag(_TABLES, "The array to take from a file with several.")] = None
+    column: Annotated[
+        list[str] | None, flag(_TABLES, "A column to read, by name or by number from 0. Repeat the flag for more.")
+    ] = None
+    variable: Annotated[str | None, flag(_TABLES, "The name of the array to read, if the file holds several.")] = None
     wavelengths: Annotated[str | None, Option(hidden=True)] = None
     empty: Annotated[float | None, Option(hidden=True)] = None
     decimal: Annotated[str | None, Option(hidden=True)] = None
@@ -58,9 +60,16 @@ class ImageFlags:
     """How to read images."""
 
     encoding: Annotated[
-        str | None, flag(None, "srgb for ordinary photographs, or linear.", default="what the file says")
+        str | None,
+        flag(
+            None,
+            "How pixel values relate to light: srgb for ordinary photographs, or linear.",
+            default="what the file says",
+        ),
     ] = None
-    image_divisor: Annotated[float | None, flag(None, "The stored value of an image that means 1.")] = None
+    image_divisor: Annotated[
+        float | None, flag(None, "Divide the images' stored values by this number, such as 4095 for 12 bits.")
+    ] = None
 
     def open(self, path: Path, *, prefer_raw: bool = False, clip: bool = True, presume_srgb: bool = False) -> Any:
         """Return an image, or those in a folder, by name.
@@ -97,7 +106,10 @@ class PhotographFlags(ImageFlags):
     """How to read images, in a command that reads no cubes."""
 
     image_divisor: Annotated[
-        float | None, flag(None, "The stored value that means 1.", "--divisor", "--image-divisor")
+        float | None,
+        flag(
+            None, "Divide the stored values by this number, such as 4095 for 12 bits.", "--divisor", "--image-divisor"
+        ),
     ] = None
 
 
@@ -110,9 +122,15 @@ def names_default(text: str | None) -> bool:
 class ModelFlags:
     """How to open a model."""
 
-    channel_order: Annotated[str | None, flag("Checkpoints", "rgb or bgr: what a Stiebel U-Net expects.")] = None
-    weights: Annotated[str | None, flag("Checkpoints", "The key of the weights, in a file with several.")] = None
-    trained_with: Annotated[str | None, flag("Checkpoints", "mst++, for an HRNet that its code trained.")] = None
+    channel_order: Annotated[
+        str | None, flag("Checkpoints", "The channel order that a Stiebel U-Net was trained with: rgb or bgr.")
+    ] = None
+    weights: Annotated[
+        str | None, flag("Checkpoints", "The key of the weights to load, if the checkpoint holds several sets.")
+    ] = None
+    trained_with: Annotated[
+        str | None, flag("Checkpoints", "Pass mst++ for an HRNet that was trained with the MST++ code.")
+    ] = None
     module: Annotated[str | None, flag("Checkpoints", "package.module:name of the network, if it is your own.")] = None
 
     def open(self, text: str, **options: Any) -> Any:

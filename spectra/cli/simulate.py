@@ -16,10 +16,12 @@ def capture(
     files: o.SceneFlags,
     flags: o.CameraFlags,
     out: o.Out,
-    kind: Annotated[str, Option("--format", help="In a folder: png, tif or jpg.")] = "png",
+    kind: Annotated[str, Option("--format", help="The file format, when --out is a folder: png, tif or jpg.")] = "png",
     seed: o.Seed = 0,
 ) -> None:
-    """Photograph scenes with a simulated camera. The images are linear, and record the camera.
+    """Photograph scenes with a simulated camera.
+
+    The images are linear (they have no gamma curve), and each file records the camera's settings.
 
     Example: spectra capture scene.mat --illuminant D65 --npe 1000 --bits 8 --out scene.png
     """
@@ -44,19 +46,30 @@ def metamer(
     flags: o.ResponseFlags,
     out: o.Out,
     kind: o.CubeFormat = "nc",
-    alpha: Annotated[float, Option(help="0 gives the fundamental metamer, and 1 the scene.")] = 0.0,
+    alpha: Annotated[
+        float,
+        Option(
+            help="Multiply the part of each spectrum that the camera cannot see by this. 0 removes it (the "
+            "fundamental metamer), and 1 leaves the scene as it is."
+        ),
+    ] = 0.0,
     negatives: Annotated[
         Literal["project", "clip", "keep"],
-        Option(help="project keeps the colour exactly; clip and keep are the others."),
+        Option(
+            help="What to do with negative values: project finds the nearest valid spectrum of the same colour, clip "
+            "sets them to 0 (which changes the colour), and keep leaves them."
+        ),
     ] = "project",
     random: Annotated[
         float | None, Option(help="Make a random metamer of this strength instead.", show_default=False)
     ] = None,
-    patchwork: Annotated[bool, Option("--patchwork", help="Change each region in a random way of its own.")] = False,
+    patchwork: Annotated[
+        bool, Option("--patchwork", help="Give each region of the scene a different random change.")
+    ] = False,
     upper: Annotated[float | None, Option(help="The highest value allowed, such as 1.", show_default=False)] = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Write scenes with other spectra that give a camera the same images.
+    """Make metamers: scenes that have different spectra but give a camera the same image.
 
     Example: spectra metamer scene.mat --alpha -1 --response camera.csv --out twin.mat
     """

@@ -72,22 +72,31 @@ def study(
     training: TrainingFlags,
     cluster: o.ClusterFlags,
     train: Annotated[Path | None, flag("Scenes", "The folder to train on.", default="generated scenes")] = None,
-    valid: Annotated[Path | None, flag("Scenes", "The folder to validate on; with --split, --train serves.")] = None,
+    valid: Annotated[
+        Path | None, flag("Scenes", "The folder to validate on. With --split, it defaults to the --train dataset.")
+    ] = None,
     dataset: Annotated[
-        list[str] | None, flag("Scenes", "NAME=FOLDER of a further one for across-datasets.", default="generated")
+        list[str] | None,
+        flag("Scenes", "Another dataset for the across-datasets study, as NAME=FOLDER.", default="generated"),
     ] = None,
     model: Annotated[
         list[str] | None,
         flag(
-            None, "A method, a network, a saved model or package.module:name; repeat it.", default="wiener, spectra_net"
+            None,
+            "A method, a network, a saved model or package.module:name. Repeat the flag for more.",
+            default="wiener, spectra_net",
         ),
     ] = None,
-    preset: Annotated[str, Option(help="quick, full or paper.")] = "quick",
+    preset: Annotated[str, Option(help=o.PRESET_HELP)] = "quick",
     metrics: o.Metrics = o.USUAL_METRICS,
-    seeds: Annotated[int, Option(help="How many; two or more give intervals.")] = 1,
+    seeds: Annotated[
+        int, Option(help="How many random seeds to train with. Two or more give confidence intervals.")
+    ] = 1,
     out: Annotated[Path, Option(help="The folder for the report, the tables and the runs.")] = Path("study"),
 ) -> None:
-    """Run an experiment of Fu et al. Run it again to resume.
+    """Repeat an experiment of Fu et al. on the limits of spectral reconstruction.
+
+    If it stops early, run the same command again to resume.
 
     Example: spectra study metamer-training --train cave/train --valid cave/valid --wavelengths 400:10:700
     """
@@ -135,36 +144,69 @@ def design(
     keep_file: CurveFlags,
     catalogue_file: CurveFlags,
     train: Annotated[Path | None, Argument(help="The scenes to design for.", show_default="generated scenes")] = None,
-    valid: Annotated[Path | None, flag("Scenes", "The scenes to score on.", default="a third of the others")] = None,
+    valid: Annotated[
+        Path | None, flag("Scenes", "The scenes to score on.", default="a third of the given scenes")
+    ] = None,
     out: Annotated[Path, Option(help="The folder for the report, the tables and the filters.")] = Path("design"),
     channels: Annotated[
-        str | None, flag(None, "The counts to try: 5, or 3,5,7, or 2-9.", default="2-9, or up to six more than --keep")
+        str | None,
+        flag(
+            None, "The numbers of channels to try: 5, or 3,5,7, or 2-9.", default="2-9, or up to six more than --keep"
+        ),
     ] = None,
-    method: Annotated[str | None, flag(None, "closed-form, or joint with a network.", default="closed-form")] = None,
-    preset: Annotated[str | None, flag(None, "paper: the joint recipe of Stiebel and Merhof.")] = None,
+    method: Annotated[
+        str | None,
+        flag(
+            None,
+            "closed-form optimises the filters for a linear (Wiener) estimate; joint learns them together with "
+            "a network.",
+            default="closed-form",
+        ),
+    ] = None,
+    preset: Annotated[
+        str | None, flag(None, "Pass paper to learn the filters with a network as Stiebel and Merhof did.")
+    ] = None,
     network: Annotated[
         str | None,
-        flag("Training", "For --method joint: a name, or package.module:name.", *NETWORK_FLAGS, default="wiener_plus"),
+        flag(
+            "Training",
+            "The network for --method joint: a name, or package.module:name.",
+            *NETWORK_FLAGS,
+            default="wiener_plus",
+        ),
     ] = None,
     sensor: Annotated[
-        str | None, flag("Camera", "mosaic, or ideal: each pixel sees every channel.", default="mosaic")
+        str | None,
+        flag(
+            "Camera", "mosaic (each pixel sees one channel) or ideal (each pixel sees every channel).", default="mosaic"
+        ),
     ] = None,
-    rgb: Annotated[str | None, flag("Camera", "The real camera to show beside them.", default="Nikon 5100")] = None,
-    npe: Annotated[float | None, flag("Camera", "Electrons per unit of light; 0 for no noise.", default="1000")] = None,
+    rgb: Annotated[
+        str | None, flag("Camera", "The real RGB camera to compare the designs with.", default="Nikon 5100")
+    ] = None,
+    npe: Annotated[float | None, flag("Camera", o.NPE_HELP, default="1000")] = None,
     shared_light: Annotated[
-        bool, flag("Camera", "An ideal sensor's channels share the light of three.", default=True)
+        bool,
+        flag("Camera", "On an ideal sensor, divide the light of three channels among all the channels.", default=True),
     ] = True,
-    read_noise: Annotated[float, flag("Camera", "In electrons.")] = 0.0,
-    illuminant: Annotated[
-        str | None, flag("Camera", "Light for reflectances: D65, 3050K and the like, or a file.")
+    read_noise: Annotated[float, flag("Camera", o.READ_NOISE_HELP)] = 0.0,
+    illuminant: Annotated[str | None, flag("Camera", o.ILLUMINANT_HELP)] = None,
+    efficiency: Annotated[
+        Path | None, flag("Closed form", "A file with the quantum efficiency of the sensor without filters.")
     ] = None,
-    efficiency: Annotated[Path | None, flag("Closed form", "The quantum efficiency of the bare sensor.")] = None,
-    keep: Annotated[str | None, flag("Closed form", "A response whose channels are kept, and added to.")] = None,
-    catalogue: Annotated[Path | None, flag("Closed form", "Transmittances to choose from.")] = None,
+    keep: Annotated[
+        str | None,
+        flag("Closed form", "Keep the channels of this camera (a name or a file), and design more to add to them."),
+    ] = None,
+    catalogue: Annotated[
+        Path | None, flag("Closed form", "A file of real filters' transmittance curves to choose from.")
+    ] = None,
     extend_response: Annotated[
-        bool, flag("Closed form", "Take those curves as zero beyond their wavelengths.", "--extend-response")
+        bool, flag("Closed form", "Treat these curves as zero outside their measured wavelengths.", "--extend-response")
     ] = False,
-    colour_weight: Annotated[float | None, flag("Closed form", "From 0 to 1: how much colour counts.")] = None,
+    colour_weight: Annotated[
+        float | None, flag("Closed form", "The weight of colour error against spectral error, from 0 to 1.")
+    ] = None,
     seed: o.Seed = 0,
 ) -> None:
     """Design a camera's filters for each number of channels, and score them.

@@ -23,13 +23,26 @@ NETWORK_FLAGS = "--network", "--model"
 class TrainingFlags:
     """What changes a preset's recipe."""
 
-    steps: Annotated[int | None, flag("Training", "Exactly so many.")] = None
-    batch: Annotated[int | None, flag("Training", "Patches in a step.")] = None
-    patch: Annotated[int | None, flag("Training", "A patch's side in pixels.")] = None
-    loss: Annotated[str | None, flag("Training", "l1, mrae, sam, rmse, balanced, or package.module:name.")] = None
-    learning_rate: Annotated[float | None, flag("Training", "At the start.", default="the network's own")] = None
-    device: Annotated[str | None, flag("Running", "cpu or cuda.", default="a GPU if there is one")] = None
-    precision: Annotated[str | None, flag("Running", "float32 or bfloat16.", default="bfloat16 on a GPU")] = None
+    steps: Annotated[int | None, flag("Training", "The number of training steps.")] = None
+    batch: Annotated[int | None, flag("Training", "The number of image patches in each step.")] = None
+    patch: Annotated[int | None, flag("Training", "The width of each square patch, in pixels.")] = None
+    loss: Annotated[
+        str | None,
+        flag(
+            "Training",
+            "The error to minimise: l1 (absolute), mrae (relative), sam (spectral angle), rmse (root mean "
+            "square), balanced, or your own as package.module:name.",
+        ),
+    ] = None
+    learning_rate: Annotated[
+        float | None, flag("Training", "The initial learning rate.", default="the network's own")
+    ] = None
+    device: Annotated[
+        str | None, flag("Running", "Where to compute: cpu, or cuda for a GPU.", default="a GPU if there is one")
+    ] = None
+    precision: Annotated[
+        str | None, flag("Running", "The number format: float32 or bfloat16.", default="bfloat16 on a GPU")
+    ] = None
     compile: Annotated[bool | None, flag("Running", "Use torch.compile.", default="for long runs on a GPU")] = None
 
     def keywords(self) -> dict[str, Any]:
@@ -69,22 +82,47 @@ def train(
     training: TrainingFlags,
     pictures: ImageFlags,
     checkpoints: ModelFlags,
-    out: Annotated[Path, Option(help="The run's folder. A run that is there is resumed.")] = Path("run"),
+    out: Annotated[
+        Path, Option(help="The folder for the checkpoints. If it already holds a run, that run is resumed.")
+    ] = Path("run"),
     valid: Annotated[Path | None, flag("Scenes", "Scenes to score at each checkpoint.")] = None,
-    images: Annotated[Path | None, flag("Scenes", "Measured images of the scenes, in place of a camera.")] = None,
-    valid_images: Annotated[Path | None, flag("Scenes", "The same for --valid.")] = None,
+    images: Annotated[
+        Path | None, flag("Scenes", "Real images of the scenes, to use instead of simulated ones.")
+    ] = None,
+    valid_images: Annotated[Path | None, flag("Scenes", "Real images of the --valid scenes.")] = None,
     network: Annotated[
         str | None,
-        flag("Training", "A name, a checkpoint, or package.module:name.", *NETWORK_FLAGS, default="spectra_net"),
+        flag(
+            "Training",
+            "A network's name, a checkpoint to start from, or your own as package.module:name.",
+            *NETWORK_FLAGS,
+            default="spectra_net",
+        ),
     ] = None,
-    preset: Annotated[str | None, flag("Training", "paper: 300,000 steps of 20 patches of 128, MRAE, min-max.")] = None,
-    metamers: Annotated[str | None, flag("Training", f"{_METAMERS}.")] = None,
-    scaling: Annotated[str | None, flag("Training", "none, or min-max for each whole image.")] = None,
+    preset: Annotated[
+        str | None,
+        flag(
+            "Training",
+            "Pass paper to train as Fu et al. did: 300,000 steps of 20 patches of 128×128 pixels, with the mrae "
+            "loss and min-max scaling.",
+        ),
+    ] = None,
+    metamers: Annotated[
+        str | None, flag("Training", f"Train on metamers (other spectra with the same colour): {_METAMERS}.")
+    ] = None,
+    scaling: Annotated[
+        str | None,
+        flag("Training", "How to scale the input: none, or min-max to stretch each whole image to the range 0 to 1."),
+    ] = None,
     every: Annotated[int | None, flag("Running", "Steps between checkpoints.")] = None,
-    cache: Annotated[Path | None, flag("Running", "A folder for scenes that exceed memory.", default="--out")] = None,
-    seed: Annotated[int | None, Option(help="For all that is random.", show_default="0")] = None,
+    cache: Annotated[
+        Path | None, flag("Running", "A folder in which to cache scenes that do not fit in memory.", default="--out")
+    ] = None,
+    seed: Annotated[int | None, Option(help="The random seed.", show_default="0")] = None,
 ) -> None:
-    """Train a network. For several GPUs, run it as: torchrun --nproc-per-node 4 -m spectra train ...
+    """Train a neural network to recover spectra from a camera's images.
+
+    For several GPUs, run it as: torchrun --nproc-per-node 4 -m spectra train ...
 
     Example: spectra train cave/train --valid cave/valid --wavelengths 400:10:700 --metamers range --out run
     """

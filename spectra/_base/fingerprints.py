@@ -232,7 +232,7 @@ def answer(ask: Callable[[], Any]) -> Any:
         digest = fingerprint(ask())  # at once, since the next call may use the same memory
         found = ask()
     except Exception as error:
-        raise UnknownCodeError(f"it fails on a probe ({type(error).__name__}: {error})") from error
+        raise UnknownCodeError(f"it fails on a test input ({type(error).__name__}: {error})") from error
     if fingerprint(found) != digest:
-        raise UnknownCodeError("it gives different answers to the same probe")
+        raise UnknownCodeError("it gives different answers to the same test input")
     return found

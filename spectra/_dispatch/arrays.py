@@ -101,7 +101,8 @@ def asarray_like(values: Any, array: Array, dtype: Any = None) -> Array:
         return values.to(device=array.device, dtype=dtype)
     if needs_gradient(values):
         raise ValueError(
-            "a tensor that needs a gradient meets a cube that is no tensor; make both tensors, or detach it"
+            "a tensor that needs a gradient was combined with a cube that is not a tensor; make both tensors, "
+            "or detach it"
         )
     if is_dask_array(array):
         import dask.array as da

@@ -108,7 +108,7 @@ def _on_cluster(client: Any, work: Work, shared: Any, items: Sequence[Any], rece
             try:
                 result = future.result()
             except distributed.KilledWorker:
-                result = WorkersKilledError("every worker that took it died, perhaps for want of memory")
+                result = WorkersKilledError("every worker that took it died, perhaps because it ran out of memory")
             receive(running.pop(future), result)
             future.release()
             top_up()

@@ -62,7 +62,7 @@ def scene_names(scenes: Any) -> list[Any]:
         raise ValueError("scenes is empty; pass at least one")
     for name in scenes:
         if isinstance(name, tuple):
-            raise TypeError(f"a scene is named {name!r}; name scenes with texts or numbers")
+            raise TypeError(f"a scene is named {name!r}; name scenes with strings or numbers")
     return list(scenes)
 
 
@@ -142,7 +142,7 @@ def given_image(images: Mapping[Any, Any], name: Any, cube: xr.DataArray) -> xr.
     if not isinstance(images, Mapping):
         raise TypeError(f"images is a {type(images).__name__}; pass a dict from each scene's name to its image")
     if name not in images:
-        raise ValueError("images has none of that name; give every scene its image")
+        raise ValueError("images has no entry with that name; give every scene its image")
     try:
         image = labelled_image(images[name])
     except (ValueError, OSError) as error:

@@ -169,7 +169,10 @@ class Camera:
                 _checks.number(value, name, low, high, whole=whole)
                 object.__setattr__(self, name, int(value) if whole else float(value))
         if self.read_noise and self.npe is None:
-            raise ValueError(f"read_noise is {self.read_noise:g} electrons but npe is None; set npe to give it a scale")
+            raise ValueError(
+                f"read_noise is {self.read_noise:g} electrons but npe is None; set npe, the photoelectrons per "
+                "unit of light, to give it a scale"
+            )
         if self.npe and not self.has_efficiencies:
             raise ValueError(
                 f"response peaks at {peak:g}, so it is in percent or holds a gain, and noise would be far too weak; "
@@ -414,7 +417,7 @@ def require_camera(camera: Any) -> Camera:
     for name in ("capture", "expose", "digitise"):
         if getattr(type(camera), name) is not getattr(Camera, name):
             raise TypeError(
-                f"camera is a {type(camera).__name__} with its own {name}, which fitting, training and audits would "
-                "pass over; photograph the scenes with it yourself, and pass those as images="
+                f"camera is a {type(camera).__name__} with its own {name}, which fitting, training and audits "
+                "would ignore; photograph the scenes with it yourself, and pass those as images="
             )
     return camera

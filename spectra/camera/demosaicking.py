@@ -69,7 +69,10 @@ def demosaic(image: ArrayT, camera: Camera, *, method: DemosaicMethod | None = N
     """
     _checks.one_of(method, (None, *get_args(DemosaicMethod)), "method")
     if (pattern := require_camera(camera).pattern) is None:
-        raise ValueError("camera has no mosaic; give it the frame's, as with camera.replace(mosaic='RGGB')")
+        raise ValueError(
+            "camera has no mosaic; give it the raw frame's pattern of colour filters, as with "
+            "camera.replace(mosaic='RGGB')"
+        )
     raw = unlabel(as_fractions(image), axis, name="image", dim="channel")
     if raw.bands != 1 or None in raw.axes:
         shape = tuple(getattr(image, "shape", raw.data.shape))
@@ -82,7 +85,7 @@ def demosaic(image: ArrayT, camera: Camera, *, method: DemosaicMethod | None = N
     if method != "bilinear" and (colours := _bayer_colours(pattern, camera)) is not None:
         kernel, reach = functools.partial(edge_aware_block, pattern=pattern, colours=colours), (REACH, REACH)
     elif method == "edge-aware":
-        raise ValueError(f"method is {method!r}, but {pattern_text(pattern)} is no Bayer pattern; pass 'bilinear'")
+        raise ValueError(f"method is {method!r}, but {pattern_text(pattern)} is not a Bayer pattern; pass 'bilinear'")
     else:
         kernel, reach = functools.partial(bilinear_block, pattern=pattern), bilinear_reach(pattern)
     data = map_neighbourhoods(kernel, raw.data, reach, bands=camera.channels)

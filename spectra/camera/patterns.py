@@ -62,7 +62,7 @@ def checked_mosaic(mosaic: Any) -> str | tuple[tuple[int, ...], ...]:
             "such as 0,1/2,3"
         )
     if (cells % 1).any():
-        raise ValueError(f"mosaic holds {cells[cells % 1 != 0][0]}; channel numbers are whole")
+        raise ValueError(f"mosaic holds {cells[cells % 1 != 0][0]}; channel numbers are whole numbers")
     if max(cells.shape) > LONGEST_SIDE:
         raise ValueError(f"mosaic has shape {cells.shape}; pass the part that repeats, at most {LONGEST_SIDE} a side")
     return tuple(map(tuple, cells.astype(int).tolist()))

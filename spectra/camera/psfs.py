@@ -45,7 +45,9 @@ class Psf:
 def _places(psf: Any, dim: str, count: int) -> np.ndarray:
     given = psf[dim].values if dim in getattr(psf, "dims", ()) else np.arange(count)
     if given.dtype.kind not in "fiu" or not (np.diff(given.astype(float)) > 0).all():
-        raise ValueError(f"psf has {dim} = {given.tolist()}; give it rising numbers, as with psf.sortby({dim!r})")
+        raise ValueError(
+            f"psf has {dim} = {given.tolist()}; put these in increasing order, as with psf.sortby({dim!r})"
+        )
     return (given - given[0]) / (np.ptp(given) or 1)
 
 

@@ -46,7 +46,7 @@ def as_cube(array: Any, wavelengths: Any, *, axis: int = -1) -> xr.DataArray:
         if needs_gradient(array) or array.device.type != "cpu":
             raise ValueError(
                 "array is a tensor with a gradient or on a GPU, and xarray would lose both; "
-                "pass it to spectra's functions bare, with axis= and wavelengths="
+                "pass the bare tensor to spectra's functions, with axis= and wavelengths="
             )
         array = to_host(array)
     data = as_float(array.data if isinstance(array, xr.DataArray) else array, "array")

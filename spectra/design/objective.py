@@ -42,7 +42,7 @@ def wiener_decoder(statistics: SceneStatistics, camera: Camera) -> np.ndarray:
     for setting in ("psf", "exposure", "mosaic"):
         if getattr(require_camera(camera), setting) is not None:
             raise ValueError(
-                f"camera has {setting} set, whose effect the statistics of single pixels cannot tell; "
+                f"camera has {setting} set, whose effect cannot be predicted from the statistics of single pixels; "
                 f"pass camera.replace({setting}=None), or use spectra.fit"
             )
     _require_unlit(statistics, camera)

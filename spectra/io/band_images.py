@@ -92,7 +92,7 @@ def _require_no_gap(folder: Path, files: list[str], given: np.ndarray | None) ->
     """Refuse a numbered series that has lost an image, unless there is a wavelength for each that is left."""
     numbers = [_numbers_in(name)[-1] for name in files]
     if len(set(numbers)) < len(numbers):
-        raise ValueError(f"{folder} has several images with one number; keep one image for each band")
+        raise ValueError(f"{folder} has several images with the same number; keep one image for each band")
     is_cave = is_cave_band(files[0]) and set(numbers) <= set(range(1, 32))
     if (given is not None and given.size == len(files)) or numbers[0] >= 100:
         return

@@ -53,7 +53,7 @@ def chosen_columns(names: list[str] | None, count: int, column: Choice, path: Pa
         if len(kinds) > 1 or "unusable" in kinds:
             raise MissingOptionError(
                 f"{path} has {listed(names, count)}, which are not all sensitivities or powers of one kind; "
-                "name those that are meant with " + option("column")
+                "name the columns that you want with " + option("column")
             )
         return list(range(count))
     places = []

@@ -43,7 +43,7 @@ def _place(name: str, cache: PathLike | None) -> Path:
 def _refuse_others(name: str) -> None:
     if name.casefold() in ELSEWHERE:
         raise FileNotFoundError(
-            f"{name} is not fetched for you; get it from {ELSEWHERE[name.casefold()]}, and open its folder"
+            f"{name} cannot be downloaded automatically; get it from {ELSEWHERE[name.casefold()]}, and open its folder"
         )
 
 
@@ -125,7 +125,8 @@ def fetch(name: str, *, cache: PathLike | None = None, url: str | None = None) -
     if target.exists():
         if not (target.is_file() and pooch.file_hash(target) == checksum if checksum else target.is_dir()):
             raise FileExistsError(
-                f"{target} is not what would be downloaded; move it away, or choose another " + option("cache")
+                f"{target} already exists, and is not what would be downloaded; move it away, or choose another "
+                + option("cache")
             )
         return target
     file = made_folder(target.parent) / address.rpartition("/")[2]

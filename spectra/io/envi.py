@@ -73,7 +73,8 @@ def _fields(header: Path) -> Fields:
     lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith(";")]
     if not lines or not lines[0].upper().startswith("ENVI"):
         raise ValueError(
-            f"{header} is no ENVI header, which is text that begins with 'ENVI'; Radiance and Analyze images end in "
+            f"{header} is not an ENVI header, which is text that begins with 'ENVI'; Radiance and Analyze images "
+            "end in "
             ".hdr too, but are not read, so convert it to TIFF"
         )
     found = _FIELD.findall("\n".join(lines))
@@ -178,7 +179,7 @@ def read_envi(path: Path, request: Request) -> Stored:
         count, unit = shape[axes[2]], fields.get("wavelength units", "")
         scale, good = _scale(fields, count), _numbers(fields, "bbl", count)
         if good is not None and not good.any():
-            raise ValueError("its bbl marks every band as bad")
+            raise ValueError("its bad band list (bbl) marks every band as bad")
         listed = _numbers(fields, "wavelength" if "wavelength" in fields else "wavelengths")
         widths = bandwidths(_numbers(fields, "fwhm"), listed, unit)
         power = _numbers(fields, "illuminant_power")

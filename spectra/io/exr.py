@@ -39,7 +39,7 @@ def read_exr(path: Path, request: Request) -> Stored:
         layers.setdefault(match["layer"], {})[_wavelength(match)] = match[0]
     if not layers:
         raise ValueError(
-            f"{path} has the channels {names[:8]}, and none is named after a wavelength; it is no spectral image"
+            f"{path} has the channels {names[:8]}, and none is named after a wavelength; it is not a spectral image"
         )
     layer = request.variable or (next(iter(layers)) if len(layers) == 1 else None)
     if layer not in layers:

@@ -119,7 +119,10 @@ def _from_matlab(path: Path) -> Calibration:
             "choose one with Camera(open_response(path, variable=..., wavelengths=...), mosaic=...)"
         )
     first, last = first - _BEYOND_THE_BANDS, last + _BEYOND_THE_BANDS
-    message = f"{path} lacks the camera's band-pass filter, so one from {first} to {last} nm is assumed; its XML has it"
+    message = (
+        f"{path} lacks the camera's band-pass filter, so one from {first} to {last} nm is assumed; open the camera's "
+        "XML calibration to use the real filter"
+    )
     warnings.warn(message, stacklevel=3)
     passed = tables[0] * ((first <= grid) & (grid <= last))[:, None]
     return Calibration(_response(passed, grid, path), np.arange(rows * columns).reshape(rows, columns))

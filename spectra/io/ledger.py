@@ -48,7 +48,8 @@ class Ledger:
         for path in paths:
             if not self.may_write(path):
                 raise FileExistsError(
-                    f"{path} would be replaced, but {self._writer} has no record of writing it as it is now; "
+                    f"{path} would be replaced, but {self._writer} has no record of writing it, or it has "
+                    "changed since; "
                     "move it away, or choose another folder for the output"
                 )
 

@@ -86,7 +86,9 @@ def find_block(path: Path) -> Block:
             f"{path} has no rows of numbers; begin each with a wavelength, and add a value for each channel"
         )
     if is_sheet and len(blocks) > 1:
-        raise ValueError(f"{path} has numbers on the sheets {list(blocks)}; save the one that is meant by itself")
+        raise ValueError(
+            f"{path} has numbers on the sheets {list(blocks)}; save the sheet that you want as a file of its own"
+        )
     best = max(blocks, key=lambda key: blocks[key][0])
     (rows, line), block = upright[best], blocks[best][1]
     if best == " ":  # a line of words names the columns only if it has a word for each

@@ -70,7 +70,7 @@ def _encoding(given: str | None, picture: Picture, record: dict[str, Any], path:
         return encoding
     if picture.profile is None:
         raise MissingOptionError(
-            f"{path} does not say how its values stand for light; pass "
+            f"{path} does not say whether its values are linear or sRGB; pass "
             + option("encoding", "srgb")
             + " for an ordinary photograph, or "
             + option("encoding", "linear")

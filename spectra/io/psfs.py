@@ -134,7 +134,7 @@ def open_psf(
     path = existing(path)
     psf = _read(path, wavelengths, variable, axis, pixel_pitch)
     if pixel_pitch is not None and psf.attrs.get("pixel_pitch") != pixel_pitch:
-        raise ValueError(f"pixel_pitch is {pixel_pitch}, but {path} is on pixels of its own; leave it out")
+        raise ValueError(f"pixel_pitch is {pixel_pitch}, but {path} already has its own pixel size; leave it out")
     with blaming(path):
         checked_psf(psf)
     return psf.copy(data=psf.values / psf.values.sum(axis=(-2, -1), keepdims=True)).rename(variable or path.stem)
@@ -143,7 +143,7 @@ def open_psf(
 def psf_path(path: PathLike) -> Path:
     """Return where a PSF can go."""
     if (target := writable(path)).suffix.casefold() != ".npz":
-        raise ValueError(f"{target} cannot hold a PSF; let its name end in .npz")
+        raise ValueError(f"{target} cannot hold a PSF; use a name that ends in .npz")
     return target
 
 

@@ -123,11 +123,11 @@ def _frame(source: Path | float, cube: xr.DataArray, read: Callable[..., xr.Data
     if not isinstance(source, Path):
         return source / cube.attrs["divisor"]
     frame = checked_scene(read(source, chunks=None))
-    with blaming(f"{source} is no reference for {cube.name}"):
+    with blaming(f"{source} cannot be used as a reference for {cube.name}"):
         _grids.require_same(frame.wavelength.values, "it", cube.wavelength.values, "the scene")
         if frame.sizes["x"] not in (1, width := cube.sizes.get("x", 1)):
             raise ValueError(
-                f"it is {frame.sizes['x']} pixels wide but the scene is {width}; take both with one binning"
+                f"it is {frame.sizes['x']} pixels wide but the scene is {width}; record both with the same binning"
             )
     # A line scanner's reference is one line taken many times, even if it has as many lines as the scene.
     is_one_line = is_reference(source) or frame.sizes["y"] != cube.sizes.get("y")

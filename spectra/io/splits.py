@@ -99,7 +99,8 @@ def split_names(folder: Path, paths: dict[str, Path], split: str) -> list[str]:
     if any(published.values()):
         if strays := [name for name, found in published.items() if found is None]:
             raise ValueError(
-                f"{paths[strays[0]]} is in no published split, unlike its neighbours; move it, or add list files"
+                f"{paths[strays[0]]} is in no published split, unlike the other scenes; move it, or add files "
+                "that list each split"
             )
         if split == "test" and split not in published.values() and names[0].upper().startswith("ARAD_"):
             raise ValueError(f"{folder} has no test cubes, as ARAD's were never released; score on split='valid'")

@@ -107,7 +107,8 @@ class Mapped:
         claimed = self.offset + math.prod(self.shape) * self.dtype.itemsize
         if claimed > (size := self.path.stat().st_size):
             raise ValueError(
-                f"{self.path} has {size} bytes, but its header describes {claimed}; it is cut short, or that is wrong"
+                f"{self.path} has {size} bytes, but its header describes {claimed}; the file is cut short, or "
+                "the header is wrong"
             )
 
     def __getitem__(self, key: Any) -> np.ndarray:

@@ -63,7 +63,7 @@ def write_submission(cubes: Scenes, path: PathLike, *, crop: bool = True) -> Non
                     )
                 member = _member_name(name, crop or cube.shape[:2] == _SCORED_SHAPE)
                 if member in archive.namelist():
-                    raise ValueError(f"an earlier scene is {member} too; pass each scene once")
+                    raise ValueError(f"an earlier scene is also saved as {member}; pass each scene once")
             save_cube(cube[border:-border, border:-border] if crop else cube, written := draft.with_name("cube.mat"))
             archive.write(written, member)
             if file.tell() > _MOST_BYTES:

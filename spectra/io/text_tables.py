@@ -113,8 +113,8 @@ def _grid(column: _Column, block: Block) -> np.ndarray:
     if _NO_LENGTH.search(column.heading) or grid.min() < _grids.LONGEST_IN_MICROMETRES or grid.max() > 100_000:
         raise ValueError(
             f"{block.path} has {column.heading or 'numbers'} from {values.min():g} to {values.max():g} for the "
-            "wavelengths; give them all in nm or in a length that their heading names. If they have marks for "
-            "thousands, name the decimal mark with " + option("decimal")
+            "wavelengths; give them all in nm or in a length that their heading names. If they have thousands "
+            "separators, name the decimal mark with " + option("decimal")
         )
     return grid
 
@@ -147,7 +147,7 @@ def read_table(path: Path, column: Choice = None, empty: float | None = None, de
     if rivals := [other for other in repeats if not _grids.same(grid, _grid(other, block))]:
         raise ValueError(
             f"{path} could have its wavelengths in column {wavelengths.place + 1} or {rivals[0].place + 1}, which "
-            "differ; keep one list for all channels, and head only that one 'wavelength'"
+            "differ; keep one list for all channels, and give only that one the heading 'wavelength'"
         )
     columns = [c for c in columns if c.cells != wavelengths.cells and c.place not in [r.place for r in repeats]]
     if not columns:
@@ -157,7 +157,7 @@ def read_table(path: Path, column: Choice = None, empty: float | None = None, de
     doubtful = doubtful_numbers([wavelengths.cells, *(columns[at].cells for at in kept)], block.separator)
     if doubtful and decimal is None:
         raise MissingOptionError(
-            f"{path} has {doubtful[0]!r}, whose mark may be a decimal one or stand between thousands; "
+            f"{path} has {doubtful[0]!r}, whose mark could be a decimal mark or a thousands separator; "
             "name the decimal mark with " + option("decimal", ".") + " or " + option("decimal", ",")
         )
     remedy = (

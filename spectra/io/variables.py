@@ -51,7 +51,8 @@ def find_cube(arrays: dict[str, Any], path: Path, request: Request) -> Stored:
         if grid is not None and not _grids.same(usual, grid):
             if not has_own_grid:
                 raise ValueError(
-                    f"{path} is of a set on {_grids.describe(usual)}; leave out the wavelengths, and resample later"
+                    f"{path} belongs to a dataset on {_grids.describe(usual)}; leave out the wavelengths, and "
+                    "resample later"
                 )
             known = {}  # somebody's own cube, with a name that a dataset uses too
         grid = usual if grid is None else grid

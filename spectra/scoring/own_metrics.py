@@ -28,7 +28,7 @@ _TAKEN = {
 
 def _require_free(name: Any, own: Mapping[str, Metric]) -> None:
     if not isinstance(name, str) or not name.strip() or "/" in name:
-        raise ValueError(f"a metric is named {name!r}; name it with a text that has no slash, as netCDF demands")
+        raise ValueError(f"a metric is named {name!r}; use a string with no slash, as netCDF requires")
     if name in _TAKEN or name in own or name.endswith("_left_out") or name.startswith(("curve_", "clipping_")):
         raise ValueError(f"a metric is named {name!r}, which the results already use; name it 'my_{name}', say")
 

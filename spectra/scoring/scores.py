@@ -72,7 +72,8 @@ def _require_one_quantity(truth: xr.DataArray, estimate: xr.DataArray) -> None:
     said = ["radiance" if is_radiance(cube.attrs) else cube.attrs.get("quantity") for cube in (truth, estimate)]
     if set(said) == {"radiance", "reflectance"}:
         raise ValueError(
-            f"truth is {said[0]} but estimate is {said[1]}, so the scores would be those of the light; light the "
+            f"truth is {said[0]} but estimate is {said[1]}, so the scores would mostly measure the illuminant; "
+            "light the "
             "reflectances with spectra.illuminate, or compare them as they are with "
             + advice("estimate.drop_attrs()", "--any-quantity")
         )
@@ -106,7 +107,7 @@ def _pair(truth: Any, estimate: Any, axis: int | None) -> tuple[Bare, Array]:
         truth, estimate = _aligned(truth, estimate)
     elif any(labelled):
         bare_one = "estimate" if labelled[0] else "truth"
-        raise ValueError(f"{bare_one} is a bare array beside a labelled cube; label it with spectra.as_cube")
+        raise ValueError(f"{bare_one} is a bare array, but the other cube is labelled; label it with spectra.as_cube")
     first, second = (
         unlabel(cube, -1 if axis is None else axis, name=name)
         for cube, name in ((truth, "truth"), (estimate, "estimate"))

@@ -96,7 +96,7 @@ def test_a_field_of_identical_psfs_is_one_psf(rng, nikon):
     camera = spectra.Camera(nikon, psf=psf)
     for field in ({"field_x": [-3, 0, 1], "field_y": 4}, {"field_x": 2}):
         np.testing.assert_allclose(camera.replace(psf=psf.expand_dims(field)).capture(cube), camera.capture(cube))
-    with pytest.raises(ValueError, match=r"field_y = \[1, 0\]; give it rising"):
+    with pytest.raises(ValueError, match=r"field_y = \[1, 0\]; put these in increasing"):
         camera.replace(psf=psf.expand_dims(field_y=[1, 0]))
 
 

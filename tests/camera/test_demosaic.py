@@ -79,7 +79,7 @@ def test_two_like_greens_make_a_bayer_pattern_and_unlike_ones_do_not():
     raw, response = noise(8, 8, 1), np.eye(3)[:, [0, 1, 1, 2]]
     found = spectra.demosaic(raw, spectra.Camera(response * [1, 1, 1.02, 1], mosaic="RGGB"))
     np.testing.assert_allclose(found, spectra.demosaic(raw, camera_with(BAYER))[..., [0, 1, 1, 2]])
-    with pytest.raises(ValueError, match="0,1/2,3 is no Bayer pattern"):
+    with pytest.raises(ValueError, match="0,1/2,3 is not a Bayer pattern"):
         spectra.demosaic(raw, spectra.Camera(np.eye(4), mosaic="0,1/2,3"), method="edge-aware")
 
 

@@ -232,7 +232,7 @@ def test_a_model_that_never_answers_alike_is_never_reused(wiener, valid, tmp_pat
     def rmse():
         return spectra.evaluate(model, valid, wiener.camera, store=tmp_path).rmse
 
-    with pytest.warns(RuntimeWarning, match=r"different answers to the same probe.*model\.fingerprint = "):
+    with pytest.warns(RuntimeWarning, match=r"different answers to the same test input.*model\.fingerprint = "):
         assert (rmse() != rmse()).all()
     assert not list(tmp_path.iterdir())
     model.fingerprint = "one"

@@ -95,7 +95,7 @@ def test_a_module_may_draw_from_any_generator(train, camera, tmp_path):
 
 def test_a_module_that_never_answers_alike_needs_a_fingerprint(train, camera, tmp_path):
     module = Own(lambda x, _: x * np.random.default_rng().random())
-    with pytest.warns(RuntimeWarning, match="different answers to the same probe"):
+    with pytest.warns(RuntimeWarning, match="different answers to the same test input"):
         nn.train(train, camera, network=module, out=tmp_path / "unknown", **SHORT)
     with pytest.warns(RuntimeWarning), pytest.raises(ValueError, match=r"cannot be resumed.*fingerprint"):
         nn.train(train, camera, network=module, out=tmp_path / "unknown", **SHORT)

@@ -174,6 +174,13 @@ def followed(advance: Callable[[], None], steps: int) -> Iterator[None]:
         yield
 
 
+def without_cluster() -> contextlib.AbstractContextManager[Any]:
+    """Hide any cluster from xarray, which would ask it for a lock on a file in memory, and may then lose that lock."""
+    import dask
+
+    return dask.config.set(scheduler="synchronous")
+
+
 def local_cluster(workers: int, **options: Any) -> Any:
     """Start single-threaded worker processes that can be reached from this machine only."""
     import dask

@@ -33,10 +33,12 @@ def _with_settings(text: str, name: str) -> tuple[str, dict[str, Any]]:
 
 
 def _models(texts: list[str], checkpoints: ModelFlags) -> dict[str, tuple[Any, dict[str, Any]]]:
+    from ..studies.entries import name_of
+
     models = {}
     for text in texts:
         source, own = _with_settings(text, "model")
-        if (label := str(own.pop("name", text.replace(",", ", ")))) in models:
+        if (label := str(own.pop("name", name_of(source, own)))) in models:
             raise ValueError(f"two models are called {label!r}; tell them apart, as in --model {source},name=second")
         own |= {key: named_or_imported(own[key]) for key in own.keys() & {"loss", "optimiser"}}
         models[label] = checkpoints.open(source) if o.names_a_model(source) else source, own

@@ -255,6 +255,8 @@ def _comparison(results: xr.Dataset) -> list[str]:
         value = float(means.sel(model=top[0], condition=conditions[0], metric=metric)) if top else math.nan
         leaders.setdefault(top, []).append(f"{short_label(metric)} ({figure(value)})")
     clauses = [_lead_of(top, joined(scores), len(models)) for top, scores in leaders.items()]
+    if len(leaders) == 2 and len(same := {top[:1] for top in leaders}) == 1 and (name := "".join(*same)):
+        clauses[1] = "it" + clauses[1].removeprefix(name)
     under = f"Under “{conditions[0]}”, " if len(conditions) > 1 else ""
     winners = {name for top in leaders for name in top[:1]}
     upsets: dict[tuple[str, str], list[str]] = {}

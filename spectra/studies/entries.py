@@ -51,16 +51,18 @@ def _has_settings(given: Any) -> bool:
     return isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
 
 
+def name_of(model: Any, own: Mapping[str, Any]) -> str:
+    """Return what a model with settings of its own is called, unless it is given a name."""
+    changes = ", ".join(f"{key}={getattr(value, '__name__', value)}" for key, value in own.items())
+    return (model if isinstance(model, str) else describe(model).name) + (f" ({changes})" if own else "")
+
+
 def with_own_settings(models: Any) -> tuple[dict[str, Any], dict[str, Mapping[str, Any]]]:
     """Return the models by name, and the settings that came with each."""
     listed = models.values() if isinstance(models, Mapping) else models
     if not isinstance(models, Mapping | list | tuple) or _has_settings(models):
         listed = [models]
     pairs: list[Any] = [given if _has_settings(given) else (given, {}) for given in listed]
-
-    def name_of(model: Any, own: Mapping[str, Any]) -> str:
-        changes = ", ".join(f"{key}={getattr(value, '__name__', value)}" for key, value in own.items())
-        return (model if isinstance(model, str) else describe(model).name) + (f" ({changes})" if own else "")
 
     names = list(map(str, models)) if isinstance(models, Mapping) else [name_of(*pair) for pair in pairs]
     if not names or len(set(names)) < len(names):
@@ -123,6 +125,6 @@ def entries_of(
         settings = shared if _is_default(model) else dataclasses.replace(shared, models={name: model})
         with blaming(f"the model {name}"):
             for label, camera in (tried := _cameras_of(name, models, cameras)).items():
-                row = f"{name}, {label}" if len(tried) > 1 else name
+                row = f"{name} on {label}" if len(tried) > 1 else name
                 entries[row] = _entry(model, camera, label, own[name], settings, found)
     return entries

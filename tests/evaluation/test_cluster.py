@@ -137,3 +137,10 @@ def test_command_line(cluster, serial, folder, wiener, tmp_path, way):
     assert f"SAM {float(serial.sam[0].mean()):.3f} rad" in done.stdout
     assert "The models compared" in (tmp_path / "audit.html").read_text()
     assert len(list(tmp_path.glob("store/*/*.json"))) == 24
+
+
+@pytest.mark.usefixtures("client")
+def test_a_comparison_writes_its_results_while_a_cluster_is_active(train, wiener, tmp_path):
+    options = {"models": "wiener", "metrics": "rmse", "out": tmp_path}
+    found = spectra.studies.compare(train, wiener.camera, **options)
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "compare.nc", engine="h5netcdf"), found)

@@ -104,9 +104,9 @@ def test_each_model_on_its_own_camera(train, valid, camera, wiener):
     models = {"fitted": ("wiener", {"window": 3}), "ready": wiener}
     noisy = {"noisy": spectra.Condition(camera={"npe": 50})}
     found = studies.compare(train, {"RGB": camera, "raw": raw}, models=models, valid=two, conditions=noisy)
-    assert found.model.values.tolist() == ["fitted, RGB", "fitted, raw", "ready"]
+    assert found.model.values.tolist() == ["fitted on RGB", "fitted on raw", "ready"]
     by_hand = spectra.evaluate(spectra.fit("wiener", train, raw, window=3), two, raw.replace(npe=50))
-    np.testing.assert_allclose(found.rmse.sel(model="fitted, raw").squeeze(), by_hand.rmse)
+    np.testing.assert_allclose(found.rmse.sel(model="fitted on raw").squeeze(), by_hand.rmse)
     assert found.multiply_adds.values.tolist() == [9 * 3 * 31, 9 * 31, 3 * 31]
     named = studies.compare(train, {"fitted": raw}, models=models, valid=two, conditions=noisy)
     np.testing.assert_array_equal(named.rmse, found.rmse[1:])
@@ -190,7 +190,7 @@ def test_the_command(run, tmp_path):  # noqa: F811
     code, out, error = run(*arguments.split(), "--camera", "usual", "--camera", "noisy,npe=20", "--metrics", "rmse")
     assert (code, error) == (0, "")
     results = xr.load_dataset(tmp_path / "comparison/compare.nc")
-    assert (results.model.values.tolist(), results.parameters[0]) == (["cubic, usual", "cubic, noisy"], 589)
+    assert (results.model.values.tolist(), results.parameters[0]) == (["cubic on usual", "cubic on noisy"], 589)
     assert (results.rmse[0] < results.rmse[1]).all()
-    assert "cubic, usual" in out
+    assert "cubic on usual" in out
     assert "a setting of --camera x is 'mpe'" in run(*arguments.split(), "--camera", "x,mpe=1")[2]

@@ -73,10 +73,10 @@ def _p_value(size: np.ndarray, freedoms: Sequence[float], variances: Sequence[np
 def mean_with_interval(values: xr.DataArray) -> xr.Dataset:
     """Average over ``scene`` and any ``seed``, and test the mean against zero.
 
-    Scenes that share a value of the coordinate ``group`` count as one draw, and a coordinate ``fold`` says which were scored
-    by the same runs, whose seeds no other fold has. Half the interval is ``√Σ t² v`` over scenes, folds and seeds,
-    where ``v`` is the variance that each gives the mean, and ``t`` is Student's quantile for their number. With no
-    groups, folds or seeds, this is the t-test.
+    Scenes that share a value of the coordinate ``group`` count as one draw. A coordinate ``fold`` says which were
+    scored by the same runs, whose seeds no other fold has. Half the interval is ``√Σ t² v`` over scenes, folds and
+    seeds, where ``v`` is the variance that each gives the mean, and ``t`` is Student's quantile for their number. With
+    no groups, folds or seeds, this is the t-test. For differences between models, use `paired_test`.
 
     Returns
     -------

@@ -12,8 +12,8 @@ from .verdict import counted, joined
 CAPTIONS = {
     "scores": "Means with half their 95 % intervals. The best is in bold, and those that a paired test cannot tell "
     "from it are underlined. Multiply-adds are for each pixel, and steps and time for each training run.",
-    "differences": "The first model's score less the second's, on the same scenes, with any group weighing as one scene. "
-    "Each p is corrected for the number of tests, and one below 0.05 is a difference.",
+    "differences": "The first model's score less the second's, on the same scenes, with any group weighing as one "
+    "scene. Each p is corrected for the number of tests, and one below 0.05 is a difference.",
 }
 
 

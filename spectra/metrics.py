@@ -13,7 +13,8 @@ from .scoring.scores import ScoreOptions, score
 def mrae(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
     """Return the mean relative absolute error, ``mean(|e − t| / |t|)``, as a fraction.
 
-    Samples whose truth is zero are left out. Truths near zero can still dominate it.
+    Here ``e`` is the estimate and ``t`` the truth. Samples whose truth is zero are left out. True values near zero can
+    still dominate it.
 
     Examples
     --------
@@ -51,9 +52,10 @@ def psnr(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> Array
 
 
 def sam(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> ArrayT:
-    """Return the mean spectral angle, ``arccos(t·e / (‖t‖ ‖e‖))``, in radians.
+    """Return the spectral angle mapper (SAM): the mean of ``arccos(t·e / (‖t‖ ‖e‖))`` over the pixels, in radians.
 
-    Pixels whose truth is all zero are left out. An all-zero estimate of any other counts as 90°.
+    It is the angle between the true spectrum ``t`` and the estimate ``e``, so it measures shape and ignores brightness.
+    Pixels whose truth is all zero are left out. At any other pixel, an all-zero estimate counts as 90°.
 
     Examples
     --------
@@ -68,7 +70,8 @@ def sam_lit(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> Ar
     """Return the mean spectral angle over the lit pixels, in radians.
 
     A pixel is lit if ``‖t‖ > 0.2 · mean(‖t‖)``, where the mean is over the image's pixels that are neither masked nor
-    all zero. So the score does not depend on the cubes' unit, and nearly black pixels, which rule `sam`, do not count.
+    all zero. So the score does not depend on the cubes' unit, and nearly black pixels, which dominate `sam`, do not
+    count.
 
     Examples
     --------
@@ -98,7 +101,7 @@ def delta_e(truth: Any, estimate: ArrayT, **options: Unpack[ScoreOptions]) -> Ar
     """Return the mean CIEDE2000 colour difference, for the CIE 1931 observer.
 
     Reflectances are seen under D65, with the flat spectrum 1 for white. If the truth is a lit cube, neither is lit
-    again, and its illuminant is the white. Bare arrays need ``wavelengths=``.
+    again, and its illuminant is the white. Plain arrays need ``wavelengths=``.
 
     Examples
     --------

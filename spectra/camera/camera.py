@@ -79,37 +79,40 @@ def _digest(*arrays: np.ndarray | None) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Camera:
-    """A simulated camera. It never changes; `replace` makes another.
+    """A simulated camera, which turns a spectral image (a cube) into the image that it would record.
 
-    A capture lights the scene, blurs each band, projects, keeps the mosaic's samples, adds noise, applies the gain,
-    clips to [0, 1], rounds down and passes through JPEG, in that order.
+    `capture` lights the scene, blurs each band, sums the bands into channels, keeps the mosaic's samples, adds noise,
+    applies the gain, clips to [0, 1], rounds down and compresses as JPEG, in that order. A camera cannot be modified;
+    `replace` returns a copy with other settings.
 
     Parameters
     ----------
     response : DataArray or array
-        The channels' sensitivities, as for `project`. With noise they are quantum efficiencies.
+        Each channel's sensitivity to each wavelength, as for `project`. If the camera has noise, these must be quantum
+        efficiencies: the fraction of photons that become electrons.
     illuminant : str, DataArray or array, optional
         Light for scenes of reflectance, as for `illuminate`. Without it, scenes are taken as they are.
     psf : DataArray or array, optional
-        The lens, as for `blur`.
+        The lens's blur, as a point spread function (PSF) for each band; see `blur`.
     boundary : {"symmetric", "reflect", "edge", "wrap", "constant"}
         As for `blur`.
     npe : float, optional
-        Mean electrons for each unit of the projection, on a 10 nm grid; a grid of half the spacing has twice the
-        bands and gets half of it. None and 0 mean no noise.
+        The number of photoelectrons that one 10 nm band of value 1 gives at a response of 1. It sets the shot noise:
+        more electrons mean less noise. A pixel that collects 10,000 electrons over all its bands has 1 % noise.
+        Narrower bands give proportionally fewer each. None and 0 mean no noise.
     read_noise : float
-        A standard deviation in electrons.
+        The standard deviation of the noise that the sensor adds even in the dark, in electrons.
     exposure : float, optional
-        By default the gain is fixed, so that a flat spectrum of 1 just fills the strongest channel. A level such
-        as 0.18 instead becomes each image's mean, which loses absolute brightness.
+        By default the gain is fixed, so that a flat spectrum of 1 just fills the strongest channel. With a level such
+        as 0.18, exposure is automatic: each image is scaled to that mean, so absolute brightness is lost.
     bits : int, optional
-        Values become ``floor(v · (2^bits − 1)) / (2^bits − 1)``.
+        The bit depth. Values become ``floor(v · (2^bits − 1)) / (2^bits − 1)``.
     jpeg : int, optional
         The quality, from 1 to 100, of a real round trip through an 8-bit JPEG file.
     mosaic : str or array, optional
         The filters in front of the pixels: ``"RGGB"``, ``"BGGR"``, ``"GRBG"``, ``"GBRG"``, or rows of channel numbers
-        that repeat from the top left corner, which may be a text such as ``"0,1/2,3"``. A capture is then a raw frame,
-        with one sample for each pixel. By default the sensor is ideal: each pixel sees every channel.
+        that repeat from the top left corner, which may be a string such as ``"0,1/2,3"``. A capture is then a raw
+        frame, with one sample for each pixel. By default the sensor is ideal: each pixel sees every channel.
 
     Examples
     --------
@@ -214,7 +217,7 @@ class Camera:
 
     @property
     def reach(self) -> tuple[int, int]:
-        """The rows and columns on each side of a pixel from which the lens brings it light."""
+        """How far the lens's blur reaches to each side of a pixel, in rows and columns."""
         return (0, 0) if self._lens is None else self._lens.reach
 
     @property
@@ -232,7 +235,7 @@ class Camera:
         return dataclasses.replace(self, **changes)
 
     def settings(self) -> dict[str, Any]:
-        """Return the settings as plain values, with a digest in place of each table."""
+        """Return the settings as plain values, with a hash in place of each array."""
         values = identifying_fields(self)
         values["response"] = _digest(*checked_response(self.response)) + " averaged" * is_averaged(self.response)
         values["psf"] = self._lens and _digest(self._lens.kernels, self._lens.grid, *self._lens.field)
@@ -247,7 +250,7 @@ class Camera:
 
     @property
     def fingerprint(self) -> str:
-        """A text that differs between cameras that differ."""
+        """A string that identifies the camera: different cameras have different fingerprints."""
         return repr(self.settings())
 
     def __eq__(self, other: object) -> bool:
@@ -339,18 +342,18 @@ class Camera:
         cube : DataArray or array
             Negative samples count as zero. A masked (NaN) pixel stays NaN and spoils no other.
         seed : int, optional
-            For the noise. Without one, each capture differs.
+            The random seed for the noise. Without one, each capture differs.
         wavelengths : sequence of float or str, optional
-            The band centres of a bare cube in nm, if they are not the response's.
+            If `cube` is a plain array: its band centres in nm, where they differ from the response's.
         axis : int
-            The band axis of a bare cube.
+            If `cube` is a plain array: the axis that holds the bands.
 
         Returns
         -------
         DataArray or array
-            A linear image in [0, 1], which behind a mosaic has one channel. Labelled, it records the response,
-            exposure mode, encoding and mosaic, and under automatic exposure has the coordinate ``gain``: each image's
-            factor over the fixed gain. Gradients pass through noise, rounding and JPEG as if those were absent.
+            A linear image in [0, 1], with one channel if the camera has a mosaic. A labelled image records the
+            response, exposure mode, encoding and mosaic, and under automatic exposure has the coordinate ``gain``: each
+            image's factor over the fixed gain. Gradients pass through noise, rounding and JPEG as if those were absent.
         """
         exposing, digitising, grid = self._stages_for(bare := unlabel(cube, axis), wavelengths)
         return self._image(bare, grid, run(exposing + digitising, Frame(bare.data, seed)))
@@ -401,7 +404,7 @@ class Camera:
         return image.assign_coords(gain=(cube.axes[:-3], cast(frame.gain[..., 0, 0, 0], np.float32)))
 
     def record(self, grid: np.ndarray) -> dict[str, Any]:
-        """Return the attributes by which a capture of a cube on `grid` says what took it."""
+        """Return the attributes that describe this camera in its image of a cube with the wavelengths `grid`."""
         return {
             "encoding": "linear",
             "exposure": "fixed" if self.exposure is None else self.exposure,

@@ -42,13 +42,13 @@ def demosaic(image: ArrayT, camera: Camera, *, method: DemosaicMethod | None = N
         A raw frame over ``y``, ``x`` and one ``channel``. A labelled capture may have been cropped or flipped; any
         other frame must begin at the pattern's corner. Unsigned integers are fractions of their type's maximum.
     camera : Camera
-        With the frame's `mosaic`.
+        The camera whose `mosaic` (pattern of colour filters) the frame has.
     method : {"bilinear", "edge-aware"}, optional
-        ``"bilinear"`` serves any pattern: ``I[c] = Σ w · raw / Σ w`` over the samples of channel ``c``, where the
+        ``"bilinear"`` works for any pattern: ``I[c] = Σ w · raw / Σ w`` over the samples of channel ``c``, where the
         weight ``w`` falls linearly to zero at that channel's next sample. ``"edge-aware"`` interpolates along edges
         and not across them, as in Pekkucuksen and Altunbasak (2010). It is for Bayer patterns, and their default.
     axis : int
-        The channel axis of a bare frame.
+        For a plain array: the channel axis.
 
     Returns
     -------

@@ -96,8 +96,8 @@ def _fundamental(spectra: Array, *, space: Subspace) -> Array:
 def decompose(cube: ArrayT, response: Any, *, wavelengths: Any = None, axis: int = -1) -> tuple[ArrayT, ArrayT]:
     """Split spectra into what a camera sees and what it cannot: ``PS`` and ``S − PS``.
 
-    ``P`` is the orthogonal projector onto the response's columns. On an uneven grid each band counts by its width, so
-    the result does not depend on where the bands lie.
+    ``S`` is a spectrum, and ``P`` is the orthogonal projector onto the response's columns. On an uneven grid each band
+    counts by its width, so the result does not depend on where the bands lie.
 
     Parameters
     ----------
@@ -105,13 +105,14 @@ def decompose(cube: ArrayT, response: Any, *, wavelengths: Any = None, axis: int
     response : DataArray, array or Camera
         As for `project`. A camera stands for its response times its illuminant.
     wavelengths : sequence of float or str, optional
-        The band centres of a bare cube in nm, if they are not the response's.
+        If `cube` is a plain array: its band centres in nm, where they differ from the response's.
     axis : int
-        The band axis of a bare cube.
+        If `cube` is a plain array: the axis that holds the bands.
 
     Returns
     -------
     fundamental, black : DataArray or array
+        The fundamental metamer ``PS``, which the camera sees, and the metameric black ``S − PS``, which it does not.
         Both may have negative values.
 
     Examples
@@ -136,7 +137,7 @@ def metamer(
     wavelengths: Any = None,
     axis: int = -1,
 ) -> ArrayT:
-    """Return a scene with other spectra and the same image, starting from ``PS + α (S − PS)``.
+    """Return a metamer: a scene with different spectra but the same image, starting from ``PS + α (S − PS)``.
 
     Parameters
     ----------
@@ -144,18 +145,20 @@ def metamer(
     response : DataArray, array or Camera
         As for `project`. A camera stands for its response times its illuminant.
     alpha : float or array
-        0 gives the fundamental metamer and 1 the scene. An array gives each pixel or image its own: a
-        DataArray, or one with the cube's axes, such as (images, 1, 1, 1).
+        The factor on ``S − PS``, the part of each spectrum that the camera cannot see (see `decompose`). 0 removes it,
+        which gives the fundamental metamer, and 1 leaves the scene as it is. An array gives each pixel or image its
+        own: a DataArray, or one with the cube's axes, such as (images, 1, 1, 1).
     negatives : {"project", "clip", "keep"}
-        What to do where that candidate leaves [0, `upper`]. ``"project"`` takes the nearest spectrum inside
-        that has exactly the same camera values; as in a capture, negative input counts as zero. ``"clip"`` is the
-        method of Fu et al., and changes the colour: see `clipping_error`. ``"keep"`` ignores both bounds.
+        What to do where the new spectrum has values outside [0, `upper`]. ``"project"`` takes the nearest spectrum
+        within those bounds that has exactly the same camera values; as in a capture, negative input counts as zero.
+        ``"clip"`` is the method of Fu et al., and changes the colour: see `clipping_error`. ``"keep"`` ignores both
+        bounds.
     upper : float or array, optional
         The highest value allowed, such as 1 for reflectances. An array gives each pixel its own.
     wavelengths : sequence of float or str, optional
-        The band centres of a bare cube in nm, if they are not the response's.
+        If `cube` is a plain array: its band centres in nm, where they differ from the response's.
     axis : int
-        The band axis of a bare cube.
+        If `cube` is a plain array: the axis that holds the bands.
 
     Returns
     -------
@@ -261,7 +264,7 @@ def _mean_errors(sums: Array) -> Array:
 def clipping_error(cube: Any, response: Any, alpha: Any = 0.0, *, wavelengths: Any = None, axis: int = -1) -> Any:
     """Measure how far clipped metamers miss the scene's camera values, as in Appendix B of Fu et al.
 
-    A pixel's miss is ``max |ΔI| / max |I|`` over its channels. Black and masked pixels are left out.
+    A pixel's error is ``max |ΔI| / max |I|`` over its channels. Black and masked pixels are left out.
 
     Parameters
     ----------
@@ -271,7 +274,7 @@ def clipping_error(cube: Any, response: Any, alpha: Any = 0.0, *, wavelengths: A
     Returns
     -------
     Dataset or dict
-        For each image: the ``mean`` and ``worst`` miss, the share of pixels that are ``exact`` (within 1e-5), and
+        For each image: the ``mean`` and ``worst`` error, the share of pixels that are ``exact`` (within 1e-5), and
         the ``psnr`` in dB between the two images, with the camera's white for its peak.
 
     Examples

@@ -46,11 +46,11 @@ def patchwork_metamer(
     wavelengths: Any = None,
     axis: int = -1,
 ) -> ArrayT:
-    """Return a metamer that changes each of many regions in a random way of its own.
+    """Return a metamer in which each region of the scene has a different random change.
 
     A pixel starts from ``S + strength · ((α − 1)(S − PS) + β · ‖S‖ · b)``, and is brought within bounds as by
-    `metamer`. Each region has its own α from −1 to 2, its own β from 0 to 1, and its own smooth black ``b`` of
-    norm 1. So what a lens reveals of one region says nothing of the others.
+    `metamer`. Each region has its own α from −1 to 2, its own β from 0 to 1, and its own ``b``: a smooth spectrum of
+    norm 1 that the camera cannot see. So what a lens reveals of one region says nothing of the others.
 
     The regions are those that edges enclose in the camera's image without lens or noise, and there are at most 512.
     A flat or smoothly shaded surface is never divided. Each image of a batch is changed as it would be alone.

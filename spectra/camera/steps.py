@@ -25,17 +25,18 @@ def project(cube: ArrayT, response: Any, *, wavelengths: Any = None, axis: int =
     ----------
     cube : DataArray or array
     response : DataArray or array
-        Labelled, it is interpolated linearly to the cube's bands. Bare, it is (bands, channels) on those bands,
-        and may be a tensor that needs a gradient.
+        Each channel's sensitivity to each wavelength. A DataArray is interpolated linearly to the cube's bands. A plain
+        array is (bands, channels) on those bands, and may be a tensor that needs a gradient.
     wavelengths : sequence of float or str, optional
-        The band centres of a bare cube in nm, if they are not the response's.
+        If `cube` is a plain array: its band centres in nm, where they differ from the response's.
     axis : int
-        The band axis of a bare cube.
+        If `cube` is a plain array: the axis that holds the bands.
 
     Returns
     -------
     DataArray or array
-        With channels in place of the bands. There is no gain, so a fitted model wants `Camera.capture` instead.
+        With channels in place of the bands. There is no gain, so use `Camera.capture` to make images for a fitted
+        model.
 
     Examples
     --------
@@ -56,14 +57,15 @@ def blur(cube: ArrayT, psf: Any, *, boundary: Boundary = "symmetric", axis: int 
     ----------
     cube : DataArray or array
     psf : DataArray or array
-        On the cube's bands; bare, it is (bands, y, x). A single (y, x) kernel serves all bands. The centre is at
-        index ``n // 2``, and each band is scaled to sum 1. With ``field_y`` and ``field_x`` (bare, two more axes in
-        front) the blur varies: the outermost kernels belong to the cube's outermost pixels, the others lie between
-        as their coordinates say, and each pixel's kernel is interpolated bilinearly.
+        The point spread function (PSF): the image of a point of light, for each of the cube's bands. A plain array is
+        (bands, y, x). A single (y, x) kernel serves all bands. The centre is at index ``n // 2``, and each band is
+        scaled to sum 1. With ``field_y`` and ``field_x`` (in a plain array, two more axes in front) the blur varies:
+        the outermost kernels belong to the cube's outermost pixels, the others lie between as their coordinates say,
+        and each pixel's kernel is interpolated bilinearly.
     boundary : {"symmetric", "reflect", "edge", "wrap", "constant"}
         What lies beyond the border, named as in `numpy.pad`.
     axis : int
-        The band axis of a bare cube.
+        If `cube` is a plain array: the axis that holds the bands.
 
     Returns
     -------
@@ -93,13 +95,13 @@ def shot_noise(image: ArrayT, npe: float, *, read_noise: float = 0.0, seed: Any 
     image : DataArray or array
         Linear values. Negative ones count as zero, and NaN stays.
     npe : float
-        The mean number of electrons for a value of 1. With 0 there is no noise.
+        The mean number of photoelectrons for a value of 1; more mean less noise. With 0 there is no noise.
     read_noise : float
-        A standard deviation in electrons.
+        The standard deviation of the noise that the sensor adds even in the dark, in electrons.
     seed : int, optional
         Or anything else that `numpy.random.default_rng` takes. Without one, each call differs.
     axis : int
-        The channel axis of a bare image.
+        For a plain array: the channel axis.
 
     Returns
     -------

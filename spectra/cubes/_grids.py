@@ -59,7 +59,7 @@ def _typed_grid(text: str, name: str) -> np.ndarray:
 
 
 def as_grid(wavelengths: Any, name: str = "wavelengths") -> np.ndarray:
-    """Return a list of wavelengths, or a text such as ``"400:10:700"``, as checked float64 numbers."""
+    """Return a list of wavelengths, or a string such as ``"400:10:700"``, as checked float64 numbers."""
     if wavelengths is None:
         raise ValueError(f"{name} is None; pass the band centres in nm, such as '400:10:700'")
     if isinstance(wavelengths, str):

@@ -76,9 +76,10 @@ def calibrate(cube: ArrayT, white: Any, dark: Any = 0.0, *, axis: int = -1) -> A
     cube : DataArray or array
     white, dark : DataArray, array or float
         Counts from a white standard and with the lens covered, at the cube's exposure: frames, single spectra or
-        numbers. A frame must be as wide as the cube. Another number of lines, as a line scanner takes, is averaged.
+        numbers. A frame must be as wide as the cube. If it has a different number of rows, as from a line scanner, its
+        rows are averaged.
     axis : int
-        The band axis of bare arrays.
+        For plain arrays: the axis that holds the bands.
 
     Returns
     -------

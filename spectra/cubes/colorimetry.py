@@ -55,11 +55,11 @@ def to_srgb(cube: ArrayT, *, wavelengths: Any = None, axis: int = -1) -> ArrayT:
     Parameters
     ----------
     cube : DataArray or array
-        A bare array is taken for reflectance.
+        A plain array is treated as reflectance.
     wavelengths : sequence of float or str, optional
-        The band centres of a bare array, in nm.
+        For a plain array: its band centres in nm.
     axis : int
-        The band axis of a bare array.
+        For a plain array: the axis that holds the bands.
 
     Returns
     -------

@@ -16,7 +16,7 @@ from .light import recorded_power
 
 
 def as_cube(array: Any, wavelengths: Any, *, axis: int = -1) -> xr.DataArray:
-    """Label an array as a cube, without copying or scaling it.
+    """Label an array as a cube (an image with a spectrum at each pixel), without copying or scaling it.
 
     Parameters
     ----------
@@ -25,7 +25,7 @@ def as_cube(array: Any, wavelengths: Any, *, axis: int = -1) -> xr.DataArray:
         ``batch_0``, ``batch_1`` and so on. Integers become floats. A DataArray keeps its other dimensions' names.
         xarray cannot hold a torch tensor, so one on the CPU that needs no gradient becomes a NumPy array.
     wavelengths : sequence of float or str
-        Band centres in nm, or a text such as ``"400:10:700"``.
+        Band centres in nm, or a string such as ``"400:10:700"``.
     axis : int
         The band axis, unless `array` has a ``wavelength`` dimension.
 
@@ -68,7 +68,7 @@ def as_cube(array: Any, wavelengths: Any, *, axis: int = -1) -> xr.DataArray:
 def resample(
     cube: ArrayT, wavelengths: Any, *, method: _grids.Method = "linear", source: Any = None, axis: int = -1
 ) -> ArrayT:
-    """Return a cube, response or PSF on other wavelengths. Nothing is extrapolated.
+    """Return a cube, response or point spread function on other wavelengths. Nothing is extrapolated.
 
     Parameters
     ----------
@@ -80,14 +80,14 @@ def resample(
         shares with the new one, and so keeps narrow peaks when the new grid is coarser; it is linear where the
         new grid is finer.
     source : sequence of float or str, optional
-        The present band centres of a bare array.
+        For a plain array: its band centres before resampling.
     axis : int
-        The band axis of a bare array.
+        For a plain array: the axis that holds the bands.
 
     Returns
     -------
     DataArray or array
-        NaN reaches only the new bands that draw on it.
+        A NaN spreads only to the new bands that are computed from it.
 
     Examples
     --------

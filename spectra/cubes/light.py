@@ -98,9 +98,9 @@ def illuminate(cube: ArrayT, illuminant: Any, *, wavelengths: Any = None, axis: 
         such as ``"daylight 5500K"``; a labelled spectrum on any grid; or one value for each band.
         It is averaged over each band, because lamps have spikes, and scaled to peak 1.
     wavelengths : sequence of float or str, optional
-        The band centres of a bare array, in nm.
+        For a plain array: its band centres in nm.
     axis : int
-        The band axis of a bare array.
+        For a plain array: the axis that holds the bands.
 
     Returns
     -------

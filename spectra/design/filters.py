@@ -95,7 +95,7 @@ def design_filters(
 
     With ``μ`` the scenes' mean spectrum, ``K`` their second moments and ``A`` the electrons that each band gives each
     channel, the mean squared error is ``tr(K − KA (AᵀKA + diag(Aᵀμ + read_noise²))⁻¹ AᵀK) / bands``. The filters
-    minimise its logarithm plus a price on their curvature. They are never worse on these scenes than evenly spaced
+    minimise its logarithm plus a penalty on their curvature. They are never worse on these scenes than evenly spaced
     Gaussian filters, and the same arguments give the same filters. On an uneven grid, each band's error counts by
     its width.
 
@@ -104,7 +104,7 @@ def design_filters(
     scenes : Mapping of str to DataArray, or SceneStatistics
         Cubes on one grid, read as by `fit`; or what `spectra.design.statistics.scene_statistics` made of them.
     channels : int
-        The total, with those of `keep`. At most the number of bands.
+        The total number of channels, including those of `keep`. At most the number of bands.
     npe, read_noise, illuminant
         As for the `Camera` that will have the result, so each channel has its own light. ``npe=0`` and None mean
         no noise.
@@ -118,11 +118,13 @@ def design_filters(
     colour_weight : float
         From 0 to 1: the share of the error that is a squared distance in CIELAB, linearised at grey, under D65.
     smoothness : float
-        From 0 to 1000: the price of curvature. It is lowered if Gaussian filters would otherwise be better.
+        From 0 to 1000: the weight of the penalty on curvature. It is lowered if Gaussian filters would otherwise be
+        better.
     mosaic : True, str or array, optional
         Design for a real sensor, whose pixels each see one channel: a mosaic as for `Camera`, or True for a nearly
-        square one. The error is then that of a Wiener filter over a window of the raw frame, and the filters are no
-        worse by it than those for the ideal sensor, which is the default. A catalogue's are still chosen for that.
+        square one. The error is then that of a Wiener filter over a window of the raw frame, and by that error the
+        filters are no worse than those designed for an ideal sensor. By default the sensor is ideal: each pixel sees
+        every channel. Filters from a `catalogue` are always chosen for an ideal sensor.
     progress : bool, optional
         By default, a bar shows on a terminal while scenes are read.
 

@@ -21,10 +21,11 @@ def spans_visible(grid: np.ndarray) -> bool:
 
 
 def vora_value(response: xr.DataArray, *, illuminant: Any = None) -> float:
-    """Return how much of the CIE 1931 observer a camera spans: ``ν = tr(P_camera P_observer) / 3``.
+    """Return how closely a camera can match human colour vision: ``ν = tr(P_camera P_observer) / 3``.
 
-    Each ``P`` projects onto a set of curves (Vora and Trussell, 1993). At 1, a matrix turns the camera's values into
-    exact XYZ for any spectrum; two channels reach at most 2/3. The channels' scale and noise play no part.
+    Each ``P`` projects onto a set of curves: the camera's, or the CIE 1931 observer's (Vora and Trussell, 1993). At 1,
+    a matrix turns the camera's values into exact XYZ for any spectrum; two channels reach at most 2/3. The channels'
+    scale and noise play no part.
 
     Parameters
     ----------

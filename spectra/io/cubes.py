@@ -86,7 +86,7 @@ def open_cube(
     axis: int | None = None,
     chunks: Any = None,
 ) -> xr.DataArray:
-    """Open a cube, upright, scaled and labelled.
+    """Open a spectral image (a cube), the right way up, scaled, and labelled with its wavelengths.
 
     Parameters
     ----------
@@ -94,14 +94,14 @@ def open_cube(
         MATLAB v5 or v7.3, HDF5, ENVI, TIFF, spectral EXR, .npy, .npz, netCDF, Zarr, or a folder of band images.
         The folder of a Specim capture gives its reflectance, and the header inside gives its counts.
     wavelengths : sequence of float or str, optional
-        Band centres in nm, for a file that has none. If it has, they must agree.
+        Band centres in nm, for a file that does not store them. If it does, the two must agree.
     variable : str, optional
         The array to take from a file with several candidates.
     divisor : float, optional
-        The value that means 1, after any gain and offset that the file declares. By default it is that of the file or
-        of a known dataset, else the maximum of an unsigned integer type, and else 1.
+        The stored values are divided by this, after any gain and offset that the file declares. By default it is that
+        of the file or of a known dataset, else the maximum of an unsigned integer type, and else 1.
     axis : int, optional
-        The stored axis of the bands, where another is as long.
+        Which axis of the stored array holds the bands, if its shape does not tell.
     chunks : optional
         Return a Dask-backed cube: with chunks as for `xarray.DataArray.chunk`, or for ``"auto"`` of about 28 MB with
         whole spectra. Without chunks, a cube of over 1 GiB is still read only as far as it is used, if its
@@ -182,7 +182,7 @@ def _parts_of(estimate: xr.Dataset, path: Path) -> xr.Dataset:
 
 
 def save_cube(cube: xr.DataArray | xr.Dataset, path: PathLike, *, matlab: str = "7.3") -> None:
-    """Write a cube with its wavelengths. What is at `path` is replaced only once the new one is whole.
+    """Write a cube with its wavelengths. An existing file is replaced only once the new one is complete.
 
     Parameters
     ----------
@@ -193,7 +193,7 @@ def save_cube(cube: xr.DataArray | xr.Dataset, path: PathLike, *, matlab: str = 
         Ending in ``.nc`` (netCDF) or ``.zarr``, which keep all dimensions, labels and attributes; or in ``.mat``,
         ``.hdr`` (ENVI, beside an ``.img``) or ``.tif``. netCDF, Zarr and ENVI take a lazy cube a chunk at a time.
     matlab : {"7.3", "5"}
-        The version of a ``.mat`` file. Either has ARAD-1K's variables.
+        The version of a ``.mat`` file. Both use the variable names of the ARAD-1K dataset.
 
     Examples
     --------

@@ -163,12 +163,13 @@ def open_image(
     ----------
     path : path
     encoding : {"linear", "srgb"}, optional
-        How the file's values stand for light. Ordinary photographs are ``"srgb"``: they are brought to linear sRGB,
-        from the colour profile that they declare, if any. ``"linear"`` takes the values as they are. It must be
-        given unless the file declares its colours, `save_image` wrote it, or it is named as NTIRE's linear images are.
+        How the file's values relate to the amount of light. Ordinary photographs are ``"srgb"``: they are brought to
+        linear sRGB, from the colour profile that they declare, if any. ``"linear"`` takes the values as they are. It
+        must be given unless the file declares its colours, `save_image` wrote it, or it is named as NTIRE's linear
+        images are.
     divisor : float, optional
-        The stored value that means 1, such as 16383 for 14 bits in a 16-bit file. By default it is the highest that
-        the file's bits can hold, and 1 for floats.
+        The stored values are divided by this, such as 16383 for 14 bits in a 16-bit file. By default it is the highest
+        that the file's bits can hold, and 1 for floats.
     clip : bool
         Whether colours beyond sRGB's gamut are clipped, as `presets.srgb` clips them. If any were, the attribute
         ``gamut`` says so. Otherwise they have values below 0 or above 1.

@@ -99,7 +99,7 @@ def open_psf(
     axis: int | None = None,
     pixel_pitch: float | None = None,
 ) -> xr.DataArray:
-    """Open a stack of point spread functions from a file of arrays, or from the text that Zemax exports.
+    """Open a stack of point spread functions (PSFs) from a file of arrays, or from the text that Zemax exports.
 
     Parameters
     ----------
@@ -112,9 +112,9 @@ def open_psf(
     variable : str, optional
         The stack to take from a file with several.
     axis : int, optional
-        The axis of the bands, where another is as long.
+        Which axis of the stored array holds the bands, if its shape does not tell.
     pixel_pitch : float, optional
-        The sensor's, in µm. Zemax's listings need it: their samples are summed into such pixels.
+        The size of the sensor's pixels, in µm. Zemax's listings need it: their samples are summed into such pixels.
 
     Returns
     -------

@@ -78,7 +78,7 @@ def open_response(
     empty: float | None = None,
     decimal: str | None = None,
 ) -> xr.DataArray:
-    """Open a response from a file, or take a measured camera or an observer by name.
+    """Open a camera's response (its spectral sensitivities) from a file, or by a camera's or observer's name.
 
     Parameters
     ----------
@@ -90,7 +90,7 @@ def open_response(
     column : str or int, or a sequence of them, optional
         The columns of values to take, by name, or by number from 0. The wavelengths do not count.
     wavelengths : sequence of float or str, optional
-        Band centres in nm, for a file of arrays that has none. If it has, they must agree.
+        Band centres in nm, for a file of arrays that does not store them. If it does, the two must agree.
     variable : str, optional
         The array to take from a file with several.
     camera : str, optional

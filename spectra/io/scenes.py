@@ -112,12 +112,12 @@ def open_scenes(
     Parameters
     ----------
     folder : path
-        A public dataset as it was downloaded, or any mix of what `open_cube` reads; other files are passed over.
+        A public dataset as it was downloaded, or any mix of what `open_cube` reads; other files are ignored.
         The path of one scene gives a set of one, and ``"CAVE"`` what `datasets.fetch` downloaded.
         A capture that lies beside its ``WHITEREF`` and ``DARKREF`` files is calibrated with them.
     split : {"train", "valid", "test"}, optional
-        Follows a subfolder of that name or a list file, else the published split, and else takes the last tenth of
-        the names for ``"valid"``.
+        The part of the dataset to open. It is taken from a subfolder of that name or a list file if there is one, and
+        otherwise from the published split. Failing both, ``"valid"`` is the last tenth of the names.
     track : {"clean", "realworld"}
         Which images of NTIRE 2018 and 2020 are the set's `images`.
     wavelengths, variable, divisor, axis, chunks

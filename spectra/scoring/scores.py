@@ -195,15 +195,16 @@ def score(
     wavelengths: Any = None,
     axis: int | None = None,
 ) -> Any:
-    """Score an estimate, for each image.
+    """Compare an estimated cube with the true one, and return the scores of each image.
 
-    NaN in the truth is a mask. NaN anywhere else in the estimate gives NaN, so a method never gains by failing.
+    Samples that are NaN in the truth are left out (masked). NaN anywhere else in the estimate gives NaN, so a method
+    never gains by failing.
 
     Parameters
     ----------
     truth, estimate : DataArray or array
-        Scores are over ``y``, ``x`` and ``wavelength``; other dimensions remain. A reflectance and a radiance that
-        both say so are refused.
+        Scores are over ``y``, ``x`` and ``wavelength``; other dimensions remain. If one is labelled as reflectance and
+        the other as radiance, they are refused.
     metrics : sequence of str
         From ``"mrae"``, ``"rmse"``, ``"psnr"``, ``"sam"``, ``"gfc"``, ``"delta_e"``, ``"si_rmse"``, ``"ssim"``,
         ``"ergas"`` and ``"sam_lit"``. `spectra.metrics` has their equations.
@@ -212,15 +213,15 @@ def score(
     mrae_floor : float
         Our MRAE leaves out truths of at most this size; by default, only zeros.
     wavelengths : sequence of float or str, optional
-        The band centres of bare arrays in nm, for ``"delta_e"``.
+        For plain arrays: their band centres in nm, which are needed for ``"delta_e"``.
     axis : int, optional
-        The band axis of bare arrays. With three or more axes it must be given.
+        For plain arrays: the axis that holds the bands. With three or more axes it must be given.
 
     Returns
     -------
     Dataset or dict
         The scores, and the shares that were left out: ``masked`` for NaN in the truth, and ``mrae_left_out``,
-        ``sam_left_out`` and so on for all that each of those metrics passed over.
+        ``sam_left_out`` and so on for everything that each of those metrics left out.
 
     Examples
     --------

@@ -7,6 +7,7 @@ from .networks.registry import create as create
 from .projection import Projection as Projection
 from .training.filters import train_filters as train_filters
 from .training.losses import Loss as Loss
+from .training.optics import train_optics as train_optics
 from .training.patch_dataset import PatchDataset as PatchDataset
 from .training.recipes import Metamers as Metamers
 from .training.recipes import Recipe as Recipe

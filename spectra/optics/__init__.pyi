@@ -1,5 +1,8 @@
 from .built_in import double_gauss as double_gauss
 from .built_in import double_gauss_lens as double_gauss_lens
+from .elements import DiffractiveElement as DiffractiveElement
+from .elements import element_of as element_of
+from .elements import open_element as open_element
 from .encodings import airy_psf as airy_psf
 from .encodings import chromatic_psf as chromatic_psf
 from .encodings import grating_psf as grating_psf

@@ -10,17 +10,15 @@ from .._base import _checks
 from ..camera.psfs import checked_psf
 from ..cubes import _grids
 from . import stacks
-from .glasses import fused_silica
+from .glasses import SILICA_SPAN, fused_silica
 from .stacks import USUAL_PITCH
-
-_SILICA_SPAN = 210, 3700  # nm
 
 
 def _checked(wavelengths: Any, pixel_pitch: float, focal_length: float, **designed_for: float) -> np.ndarray:
     grid = stacks.checked_sampling(wavelengths, pixel_pitch)
     _checks.number(focal_length, "focal_length", 0.1, 1e5)
     for name, value in {"a wavelength": grid.min(), "the last wavelength": grid.max(), **designed_for}.items():
-        _checks.number(value, name, *_SILICA_SPAN)
+        _checks.number(value, name, *SILICA_SPAN)
     return grid
 
 

@@ -14,6 +14,7 @@ from . import glass_names
 Glass = str | tuple[float, ...]
 
 D_LINE = 587.5618  # nm
+SILICA_SPAN = 210, 3700  # nm
 _LINES = np.array([435.8343, 486.1327, 656.2725])  # g, F and C
 _MODEL_RANGE = 350.0, 1100.0
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.fft
 import xarray as xr
 
 from .._base import _checks
 from ..cubes import _grids
+from . import waves
 
 USUAL_PITCH = 2.74  # µm
 FARTHEST = 512
@@ -59,7 +59,6 @@ def diffracted(
 
     `wavefront` gives their optical paths to the centre, and NaN where there is no wave. All lengths are in pixels.
     The pupil gets at `least` so many samples a side.
-    The pupil's autocorrelation is the transfer function, in which summing over a pixel is a product with a sinc.
     """
     count = max(
         _PUPIL_SIDES[0], least, math.ceil(8 * reach * aperture / wavelength)
@@ -74,15 +73,10 @@ def diffracted(
     side = (np.arange(count) - (count - 1) / 2) * (2 * aperture / count)
     turns = wavefront(side + 1j * side[:, None]) / wavelength
     angles = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
-    pupil = np.where(np.isnan(angles), 0, np.cos(angles) + 1j * np.sin(angles))
-    length, step = scipy.fft.next_fast_len(2 * count), 2 * aperture / count / wavelength
-    light = np.abs(scipy.fft.fft(scipy.fft.fft(pupil, length, axis=0), length, axis=1)) ** 2
-    frequencies = np.arange(length // 2 + 1) * step
-    pixels = np.arange(-math.ceil(reach), math.ceil(reach) + 1)
-    # Going to the transfer function, the sinc and coming back to the pixels make one real matrix for each axis.
-    waves = np.exp(2j * np.pi * pixels[:, None] * frequencies) * np.sinc(frequencies)
-    to_pixels = scipy.fft.irfft(waves, length).astype(np.float32)
-    return (to_pixels @ light @ to_pixels.T).clip(0).astype(float) * (step**2 / light.mean(dtype=float))
+    light = waves.far_field(angles, ~np.isnan(angles))
+    step = 2 * aperture / count / wavelength
+    to_pixels = waves.pixel_matrix(len(light), step, math.ceil(reach)).astype(np.float32)
+    return waves.on_pixels(light, to_pixels).astype(float) * (step**2 / light.mean(dtype=float))
 
 
 def resized(kernel: np.ndarray, reach: int) -> np.ndarray:

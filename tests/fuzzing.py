@@ -218,6 +218,7 @@ KINDS = {
     "psf.npz": Kind(lambda path: spectra.save_psf(spectra.optics.chromatic_psf(GRID), path), psf_at, checksummed=True),
     "psf.txt": Kind(text(LISTING), lambda path: psf_at(path, pixel_pitch=2)),
     "wide_psf.txt": Kind(text(LISTING, "utf-16"), lambda path: psf_at(path, pixel_pitch=1)),
+    "element.csv": Kind(spectra.optics.DiffractiveElement(np.eye(4)).save, spectra.optics.open_element),
     "lens.zmx": Kind(text(LENS), lens_at),
     "split": Kind(write_split, split_at),
     "model.npz": Kind(lambda path: spectra.fit("polynomial", {"a": CUBE}, CAMERA).save(path), model_at, True),

@@ -90,6 +90,11 @@ def test_a_window_filter():
     np.testing.assert_allclose(model(frame)[1, 2], frame[:, 1:].ravel() @ np.arange(90, 135).reshape(9, 5), rtol=1e-6)
 
 
+def test_a_height_map():
+    expected = spectra.optics.DiffractiveElement([[0, 0.5], [1.5, 1]], greatest_height=1.5, levels=4, window=5)
+    assert spectra.optics.open_element(PINNED / "element.csv") == expected
+
+
 def test_an_audits_results(tmp_path):
     results = xr.load_dataset(PINNED / "results.nc")
     assert results.rmse.sel(condition="baseline").item() == pytest.approx(RMSE_OF_GREY)

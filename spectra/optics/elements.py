@@ -19,7 +19,7 @@ from . import glasses, stacks, waves
 
 SILICA = "fused silica"
 _FORMAT, _VERSION = "spectra-element", 1
-_MOST_FEATURES, _USUAL_FEATURES = 1024, 48
+MOST_FEATURES, _USUAL_FEATURES = 1024, 48
 _MOST_STEP = 0.5
 """In cycles per pixel between two features, at which the pattern repeats every two pixels."""
 _EXPLANATION = (
@@ -67,8 +67,8 @@ class DiffractiveElement:
     heights: Any = None
     _: dataclasses.KW_ONLY
     feature_size: float = 300.0
-    greatest_height: float = 6.0
-    levels: int = 64
+    greatest_height: float = 12.0
+    levels: int = 128
     material: glasses.Glass = SILICA
     focal_length: float = 50.0
     pixel_pitch: float = stacks.USUAL_PITCH
@@ -94,8 +94,8 @@ class DiffractiveElement:
             with blaming("material"):
                 settle("material", glasses.checked_glass(self.material))
         heights = host_constant(np.zeros((_USUAL_FEATURES,) * 2) if self.heights is None else self.heights, "heights")
-        if heights.ndim != 2 or heights.shape[0] != heights.shape[1] or not 2 <= len(heights) <= _MOST_FEATURES:
-            raise ValueError(f"heights has shape {heights.shape}; pass a square of 2 to {_MOST_FEATURES} a side")
+        if heights.ndim != 2 or heights.shape[0] != heights.shape[1] or not 2 <= len(heights) <= MOST_FEATURES:
+            raise ValueError(f"heights has shape {heights.shape}; pass a square of 2 to {MOST_FEATURES} a side")
         steps = np.rint(heights / self.level_height)
         if steps.min() < 0 or steps.max() >= self.levels:
             raise ValueError(

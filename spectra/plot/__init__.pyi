@@ -8,6 +8,7 @@ from .cubes import metamer_pair as metamer_pair
 from .cubes import overview as overview
 from .cubes import spectra as spectra
 from .cubes import telling_points as telling_points
+from .optics import element as element
 from .optics import layout as layout
 from .optics import psf as psf
 from .optics import separability as separability

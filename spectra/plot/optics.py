@@ -1,4 +1,4 @@
-"""Pictures of lenses and of their point spread functions."""
+"""Pictures of lenses, of diffractive elements and of their point spread functions."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from .._dispatch.arrays import to_host
 from ..camera.camera import Camera
 from ..camera.psfs import checked_psf
 from ..optics import beams, rays
+from ..optics.elements import DiffractiveElement
 from ..optics.lens import Lens
 from .drawing import AS_TEXT, COLOURS, WIDTH, aspect, colour, grid_of_axes, hues, legend, show, tidy, white
 
@@ -58,6 +59,29 @@ def psf(psf: xr.DataArray, *, figure: Figure | None = None) -> Figure:
     pitch = f" of {psf.attrs['pixel_pitch']:g} µm" if "pixel_pitch" in psf.attrs else ""
     what = "over the field, all bands" if found.field else "by wavelength in nm"
     figure.suptitle(f"{psf.name or 'PSF'} {what}; {height}×{width} pixels{pitch}", fontsize="medium", **AS_TEXT)
+    return figure
+
+
+def element(element: DiffractiveElement, wavelengths: Any = "400:5:700", *, figure: Figure | None = None) -> Figure:
+    """Show a diffractive element's heights, and the share of the light that it keeps at these wavelengths in nm.
+
+    Examples
+    --------
+    >>> import spectra
+    >>> figure = spectra.plot.element(spectra.optics.DiffractiveElement())
+    """
+    if not isinstance(element, DiffractiveElement):
+        raise TypeError(f"element is a {type(element).__name__}; pass one, such as spectra.optics.element_of(model)")
+    figure, ((plate, light),) = grid_of_axes(figure, 1, 2, 2.7, width_ratios=(5, 4))
+    heights, radius = np.where(element.is_open, element.heights, np.nan), element.diameter / 2
+    image = plate.imshow(heights, vmin=0, vmax=element.greatest_height, extent=(-radius, radius, radius, -radius))
+    figure.colorbar(image, ax=plate, label="height (µm)", shrink=0.8)
+    tidy(plate, xlabel="x (mm)", ylabel="y (mm)")
+    throughput = element.psf(wavelengths).throughput
+    light.plot(throughput.wavelength, throughput, color=COLOURS[2])
+    tidy(light, xlabel="wavelength (nm)", ylabel="throughput", ylim=(0, 1.02))
+    title = f"{element.material}: {element.levels} levels, features of {element.feature_size:g} µm"
+    figure.suptitle(f"{title}, F/{element.f_number:.2g}", fontsize="medium", **AS_TEXT)
     return figure
 
 

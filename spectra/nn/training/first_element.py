@@ -1,59 +1,45 @@
-"""Choosing the heights from which an element is learned. Gradients alone cannot find steps of several waves."""
+"""Choosing the heights from which an element is learned, since gradients cannot find steps of whole waves."""
+
+import itertools
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..._base.progress import progress_bar
-from ...optics.elements import DiffractiveElement
-from ..learned_element import LearnedElement
+from ...optics.elements import DiffractiveElement, Propagation
 from .edges import EdgeError
 from .patches import Patches
 
-_CANDIDATES, _STEPS, _RATE = 300, 60, 0.02
-_MOST_STAIRS = 6
+_WAVES = 1, 2
+"""In one stair. Higher stairs are fewer and make ghosts, which a Wiener filter reads far better than a network does."""
+_SPREADS = 0.25, 0.35, 0.5, 0.7, 1.0
+"""How far the spectrum is spread, as a share of the window."""
+_STRAIGHT = 11
+"""How many wavelengths are tried as the one that goes straight through."""
 
 
-def _staircases(element: DiffractiveElement, wavelength: float, generator: np.random.Generator) -> np.ndarray:
-    """Return the heights of two random, crossed gratings, each period of which is a flight of stairs.
+def _staircases(element: DiffractiveElement, grid: np.ndarray, delays: np.ndarray) -> list[DiffractiveElement]:
+    """Return gratings whose periods are flights of stairs, each a whole number of waves high at some wavelength.
 
-    A stair that is several waves high sends the light to one order after another as the wavelength changes.
+    That wavelength goes straight through, and its neighbours move to either side, as behind a prism.
     """
-    places, left, flights = np.arange(len(element.heights)), element.levels - 1, []
-    for _ in "xy":
-        stairs = generator.integers(2, min(_MOST_STAIRS, element.levels) + 1)
-        shift = generator.uniform(1, max(1, 0.3 * element.window))  # of the first order, in pixels
-        period = wavelength * element.focal_length / (shift * element.pixel_pitch * element.feature_size)
-        rise = generator.integers(left // (stairs - 1) + 1)
-        flights.append(places // max(1, round(period / stairs)) % stairs * rise)
-        left -= rise * (stairs - 1)
-    return (flights[0] + flights[1][:, None]) * element.level_height
+    places, top, found = np.arange(len(element.heights)), element.greatest_height, []
+    spread = np.ptp(grid) * element.focal_length / (element.feature_size * element.pixel_pitch)  # by the least tread
+    heights_of_a_wave = np.quantile(2 * np.pi / delays, np.linspace(0.2, 0.8, _STRAIGHT))
+    for waves, share, height in itertools.product(_WAVES, _SPREADS, heights_of_a_wave):
+        rise, tread = min(waves * height, top), max(1, round(spread / (share * element.window)))
+        flights = places // tread % min(int(top / rise) + 1, element.levels) * rise
+        found.append(element.replace(heights=np.tile(flights, (len(places), 1))))
+    return list(dict.fromkeys(found))
 
 
-@torch.enable_grad()
-def designed(element: DiffractiveElement, patches: Patches, loss: float, progress: bool | None) -> DiffractiveElement:
-    """Return the element with the least `EdgeError` that a short search finds, at a price of `loss` for all the light."""
-    error, grid = EdgeError(patches), patches.training_set.grid
-    generator, propagation = np.random.default_rng(patches.recipe.seed), LearnedElement(element, grid).propagation
-
-    def cost(shares: Tensor) -> Tensor:
-        return error(shares) + loss * (1 - shares.sum((1, 2)).mean())
-
-    with progress_bar("Choosing an element", _CANDIDATES + _STEPS, progress) as advance:
-        best, least = element, np.inf
-        for index in range(_CANDIDATES):
-            heights = _staircases(element, float(grid.mean()), generator) if index else element.heights
-            if (found := cost(propagation.shares(torch.tensor(heights, dtype=torch.float32))).item()) < least:
-                best, least = element.replace(heights=heights), found
+def designed(element: DiffractiveElement, patches: Patches, price: float, progress: bool | None) -> DiffractiveElement:
+    """Return the staircase with the least `EdgeError`, when losing all of the light has a `price`."""
+    error, propagation = EdgeError(patches), Propagation(element, grid := patches.training_set.grid)
+    candidates, costs = _staircases(element, grid, propagation.delays), []
+    with progress_bar("Choosing an element", len(candidates), progress) as advance:
+        for candidate in candidates:
+            shares = propagation.shares(torch.tensor(candidate.heights, dtype=torch.float32))
+            costs.append(float(error(shares) + price * (1 - shares.sum((1, 2)).mean())))
             advance()
-        plate = LearnedElement(best, grid)
-        optimiser = torch.optim.Adam(plate.parameters())
-        for step in range(_STEPS):
-            optimiser.param_groups[0]["lr"] = _RATE * (1 - step / _STEPS)
-            optimiser.zero_grad()
-            (value := cost(plate())).backward()
-            if value.item() < least:
-                best, least = plate.export(), value.item()
-            optimiser.step()
-            advance()
-    return best
+    return candidates[np.argmin(costs)]

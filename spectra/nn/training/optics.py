@@ -14,6 +14,7 @@ from ..._scenes.sets import Scenes
 from ...camera.camera import Camera
 from ...camera.psfs import Psf
 from ...io.files import PathLike
+from ...io.ledger import Ledger
 from ...optics.elements import DiffractiveElement, as_record, dimmed, without_lens
 from ..devices import Precision
 from ..factories import NetworkSource
@@ -144,6 +145,8 @@ def train_optics(
         raise ValueError(f"scaling is {scaling!r}, which depends on the lens that is still to be learned; leave it out")
     options = {"start": start, "fixed_share": float(fixed_share), "lost_light": float(lost_light)}
     with RunConfig.held(out, cache, device, precision, compile, every, progress) as config:
+        if ledger := None if config.rank or not config.out else Ledger(config.out, "train_optics"):
+            ledger.require_writable([height_map := config.out / ELEMENT_FILE])
         setup = set_up(
             scenes,
             [camera],
@@ -170,7 +173,8 @@ def train_optics(
 
         rates = dict.fromkeys([joint, objective], setup.learning_rate)
         model = learn(Task(joint, joint.batch, objective, rates, export), setup)
-        if config.out and not config.rank:
-            write_checkpoint(config.out / RESULT, *stored_form(model))
-            joint.plate.export().save(config.out / ELEMENT_FILE)
+        if ledger:
+            write_checkpoint(height_map.with_name(RESULT), *stored_form(model))
+            joint.plate.export().save(height_map)
+            ledger.enter(height_map)
     return model

@@ -49,8 +49,26 @@ class ElementFlags:
         return {"element": spectra.optics.DiffractiveElement(**changes)}
 
 
+def camera_for_element(
+    response: Any, name: str | None, sensor: str | None, light: dict[str, Any], unused: dict[str, Any]
+) -> Any:
+    """Return the camera behind the element: that of --keep or --rgb. The `unused` flags must not have been given."""
+    from .._base import _checks
+
+    for key in (key for key, value in unused.items() if value is not None):
+        raise ValueError(f"--{key.replace('_', '-')} is not for --method optics; drop one")
+    if response is not None and name:
+        raise ValueError("--keep and --rgb both name the camera behind the element; drop one")
+    _checks.one_of(sensor := sensor or "mosaic", ("mosaic", "ideal"), "--sensor")
+    response = spectra.open_response(name or o.DEFAULT_RESPONSE) if response is None else response
+    if sensor == "mosaic" and (channels := response.sizes["channel"]) != 3:
+        raise ValueError(f"the camera has {channels} channels, and so no Bayer mosaic; pass --sensor ideal")
+    light = light | {"npe": o.USUAL_NPE if light["npe"] is None else light["npe"]}
+    return spectra.Camera(response, mosaic="RGGB" if sensor == "mosaic" else None, **light)
+
+
 def design_element(train: Any, valid: Any, camera: Any, out: Path, *, seed: int, **options: Any) -> None:
-    """Learn an element with its network, write both with their pictures, and audit them on scenes that they have not seen."""
+    """Learn an element with its network, write both with their pictures, and audit them on other scenes."""
     from .._scenes.sets import Derived
     from ..io.ledger import Ledger
     from ..report.terminal import print_results
@@ -76,7 +94,8 @@ def design_element(train: Any, valid: Any, camera: Any, out: Path, *, seed: int,
     print_results(results := spectra.audit(model, valid, seed=seed))
     ledger.enter(spectra.write_report(results, out / _REPORT))
     throughput = element.psf(model.wavelengths).throughput.values
-    print(f"\nThe element passes {throughput.min():.0%} to {throughput.max():.0%} of each band's light.")
+    sensor = "an ideal sensor" if camera.mosaic is None else "a Bayer mosaic"
+    print(f"\nThe element passes {throughput.min():.0%} to {throughput.max():.0%} of each band's light to {sensor}.")
     print(f"Wrote {', '.join([*_RUN[2:], *writers, _REPORT])} in {out}")
     if model.training["failed"] or (results.error != "").any():
         raise Exit(o.SOME_SCENES_FAILED)

@@ -8,7 +8,8 @@ from typer import Argument, Exit, Option
 import spectra
 
 from . import options as o
-from .groups import flag
+from .elements import ElementFlags, camera_for_element, design_element
+from .groups import flag, given_in
 from .importing import metrics_from, named_or_imported
 from .outputs import refuse_among, refuse_overwriting
 from .reading import CurveFlags, ModelFlags
@@ -143,6 +144,7 @@ def design(
     efficiency_file: CurveFlags,
     keep_file: CurveFlags,
     catalogue_file: CurveFlags,
+    element: ElementFlags,
     train: Annotated[Path | None, Argument(help="The scenes to design for.", show_default="generated scenes")] = None,
     valid: Annotated[
         Path | None, flag("Scenes", "The scenes to score on.", default="a third of the given scenes")
@@ -159,7 +161,7 @@ def design(
         flag(
             None,
             "closed-form optimises the filters for a linear (Wiener) estimate; joint learns them together with "
-            "a network.",
+            "a network; optics learns a diffractive element for the camera of --rgb or --keep.",
             default="closed-form",
         ),
     ] = None,
@@ -209,7 +211,7 @@ def design(
     ] = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Design a camera's filters for each number of channels, and score them.
+    """Design a camera's filters for each number of channels, and score them. Or learn its optics.
 
     Example: spectra design cave/train --valid cave/valid --wavelengths 400:10:700 --channels 2-9
     """
@@ -228,6 +230,14 @@ def design(
             how.require_unused(key)
     closed |= {} if colour_weight is None else {"colour_weight": colour_weight}
     joint: dict[str, Any] = training.keywords() | ({"network": named_or_imported(network)} if network else {})
+    if method == "optics":
+        unused = closed | {"keep": None, "channels": channels, "preset": preset} | given_in(cluster)
+        light = {"npe": npe, "read_noise": read_noise, "illuminant": illuminant_file.light(illuminant)}
+        camera = camera_for_element(closed.get("keep"), rgb, sensor, light, unused)
+        design_element(*_sets(files, train, valid), camera, out, seed=seed, **element.keywords() | joint)
+        return
+    for name in given_in(element):
+        raise ValueError(f"--{name.replace('_', '-')} is for --method optics; add that, or drop it")
     is_joint = method == "joint" or (bool(preset) and not method)
     other_method, misplaced = ("closed-form", closed) if is_joint else ("joint", joint)
     if misplaced:

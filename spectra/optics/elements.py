@@ -58,7 +58,7 @@ class DiffractiveElement:
     Examples
     --------
     >>> import numpy as np, spectra
-    >>> stripes = np.tile(np.arange(64) // 4 % 2 * 1.2, (64, 1))
+    >>> stripes = np.tile(np.arange(48) // 4 % 2 * 1.2, (48, 1))
     >>> element = spectra.optics.DiffractiveElement(stripes, greatest_height=1.2, levels=2)
     >>> element.psf([450, 550]).throughput.values.round(2)
     array([0.92, 0.99])
@@ -253,7 +253,7 @@ def element_of(model: Any) -> DiffractiveElement:
     >>> import spectra
     >>> scenes = spectra.datasets.generated_scenes(2, split="train")
     >>> camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000)
-    >>> model = spectra.nn.train_optics(scenes, camera, start="element", steps=1, patch=16)
+    >>> model = spectra.nn.train_optics(scenes, camera, steps=1, patch=16)
     >>> spectra.optics.element_of(model).heights.shape
     (48, 48)
     """

@@ -7,15 +7,14 @@ import torch
 import spectra
 from spectra import nn, optics
 from spectra.nn.learned_element import LearnedElement
-from spectra.nn.training import first_element, loop
-from spectra.nn.training.edges import EdgeError
+from spectra.nn.training import loop
 from spectra.nn.training.optics import _Joint
 
 from ..helpers import GRID
 from .test_filters import patches_of
 
 ROUGH = optics.DiffractiveElement(np.random.default_rng(0).uniform(0, 1, (8, 8)), feature_size=800, window=7)
-QUICK = {"element": ROUGH, "start": "element", "batch": 2, "patch": 16, "learning_rate": 0.05}
+QUICK = {"element": ROUGH, "start": "element", "batch": 2, "patch": 16, "learning_rate": 0.1, "during": (0, 0.7)}
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def camera(nikon):
 
 def joint_of(camera, last):
     grid = np.arange(400.0, 701, 10)
-    return _Joint(LearnedElement(ROUGH, grid), torch.nn.Identity(), camera, grid, last)
+    return _Joint(LearnedElement(ROUGH, grid), torch.nn.Identity(), camera, grid, range(1, last + 1))
 
 
 @pytest.mark.parametrize("last", [0, 1], ids=["fixed", "learning"])
@@ -59,18 +58,6 @@ def test_no_tint_is_rewarded_for_telling_flat_metamers_apart(nikon):
     np.testing.assert_allclose(*gradients, atol=2e-3 * gradients[0].abs().max())
 
 
-def test_the_search_finds_an_element_that_reveals_metamers(train, camera, monkeypatch):
-    monkeypatch.setattr(first_element, "_CANDIDATES", 40)
-    monkeypatch.setattr(first_element, "_STEPS", 3)
-    flat = optics.DiffractiveElement(np.zeros((24, 24)), feature_size=500)
-    patches = patches_of(train, camera, metamers="range", patch=16)
-    found, cube = first_element.designed(flat, patches, 0.1, False), next(iter(train.values()))
-    before, after = (optics.separability(cube, each.mounted_on(camera, GRID)).rms for each in (flat, found))
-    assert after > 3 * before
-    error, point = EdgeError(patches), torch.ones(31, 1, 1)
-    assert 0 < error(point) < error(point / 10) < error(point / 1e6) < 1
-
-
 def test_a_run_learns_heights_that_can_be_made_and_exports_them(train, valid, camera, tmp_path):
     model = nn.train_optics(train, camera.replace(mosaic="RGGB"), steps=4, out=tmp_path, **QUICK)
     element, opened = optics.open_element(tmp_path / "element.csv"), spectra.open_model(tmp_path / "model.safetensors")
@@ -82,12 +69,13 @@ def test_a_run_learns_heights_that_can_be_made_and_exports_them(train, valid, ca
     assert spectra.metrics.rmse(cube, opened(opened.camera.capture(cube, seed=0))) < cube.std()
 
 
-def test_the_element_is_fixed_for_the_last_steps(train, camera):
-    def learned(steps, share):
-        options = QUICK | {"schedule": "constant", "network": "wiener_plus", "metamers": None}
-        return optics.element_of(nn.train_optics(train, camera, steps=steps, fixed_share=share, **options))
+def test_the_element_learns_only_during_its_steps(train, camera):
+    def learned(steps, during):
+        options = QUICK | {"schedule": "constant", "network": "wiener_plus", "metamers": None, "during": during}
+        return optics.element_of(nn.train_optics(train, camera, steps=steps, **options))
 
-    assert learned(6, 0.5) == learned(3, 0) != learned(6, 0)
+    assert learned(6, (0, 0.5)) == learned(3, (0, 1)) != learned(6, (0, 1))
+    assert learned(2, (1, 1)) == ROUGH
 
 
 @pytest.mark.parametrize("stop", [2, 5])
@@ -100,8 +88,8 @@ def test_a_stopped_run_ends_as_an_unbroken_one(train, camera, tmp_path, monkeypa
         if len(run.losses) == stop:
             raise KeyboardInterrupt
 
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(loop._Run, "save", save_and_stop)
+    monkeypatch.setattr(loop._Run, "save", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
         nn.train_optics(train, camera, out=tmp_path, **options)
     resumed = nn.train_optics(train, camera, out=tmp_path, **options)
     assert optics.element_of(resumed) == optics.element_of(whole)
@@ -129,7 +117,8 @@ def test_a_height_map_of_the_users_is_not_replaced(train, camera, tmp_path):
     [
         ({"element": np.zeros((4, 4))}, "DiffractiveElement"),
         ({"start": "flat"}, "start is 'flat'"),
-        ({"fixed_share": 2}, "fixed_share is 2"),
+        ({"during": (0.5, 0.2)}, "the end of during is 0.2"),
+        ({"during": 0.5}, "two shares"),
         ({"scaling": "min-max"}, "leave it out"),
     ],
 )

@@ -10,6 +10,7 @@ import spectra
 from spectra import optics
 from spectra.optics import DiffractiveElement
 from spectra.optics.elements import Propagation
+from spectra.optics.staircases import staircase
 
 GRID = np.array([450.0, 550.0, 650.0])
 SILICA = np.array([1.46557, 1.45991, 1.45653])  # from Malitson's table
@@ -88,6 +89,21 @@ def test_every_array_library_propagates_alike(rng, library):
     element = rough(rng)
     found = Propagation(element, GRID).shares(library.asarray(element.heights.copy()))
     np.testing.assert_allclose(np.from_dlpack(found), light_of(element), atol=1e-12)
+
+
+@pytest.mark.parametrize("top", [6, 12])
+def test_the_first_staircase_acts_as_a_prism_about_the_cameras_mean_wavelength(top):
+    grid = np.array([400.0, 510, 550, 590, 700])
+    light = light_of(staircase(DiffractiveElement(greatest_height=top), spectra.Camera(np.eye(5)), grid), grid)
+    blue, green, red = light[1:4].sum(1).argmax(1) - 8
+    assert blue > green == 0 > red
+    assert light[2, 7:10, 7:10].sum() > 0.8
+
+
+@pytest.mark.parametrize("settings", [{"levels": 2}, {"greatest_height": 0.5}])
+def test_a_plain_plate_has_a_staircase_too(settings):
+    element = staircase(DiffractiveElement(**settings), spectra.Camera(np.eye(3)), GRID)
+    assert np.unique(element.heights).tolist() == pytest.approx([0, element.greatest_height])
 
 
 def test_heights_are_rounded_to_levels():

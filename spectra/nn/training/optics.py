@@ -1,7 +1,6 @@
 """Learning a diffractive element together with the network that decodes its images."""
 
 import dataclasses
-import functools
 from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
@@ -16,6 +15,7 @@ from ...camera.psfs import Psf
 from ...io.files import PathLike
 from ...io.ledger import Ledger
 from ...optics.elements import DiffractiveElement, as_record, dimmed, without_lens
+from ...optics.staircases import staircase
 from ..devices import Precision
 from ..factories import NetworkSource
 from ..learned_element import LearnedElement
@@ -23,36 +23,37 @@ from ..model import Network, laid_out_for, stored_form
 from ..networks.registry import architecture_of
 from ..storage import RESULT, write_checkpoint
 from .choices import chosen
-from .first_element import designed
 from .loop import Task, learn
 from .objective import Objective
 from .patches import Patches
 from .recipes import Metamers, Settings
 from .response import give_response
-from .setup import RunConfig, set_up
+from .setup import RunConfig, Setup, set_up
 from .train import primed
 
-Start = Literal["design", "element"]
+Start = Literal["staircase", "element"]
 
 ELEMENT_FILE = "element.csv"
 METAMERS = Metamers(alpha=(-1, 2), patchwork=0.25)
 
 
 class _Joint(nn.Module):
-    """An element before a camera, and the network that decodes its images."""
+    """An element before a camera, which learns in some `steps`, and the network that decodes its images."""
 
     response: Tensor
 
-    def __init__(self, plate: LearnedElement, network: nn.Module, camera: Camera, grid: np.ndarray, last: int) -> None:
+    def __init__(
+        self, plate: LearnedElement, network: nn.Module, camera: Camera, grid: np.ndarray, steps: range
+    ) -> None:
         super().__init__()
-        self.plate, self.network, self.camera, self.grid, self.last = plate, network, camera, grid, last
+        self.plate, self.network, self.camera, self.grid, self.steps = plate, network, camera, grid, steps
         self.keywords, self.lost = architecture_of(network).std_keywords(network), torch.zeros(())
         bare = dimmed(camera, grid, np.ones(grid.size)).response.values
         self.register_buffer("response", torch.tensor(bare, dtype=torch.float32), False)
 
     def batch(self, patches: Patches, step: int) -> tuple[Tensor, ...]:
         """Return a step's batch through the element as it stands, with metamers of the camera behind it."""
-        is_fixed = step > self.last or not torch.is_grad_enabled()  # validation counts its batches from 0
+        is_fixed = step not in self.steps or not torch.is_grad_enabled()  # validation counts its batches from 0
         shares = self.plate(is_fixed=is_fixed)
         throughput = shares.sum((1, 2))
         camera = dimmed(self.camera, self.grid, to_host(throughput))
@@ -63,9 +64,9 @@ class _Joint(nn.Module):
             response = with_gradient_of(seen @ response, response)
         lens = Psf(to_host(kernels).astype(float) if is_fixed else kernels, self.grid)
         patches = dataclasses.replace(patches, cameras=[camera], lens=lens)
-        if step == self.last and not is_fixed:
+        if not is_fixed and step == self.steps[-1]:
             give_response(self.network, dataclasses.replace(patches, lens=Psf(kernels.detach(), self.grid)))
-        # Several processes wait for a gradient of each weight, even once the element is fixed.
+        # Several processes wait for a gradient of each weight, even while the element is fixed.
         self.lost = 1 - throughput.mean() + 0 * self.plate.change.sum()
         return patches.batch(step, response)
 
@@ -74,13 +75,22 @@ class _Joint(nn.Module):
         return self.network(laid_out_for(self.network, images), **self.keywords, **gain)
 
 
+def _through(camera: Camera, setup: Setup) -> Setup:
+    """Return a set-up for another camera, to which any demosaicking is fitted."""
+    patches = dataclasses.replace(setup.patches, cameras=[camera])
+    changes: dict[str, Any] = {"cameras": [camera]}
+    changes["demosaicking"] = patches.demosaicking and patches.wiener_demosaicking()
+    valid_patches = setup.valid_patches and dataclasses.replace(setup.valid_patches, **changes)
+    return dataclasses.replace(setup, patches=dataclasses.replace(patches, **changes), valid_patches=valid_patches)
+
+
 def train_optics(
     scenes: Scenes,
     camera: Camera,
     *,
     element: DiffractiveElement | None = None,
-    start: Start = "design",
-    fixed_share: float = 0.3,
+    start: Start = "staircase",
+    during: tuple[float, float] = (0.3, 0.7),
     lost_light: float = 0.1,
     network: NetworkSource | None = None,
     valid: Scenes | None = None,
@@ -102,14 +112,16 @@ def train_optics(
     ----------
     scenes : Mapping of str to DataArray
     camera : Camera
-        Without a lens. It should have noise, or the faintest trace would seem enough.
+        Without a lens. It should have noise, or the faintest trace would seem enough. The demosaicking of any mosaic
+        is fitted behind the first element, and stays as it is.
     element : optics.DiffractiveElement, optional
         Its material, features, levels, lens and window. By default those of ``DiffractiveElement()``.
-    start : {"design", "element"}
-        ``"design"`` first searches among gratings for the one behind which a Wiener filter does best on `scenes`.
-        ``"element"`` begins with the heights of `element`.
-    fixed_share : float
-        Of the steps. In those last ones the element is fixed, and only the network learns.
+    start : {"staircase", "element"}
+        ``"staircase"`` begins with flights of stairs that spread the spectrum as a prism does. ``"element"`` begins
+        with the heights of `element`.
+    during : (float, float)
+        The element learns between these shares of the run. Before that the network learns to read it, and afterwards
+        the network settles on the finished element.
     lost_light : float
         The price of losing all the light. In a real camera some of that light would veil the image.
     network, valid, out, every, device, precision, compile, cache, progress, **settings
@@ -136,14 +148,17 @@ def train_optics(
     if not isinstance(element, DiffractiveElement):
         raise TypeError(f"element is a {type(element).__name__}; pass spectra.optics.DiffractiveElement(...)")
     _checks.one_of(start, get_args(Start), "start")
-    _checks.number(fixed_share, "fixed_share", 0, 1)
+    if np.shape(during) != (2,):
+        raise ValueError(f"during is {during!r}; pass two shares of the run, such as (0.3, 0.7)")
+    _checks.number(during[0], "the start of during", 0, 1)
+    _checks.number(during[1], "the end of during", during[0], 1)
     _checks.number(lost_light, "lost_light", 0)
     choices = chosen(network, None, settings, out)
     if "metamers" not in settings and not choices.stored:
         choices = dataclasses.replace(choices, given={**choices.given, "metamers": METAMERS})
     if (scaling := choices.recipe().scaling) != "none":
         raise ValueError(f"scaling is {scaling!r}, which depends on the lens that is still to be learned; leave it out")
-    options = {"start": start, "fixed_share": float(fixed_share), "lost_light": float(lost_light)}
+    options = {"start": start, "during": list(map(float, during)), "lost_light": float(lost_light)}
     with RunConfig.held(out, cache, device, precision, compile, every, progress) as config:
         if ledger := None if config.rank or not config.out else Ledger(config.out, "train_optics"):
             ledger.require_writable([height_map := config.out / ELEMENT_FILE])
@@ -158,12 +173,10 @@ def train_optics(
             valid=valid,
         )
         recipe, grid = setup.recipe, setup.patches.training_set.grid
-        first = designed(element, setup.patches, lost_light, config.progress) if start == "design" else element
-        behind = functools.partial(dataclasses.replace, cameras=[first.mounted_on(camera, grid)])
-        valid_patches = setup.valid_patches and behind(setup.valid_patches)
-        setup = primed(dataclasses.replace(setup, patches=behind(setup.patches), valid_patches=valid_patches))
-        last = round((1 - fixed_share) * recipe.steps)
-        joint = _Joint(LearnedElement(first, grid), setup.network, camera, grid, last)
+        first = staircase(element, camera, grid) if start == "staircase" else element
+        setup = primed(_through(first.mounted_on(camera, grid), setup))
+        steps = range(*(round(share * recipe.steps) + 1 for share in during))
+        joint = _Joint(LearnedElement(first, grid), setup.network, camera, grid, steps)
         objective = Objective(recipe.loss, is_masked=setup.is_masked, penalty=lambda: lost_light * joint.lost)
 
         def export() -> Network:

@@ -179,7 +179,7 @@ class Recipe:
 
 
 class Settings(TypedDict, total=False):
-    """The fields of `Recipe`, as keywords of `train` and `train_filters`. None leaves one at its default."""
+    """The fields of `Recipe`, as keywords of `train` and its kin. None leaves one at its default."""
 
     steps: int | None
     batch: int | None

@@ -13,7 +13,7 @@ import spectra
 from spectra import nn, optics
 
 GRID = "400:10:700"
-APEXES = 2, 4, 6
+APEXES = 2, 4
 RECIPE = {"metamers": nn.Metamers(alpha=(-1, 2), patchwork=0.25), "every": 250}
 CONDITIONS = {
     "Original": spectra.Condition(),
@@ -29,6 +29,7 @@ def trained(scenes, camera, out, **recipe):
     for name, psf in lenses.items():
         yield name, nn.train(scenes, camera.replace(psf=psf), out=out / name, **recipe)
     yield "learned", nn.train_optics(scenes, camera, out=out / "learned", **recipe)
+    yield "staircase", nn.train_optics(scenes, camera, during=(0, 0), out=out / "staircase", **recipe)
 
 
 def sharpness(camera, scenes):

@@ -213,8 +213,9 @@ class Propagation:
                 "choose a smaller feature_size or pixel_pitch, or a longer focal_length"
             )
         length, power = waves.transform_length(len(self.is_open)), self.is_open.sum()
+        # Reversed, since the light from one side of a plate travels towards the other.
         self.to_pixels = np.array(
-            [step / power**0.5 * waves.pixel_matrix(length, step, reach, is_stepped=True) for step in steps]
+            [step / power**0.5 * waves.pixel_matrix(length, step, reach, is_stepped=True)[::-1] for step in steps]
         )
 
     def shares(self, heights: Array, bands: slice = slice(None)) -> Array:

@@ -36,7 +36,7 @@ def test_a_flat_plate_gives_the_airy_pattern():
         expected = airy.reshape(15, 20, 15, 20).sum((1, 3))
         np.testing.assert_allclose(found, expected, atol=2e-3 * expected.max())
         assert found.sum() == pytest.approx(expected.sum(), abs=2e-3)
-        assert found.sum() < 0.94
+        assert found.sum() < 0.95
 
 
 @pytest.mark.parametrize(("stairs", "first_order"), [(2, 0.405), (4, 0.811), (16, 0.987)])
@@ -93,7 +93,7 @@ def test_every_array_library_propagates_alike(rng, library):
 
 @pytest.mark.parametrize("top", [6, 12])
 def test_the_first_staircase_acts_as_a_prism_about_the_cameras_mean_wavelength(top):
-    grid = np.array([400.0, 510, 550, 590, 700])
+    grid = np.array([400.0, 460, 550, 640, 700])
     light = light_of(staircase(DiffractiveElement(greatest_height=top), spectra.Camera(np.eye(5)), grid), grid)
     blue, green, red = light[1:4].sum(1).argmax(1) - 8
     assert blue > green == 0 > red

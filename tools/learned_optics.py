@@ -64,9 +64,8 @@ def main():
     train, valid = (spectra.open_scenes(given.cave, split=split) for split in ("train", "valid"))
     camera = spectra.Camera(spectra.open_response(given.response), npe=1000)
     models = dict(trained(train, camera, given.out, steps=given.steps, seed=given.seed, **RECIPE))
-    models["no lens, no metamers"] = nn.train(train, camera, seed=given.seed, out=given.out / "ordinary")
     table = pd.DataFrame({name: scored(model, valid, given.seed) for name, model in models.items()}).T
-    table["Light"] /= table["Light"].iloc[-1]
+    table["Light"] /= table["Light"].iloc[0]
     print(table.to_string(float_format="{:.4f}".format))
 
 

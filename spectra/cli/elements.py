@@ -23,14 +23,16 @@ class ElementFlags:
     """The diffractive element that is to be learned."""
 
     element: Annotated[Path | None, flag(_PANEL, "A saved element, whose heights are the start.")] = None
-    features: Annotated[int | None, flag(_PANEL, "Across the element.", default="48")] = None
-    feature_size: Annotated[float | None, flag(_PANEL, "In µm.", default="300")] = None
-    greatest_height: Annotated[float | None, flag(_PANEL, "In µm.", default="12")] = None
+    features: Annotated[int | None, flag(_PANEL, "The number of features across the element.", default="48")] = None
+    feature_size: Annotated[float | None, flag(_PANEL, "The side of one feature, in µm.", default="300")] = None
+    greatest_height: Annotated[float | None, flag(_PANEL, "The height of the top level, in µm.", default="12")] = None
     levels: Annotated[int | None, flag(_PANEL, "How many heights can be made.", default="128")] = None
     material: Annotated[str | None, flag(_PANEL, "A glass, such as N-BK7.", default="fused silica")] = None
-    focal_length: Annotated[float | None, flag(_PANEL, "Of the lens, in mm.", default="50")] = None
-    pixel_pitch: Annotated[float | None, flag(_PANEL, "The sensor's, in µm.", default="2.74")] = None
-    psf_window: Annotated[int | None, flag(_PANEL, "In pixels. Light outside it is lost.", default="17")] = None
+    focal_length: Annotated[float | None, flag(_PANEL, "The lens's focal length, in mm.", default="50")] = None
+    pixel_pitch: Annotated[float | None, flag(_PANEL, "The side of a pixel, in µm.", default="2.74")] = None
+    psf_window: Annotated[
+        int | None, flag(_PANEL, "The PSF's side in pixels. Light outside it is lost.", default="17")
+    ] = None
 
     def keywords(self) -> dict[str, Any]:
         """Return the element and the start, as `nn.train_optics` takes them."""

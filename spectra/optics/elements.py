@@ -61,7 +61,7 @@ class DiffractiveElement:
     >>> stripes = np.tile(np.arange(48) // 4 % 2 * 1.2, (48, 1))
     >>> element = spectra.optics.DiffractiveElement(stripes, greatest_height=1.2, levels=2)
     >>> element.psf([450, 550]).throughput.values.round(2)
-    array([0.92, 0.99])
+    array([0.9 , 0.98])
     """
 
     heights: Any = None

@@ -100,7 +100,7 @@ def test_a_stopped_run_ends_as_an_unbroken_one(train, camera, tmp_path, monkeypa
 
 def test_automatic_exposure_masks_and_validation(train, valid, camera):
     masked = {name: cube.where(cube.x != 20) for name, cube in train.items()}
-    options = QUICK | {"loss": nn.Loss(l1=1), "metamers": "range", "valid": dict(list(valid.items())[:1])}
+    options = QUICK | {"loss": nn.Loss(l1=1), "optimiser": "adam", "valid": dict(list(valid.items())[:1])}
     model = nn.train_optics(masked, camera.replace(exposure=0.2, bits=8), steps=3, **options)
     assert np.isfinite(model.history.valid_loss).all()
     assert optics.element_of(model) != ROUGH

@@ -14,11 +14,14 @@ from .._base.messages import option
 from .._dispatch.arrays import as_float, as_fractions, to_host
 from .._dispatch.halos import map_neighbourhoods
 from .._dispatch.labels import unlabel
+from .._kernels.mosaic import sampled
 from .._kernels.smoothing import REACH, smoothed_block
 from ..camera.balance import with_gains, without_balance
 from ..camera.camera import Camera
 from ..camera.demosaicking import demosaic
+from ..camera.patterns import pattern_as_cut
 from ..camera.record import is_raw, without_record
+from ..camera.stages.mosaic import map_in_phase
 from ..cubes import _grids
 from ..io.photographs import ENCODINGS, read_image
 from .circumstances import (
@@ -31,7 +34,7 @@ from .circumstances import (
     require_fractions,
 )
 from .default import default_model, require_within
-from .inputs import as_learned, image_for
+from .inputs import as_learned, image_for, mosaic_camera
 from .mixture import Mixture
 from .protocol import Estimate, predict, require_model
 
@@ -84,6 +87,12 @@ def _as_taken(image: xr.DataArray, found: Circumstances) -> xr.DataArray:
     return without_record(image if found.gains is None else with_gains(image, found.gains))
 
 
+def _measured_samples(image: xr.DataArray, pattern: np.ndarray) -> xr.DataArray:
+    """Return the raw frame of a demosaicked image."""
+    bare = unlabel(image, name="image", dim="channel")
+    return bare.restore(map_in_phase(sampled, pattern, bare.data, bands=1), dim="channel", attrs=image.attrs)
+
+
 def _working_bands(model: Mixture | None, image: xr.DataArray, wanted: np.ndarray | None) -> np.ndarray | None:
     """Return the bands on which a prior must work, or None for its own.
 
@@ -121,34 +130,36 @@ def _by_prior(
         request = dataclasses.replace(request, camera=model.camera)
     given = None if request.camera is None else as_camera(request.camera)
     image = _linear(image, given, has_white=request.white is not None)
-    if has_mosaic := given is not None and given.mosaic is not None:
-        assert given is not None
-        image = image if is_raw(image.attrs) else demosaic(image, given)
+    behind, pattern = mosaic_camera(given, {}) or mosaic_camera(None, image.attrs), None
+    if behind is not None and behind.pattern is not None and not is_raw(image.attrs):  # the light is found from colours
+        image, pattern = demosaic(image, behind), pattern_as_cut(image, behind.pattern)
+    if given is not None and given is behind:
         request = dataclasses.replace(request, camera=given.replace(mosaic=None))
     wanted, grid = grid, _working_bands(model, image, grid)
     if model is not None and grid is not None:
         model = dataclasses.replace(model, prior=model.prior.on_bands(grid))
     found = circumstances_of(image, request, model.wavelengths if model else _DEFAULT_GRID if grid is None else grid)
-    if has_mosaic or is_raw(image.attrs):
+    if pattern is not None or is_raw(image.attrs):
         smoothing = " Where the picture is flat, noise was averaged over 5 × 5 pixels." * ("noise" in image.attrs)
         found.assume(
             "Each pixel measured one colour and takes the rest from its neighbours, which fails at edges." + smoothing,
-            _DEMOSAICKING_ERROR,
+            _DEMOSAICKING_ERROR * (pattern is None),  # a model of a mosaic allows for it by itself
         )
     assert found.camera is not None
+    camera = found.camera if pattern is None else found.camera.replace(mosaic=pattern)
     if model is None:
         if np.ptp(image.attrs.get("response_wavelengths", 0)) > np.ptp(_DEFAULT_GRID):  # it holds light from there
             require_within(found.camera, _DEFAULT_GRID, may_be_filtered=False)
-        model = default_model(found.camera, wavelengths=grid, colour_error=found.colour_error)
+        model = default_model(camera, wavelengths=grid, colour_error=found.colour_error)
         found.assume(
             "The surfaces are like the paints, fabrics, foods, skins and charts that the default model learned from. "
             "An unusual material, such as one that glows, can have the same colour and lie outside the error bars."
         )
     else:
-        model = model.with_camera(found.camera, colour_error=min(1, np.hypot(model.colour_error, found.colour_error)))
+        model = model.with_camera(camera, colour_error=min(1, np.hypot(model.colour_error, found.colour_error)))
         found.assume("The surfaces are like those that the model learned from.")
-    image = _smoothed(_in_strips(image) if is_lazy else image)
-    estimate = predict(model, _as_taken(image, found), grid)
+    image = _as_taken(_smoothed(_in_strips(image) if is_lazy else image), found)
+    estimate = predict(model, image if pattern is None else _measured_samples(image, pattern), grid)
     if wanted is not None:
         estimate = Estimate(*(cube.sel(wavelength=wanted) for cube in (estimate.mean, estimate.std)))
     return estimate, found, model.name

@@ -208,6 +208,22 @@ def test_other_kinds_of_capture(chart, canon):
     assert_right(spectra.reconstruct(exposed, white=WHITE), chart)
     mosaic = lit.replace(mosaic="RGGB")
     assert_right(spectra.reconstruct(mosaic.capture(chart), camera=mosaic), chart)
+    assert_right(spectra.reconstruct(mosaic.capture(chart)), chart)
+    assert_right(spectra.reconstruct(mosaic.replace(exposure=0.1).capture(chart), white=WHITE), chart)
+
+
+@pytest.mark.parametrize("exposure", [None, 0.2])
+def test_a_raw_frame_gets_the_default_model_of_its_mosaic(valid, exposure):
+    cube = next(iter(valid.values()))[:13, :17]
+    curves = np.exp(-(((cube.wavelength - xr.DataArray(np.linspace(420, 680, 6), dims="channel")) / 45) ** 2))
+    camera = spectra.Camera(curves, mosaic=[[0, 3, 1], [4, 2, 5]], npe=5000, exposure=exposure)
+    raw = camera.capture(cube, seed=0)
+    expected = spectra.default_model(camera).predict(raw)
+    for frame in raw, raw.chunk(y=5, x=7):
+        np.testing.assert_allclose(spectra.reconstruct(frame, camera=camera).to_array(), expected.to_array(), atol=1e-4)
+    if exposure is None:
+        flipped = spectra.reconstruct(raw[1:, ::-1], camera=camera)["mean"]
+        np.testing.assert_allclose(flipped[3:], expected["mean"][4:, ::-1], atol=1e-4)
 
 
 @pytest.mark.parametrize("suffix", [".nc", ".zarr"])

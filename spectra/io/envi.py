@@ -94,10 +94,12 @@ def _numbers(fields: Fields, name: str, count: int | None = None) -> np.ndarray 
 
 def integration_time(header: Path) -> float | None:
     """Return the exposure in ms that a header gives as ``tint``, as Specim's do."""
-    fields = _fields(header)
-    with blaming(header):
-        time = _numbers(fields, "tint", 1)
-    return time.item() if time is not None and 0 < time.item() < math.inf else None
+    text = _fields(header).get("tint", "0")
+    try:
+        time = float(text.casefold().removesuffix("ms").replace(",", "."))  # a decimal comma, since it is one number
+    except ValueError:
+        raise ValueError(f"{header} has tint = {text[:40]}; write the exposure as one number in ms") from None
+    return time if 0 < time < math.inf else None
 
 
 def _is_compressed(fields: Fields) -> bool:

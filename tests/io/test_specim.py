@@ -123,3 +123,15 @@ def test_the_command_finds_references_or_takes_them(run, tmp_path):  # noqa: F81
         status, _, error = run("calibrate", *arguments)
         assert status == 1
         assert message in error
+
+
+def test_an_exposure_may_have_a_decimal_comma_or_its_unit(tmp_path):
+    inner = capture(tmp_path, "Leaf")
+    write(inner / "Leaf.hdr", DARK + 3 * LIGHT * TRUTH / 2, tint="10,5")
+    write(inner / "DARKREF_Leaf.hdr", lines(DARK), tint="10.5 ms")
+    for name, counts in ("WHITE", DARK + LIGHT), ("WHITEDARK", DARK):
+        write(inner / f"{name}REF_Leaf.hdr", lines(counts), tint="7,0ms")
+    assert_true(spectra.open_scenes(tmp_path)["Leaf"])
+    write(inner / "Leaf.hdr", DARK + LIGHT * TRUTH, tint="0.01 s")
+    with pytest.raises(ValueError, match=r"Leaf\.hdr has tint = 0\.01 s; write the exposure as one number in ms"):
+        spectra.open_scenes(tmp_path)["Leaf"]

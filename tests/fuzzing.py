@@ -30,6 +30,7 @@ from PIL import Image
 import spectra
 from spectra.nn.networks.registry import NETWORKS
 from tests.imec_files import imec_xml
+from tests.io.test_specim import capture
 from tests.raw_files import write_dng
 
 SECONDS, SPARE_BYTES = 20, 2 << 30
@@ -38,6 +39,7 @@ GRID = [450.0, 500.0, 550.0, 600.0, 650.0]
 CUBE = spectra.as_cube(np.random.default_rng(0).random((6, 7, 5), np.float32), GRID)
 RESPONSE = xr.DataArray(np.eye(5, 3) + 0.25, {"wavelength": GRID, "channel": list("RGB")})
 CAMERA = spectra.Camera(RESPONSE, npe=1000, bits=8)
+BAYER = CAMERA.replace(mosaic="GRBG")
 TABLE = [["nm", *"RGB"], *np.column_stack([GRID, RESPONSE]).tolist()]
 LISTING = "0.5500 µm at 0.00 mm.\nData spacing is 1.000 µm.\nCenter point is: row 2, column 2\n0 1 0\n1 4 1\n0 1 0\n"
 LENS = (
@@ -92,11 +94,17 @@ def lens_at(path):
     assert np.isfinite([lens.focal_length, lens.f_number]).all()
 
 
-def model_at(path, **options):
+def model_at(path, depth=3, **options):
     model = spectra.open_model(path, **options)
-    cube = model(np.full((16, 16, 3), 0.5, np.float32), allow_other_camera=True)
+    depth = model.camera.samples_per_pixel if model.camera else depth
+    cube = model(np.full((16, 16, depth), 0.5, np.float32), allow_other_camera=True)
     assert cube.shape == (16, 16, len(model.wavelengths))
     return xr.DataArray(cube)
+
+
+def capture_at(path):
+    for cube in spectra.open_scenes(path).values():
+        assert cube.load().quantity == "reflectance"
 
 
 def split_at(path):
@@ -144,6 +152,18 @@ def write_bands(path):
 
 def write_image(path):
     spectra.save_image(CAMERA.capture(CUBE, seed=0), path)
+
+
+def write_raw_frame(path):
+    spectra.save_image(BAYER.capture(CUBE, seed=0), path)
+
+
+def write_sensor(path):
+    scipy.io.savemat(path, {"responses": np.random.default_rng(0).random((601, 4)) / 2})
+
+
+def copied_pin(path):
+    shutil.copyfile(Path(__file__).parent / "pinned" / path.name, path)
 
 
 def write_photograph(path):
@@ -199,6 +219,7 @@ KINDS = {
     "png_bands": Kind(write_bands, cube_at, checksummed=True),
     "tif_bands": Kind(write_bands, cube_at),
     **{f"image.{suffix}": Kind(write_image, image_at, suffix == "png") for suffix in ("png", "jpg", "tif")},
+    **{f"raw.{suffix}": Kind(write_raw_frame, image_at, suffix == "png") for suffix in ("png", "tif")},
     **{f"adobe.{suffix}": Kind(write_photograph, image_at) for suffix in ("jpg", "webp")},
     "photo.dng": Kind(lambda path: write_dng(path, np.full((24, 32, 3), 0.3), matrix=np.eye(3)), image_at),
     "p3_turned.heic": Kind(copied_input, image_at),
@@ -208,6 +229,8 @@ KINDS = {
     "response.txt": Kind(text("\n".join(" ".join(map(str, row)) for row in zip(*TABLE, strict=True))), response_at),
     "response.xlsx": Kind(write_sheet, response_at, checksummed=True),
     "calibration.xml": Kind(text(imec_xml()), spectra.open_camera),
+    "SSM2x2-470_620.mat": Kind(write_sensor, spectra.open_camera),
+    "specim": Kind(lambda path: capture(path, "Leaf"), capture_at),
     "response.json": Kind(write_rawtoaces, response_at),
     "response.mat": Kind(lambda path: scipy.io.savemat(path, {"bands": GRID, "table": RESPONSE.values}), response_at),
     "response.npz": Kind(lambda path: np.savez(path, bands=GRID, table=RESPONSE), response_at, checksummed=True),
@@ -223,6 +246,10 @@ KINDS = {
     "split": Kind(write_split, split_at),
     "model.npz": Kind(lambda path: spectra.fit("polynomial", {"a": CUBE}, CAMERA).save(path), model_at, True),
     "network.safetensors": Kind(write_network, model_at, checksummed=True),
+    **{
+        name: Kind(copied_pin, lambda path: model_at(path, 1), checksummed=True)
+        for name in ("mixture.npz", "window_filter.npz", "measured_mosaic.npz", "mosaic_network.safetensors")
+    },
     "published.pth": Kind(write_published, lambda path: model_at(path, channel_order="rgb")),
     "store": Kind(scores_in, scores_in, checksummed=True),
 }
@@ -258,7 +285,7 @@ def damaged_members(members, dice):
     if headers and dice.random() < 0.7:
         return members | {headers[0]: np.array(json.dumps(damaged_value(json.loads(str(members[headers[0]])), dice)))}
     name = dice.choice([name for name in members if name not in headers])
-    values = members[name]
+    values = np.atleast_1d(members[name])
     choices = [values[:0], values[:1], values[None], values.ravel(), values * np.nan, -values, values > 0, 0 * values]
     return members | {name: dice.choice(choices)}
 

@@ -19,6 +19,8 @@ sides = st.integers(1, 12)
 # The large ones go through the compiled loops.
 pixels = st.tuples(sides, sides) | st.just((67, 131))
 bands, channels = st.integers(2, 33), st.integers(1, 8)
+frames = st.tuples(st.integers(5, 41), st.integers(5, 41))
+mosaics = st.just("Bayer") | st.tuples(st.integers(1, 4), st.integers(1, 4))
 factors = st.floats(-4, 4)
 brightness = st.sampled_from([1e-6, 1.0, 4095.0])
 few = settings(max_examples=10)
@@ -159,3 +161,53 @@ def test_models_read_back_equal(seed, count, channels, method):
     found, image = read_back(type(model).save, spectra.open_model, model, ""), camera.capture(cube, seed=0)
     assert found.camera == camera
     xr.testing.assert_equal(found(image), model(image))
+
+
+def random_mosaic(rng, cube, periods, **settings):
+    """Return a camera with any pattern of that shape, or with one of Bayer's."""
+    if periods == "Bayer":
+        pattern = np.roll(rng.permutation(3).take([[0, 1], [1, 2]]), rng.integers(2, size=2), (0, 1))
+    else:
+        cells = np.prod(periods)
+        pattern = rng.permutation(np.arange(cells) % rng.integers(1, cells + 1)).reshape(periods)
+    return spectra.Camera(random_response(rng, cube, pattern.max() + 1), mosaic=pattern, **settings)
+
+
+def own_samples(image, pattern):
+    rows, columns = np.indices(image.shape[:2])
+    return np.asarray(image)[rows, columns, pattern[rows % len(pattern), columns % pattern.shape[1]]][..., None]
+
+
+@given(seeds, frames, bands, mosaics, st.booleans(), st.permutations(["y", "x", "wavelength"]), st.tuples(sides, sides))
+def test_a_raw_frame_samples_the_ideal_image_in_any_layout(seed, shape, count, periods, has_lens, dims, chunks):
+    rng = np.random.default_rng(seed)
+    cube = random_cube(rng, shape, count)
+    camera = random_mosaic(rng, cube, periods, psf=rng.random((count, 3, 5)) if has_lens else None)
+    expected = own_samples(camera.replace(mosaic=None).capture(cube), camera.pattern)
+    for each in cube.transpose(*dims), cube.chunk(y=3 * chunks[0], x=5 * chunks[1]):
+        np.testing.assert_allclose(camera.capture(each).transpose("y", "x", "channel"), expected, atol=1e-12)
+
+
+@given(seeds, frames, mosaics, st.tuples(sides, sides))
+def test_demosaicking_keeps_the_samples_and_flat_colours_and_ignores_chunks(seed, shape, periods, chunks):
+    rng = np.random.default_rng(seed)
+    cube = random_cube(rng, shape, 5)
+    camera, flat = random_mosaic(rng, cube, periods), 0 * cube + cube[0, 0]
+    image = spectra.demosaic(raw := camera.capture(cube), camera)
+    np.testing.assert_array_equal(own_samples(image, camera.pattern), raw)
+    np.testing.assert_allclose(spectra.demosaic(raw.chunk(y=3 * chunks[0], x=5 * chunks[1]), camera), image, atol=1e-12)
+    turned = spectra.demosaic(camera.capture(flat)[:0:-1, 1:].rename(y="x", x="y"), camera)
+    np.testing.assert_allclose(turned - camera.replace(mosaic=None).capture(flat).values[0, 0], 0, atol=1e-9)
+
+
+@few
+@given(seeds, mosaics, st.sampled_from([{"window": 1}, {"window": 3}, {"components": 2}]), st.tuples(sides, sides))
+def test_models_of_raw_frames_read_back_equal_and_ignore_chunks(seed, periods, options, chunks):
+    rng = np.random.default_rng(seed)
+    cube = random_cube(rng, (23, 19), 17)
+    camera = random_mosaic(rng, cube, periods, npe=500, bits=10)
+    model = spectra.fit("wiener" if "window" in options else "mixture", {"a": cube}, camera, **options)
+    found, raw = read_back(type(model).save, spectra.open_model, model, ""), camera.capture(cube, seed=0)
+    assert found.camera == camera
+    frame = read_back(spectra.save_image, spectra.open_image, raw, ".tif")
+    np.testing.assert_allclose(found(frame.chunk(y=chunks[0], x=chunks[1])), model(raw), atol=1e-4)

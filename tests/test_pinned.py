@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 import spectra
+from spectra.evaluation import band_errors
 from spectra.evaluation.previews import unpack
 
 PINNED = Path(__file__).with_name("pinned")
@@ -93,6 +94,53 @@ def test_a_window_filter():
 def test_a_height_map():
     expected = spectra.optics.DiffractiveElement([[0, 0.5], [1.5, 1]], greatest_height=1.5, levels=4, window=5)
     assert spectra.optics.open_element(PINNED / "element.csv") == expected
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("raw.tif", 1e-7), ("raw.png", 2e-5)])
+def test_a_raw_frame(name, tolerance):
+    frame, image = spectra.open_image(PINNED / name), (CUBE @ RESPONSE).values / 2.25
+    channels = np.array([[1, 0, 1, 0], [2, 1, 2, 1], [1, 0, 1, 0]])[..., None]
+    np.testing.assert_allclose(frame, np.take_along_axis(image, channels, 2), atol=tolerance)
+    assert (frame.mosaic, frame.exposure, frame.response_wavelengths) == ("1,0/2,1", "fixed", GRID)
+    colours = spectra.demosaic(frame[1:, 1:], spectra.Camera(RESPONSE, mosaic="GRBG"))
+    assert float(colours[0, 1, 2]) == pytest.approx(image[1, 2, 2], abs=tolerance)
+
+
+def test_a_model_of_measured_raw_frames():
+    """It has no camera, and its coefficients count up, as (3, 5)."""
+    model, frame = spectra.open_model(PINNED / "measured_mosaic.npz"), np.tile([[0.5, 0.25], [0.75, 0.5]], (2, 2))
+    np.testing.assert_allclose(model(frame[..., None])[1, 2], [0.25, 0.5, 0.75] @ np.arange(15).reshape(3, 5))
+    assert model.camera is None
+
+
+def test_a_network_with_its_mosaic_and_demosaicker():
+    model = spectra.open_model(PINNED / "mosaic_network.safetensors")
+    assert (model.camera.pattern.tolist(), model.demosaicker.shape) == ([[1, 0], [2, 1]], (2, 2, 7, 7, 1, 3))
+    np.testing.assert_allclose(
+        model(CUBE.values[..., :1])[1, 2], [0.23453, 0.33419, 0.49752, 0.47889, 0.40582], atol=1e-4
+    )
+
+
+def test_results_with_error_bars_and_errors_by_wavelength(tmp_path):
+    """Its model answers 0.5 ± 0.125."""
+    results = xr.load_dataset(PINNED / "results_with_error_bars.nc")
+    baseline, by_band = results.sel(condition="baseline"), np.sqrt(((CUBE - 0.5) ** 2).mean(("y", "x")))
+    assert baseline.rmse.item() == pytest.approx(RMSE_OF_GREY)
+    assert baseline.interval_coverage.item() == pytest.approx(float((abs(CUBE - 0.5) < 1.645 * 0.125).mean()))
+    np.testing.assert_allclose(band_errors.unpack(results).squeeze(), by_band, rtol=1e-3)
+    page = spectra.write_report(results, tmp_path / "audit.html").read_text(encoding="utf-8")
+    assert f"{RMSE_OF_GREY:.3f}" in page
+
+
+def test_a_comparisons_results(tmp_path):
+    """Its models answer 0.5 and 0, of two scenes that are mirror images."""
+    results, rmse_of_black = xr.load_dataset(PINNED / "comparison.nc"), float(np.sqrt((CUBE**2).mean()))
+    np.testing.assert_allclose(
+        results.rmse.sel(model=["grey", "black"]).mean("scene").squeeze(), [RMSE_OF_GREY, rmse_of_black], rtol=1e-5
+    )
+    page = spectra.write_report(results, tmp_path / "comparison.html").read_text(encoding="utf-8")
+    assert f"{RMSE_OF_GREY:.3f}" in page
+    assert f"{rmse_of_black:.3f}" in page
 
 
 def test_an_audits_results(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 from ..camera.camera import Camera
 from ..cubes import _grids
 from ..io.files import PathLike, atomic, read_npz, reading, require_mappings, require_version
-from .prior import Prior
+from .prior import MOST_BANDS, MOST_COMPONENTS, Prior
 from .storage import pack_camera, plain, unpack_camera
 
 _FORMAT, _VERSION = "spectra-mixture", 1
@@ -33,6 +33,9 @@ def write_mixture(path: PathLike, fields: dict[str, Any], consistent_with: Camer
 
 def _checked_prior(arrays: dict[str, np.ndarray]) -> Prior:
     grid, level = _grids.as_grid(arrays["wavelengths"]), float(arrays["level"])
+    for count, name, most in (arrays["weights"].size, "components", MOST_COMPONENTS), (grid.size, "bands", MOST_BANDS):
+        if count > most:
+            raise ValueError(f"it has {count} {name}, and the limit is {most}")
     weights, means, scales = (arrays[name].astype(float) for name in ("weights", "means", "scales"))
     shape = weights.size, grid.size
     if (weights.shape, means.shape, scales.shape) != (shape[:1], shape, (*shape, grid.size)) or not weights.size:

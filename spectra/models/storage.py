@@ -78,6 +78,8 @@ def read_classical(path: PathLike) -> tuple[dict[str, Any], Camera | None]:
             raise ValueError("its coefficients are not all finite")
         camera = unpack_camera(header["camera"], "camera", arrays) if header["camera"] else None
         channels = channels_of(camera, record := header["training"]["images"])
+        if camera is None and "mosaic" in record and record["channels"] != 1:
+            raise ValueError(f"it has a mosaic and images of {record['channels']!r} channels")
         grid = _grids.as_grid(arrays["wavelengths"])
         if coefficients.ndim > 2:
             require_filters(coefficients, pattern_of(camera, record), channels, grid.size)

@@ -138,6 +138,10 @@ def test_an_images_tag_must_fit(tmp_path, tag, reason):
         ("model.npz", "coefficients", lambda values: values * np.nan, "not all finite"),
         ("model.npz", "header", lambda text: json.dumps(json.loads(str(text)) | {"training": {}}), "images"),
         ("model.npz", "header", lambda text: json.dumps(json.loads(str(text)) | {"light": 1}), "light is 1"),
+        ("measured_mosaic.npz", "header", lambda text: str(text).replace('"channels": 1', '"channels": 2'), "a mosaic"),
+        ("mixture.npz", "weights", lambda _: np.ones(1025), "1025 components, and the limit is 1024"),
+        ("mixture.npz", "wavelengths", lambda _: np.linspace(400, 700, 1025), "1025 bands, and the limit is 1024"),
+        ("window_filter.npz", "coefficients", lambda _: np.ones((2, 2, 65, 65, 1, 5)), "coefficients have shape"),
     ],
 )
 def test_sound_archives_with_unsound_members(sound, name, member, change, reason):
@@ -206,3 +210,13 @@ def test_networks_of_absurd_sizes(options):
 def test_a_tile_of_an_absurd_size():
     with pytest.raises(ValueError, match=r"tile is .* to 16384"):
         spectra.nn.wrap(spectra.nn.create(), wavelengths="400:10:700").replace(tile=10**9)
+
+
+def test_mixtures_of_absurd_sizes():
+    scenes, model = {"a": fuzzing.CUBE}, spectra.default_model(fuzzing.CAMERA, wavelengths=fuzzing.GRID)
+    with pytest.raises(ValueError, match=r"components is .* to 1024"):
+        spectra.fit("mixture", scenes, fuzzing.CAMERA, components=1025)
+    with pytest.raises(ValueError, match=r"count is .* to 10000"):
+        model.sample(np.ones(3), 10_001)
+    with pytest.raises(ValueError, match="at most 1024 bands"):
+        spectra.default_model(fuzzing.CAMERA, wavelengths=np.linspace(450, 650, 1025))

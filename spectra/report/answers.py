@@ -50,6 +50,11 @@ class _Effect:
         signs = set(np.sign(self.loss[(self.p < LEVEL) & (abs(self.loss) >= _LITTLE)]))
         return "mixed" if len(signs) > 1 else "worse" if 1 in signs else "better" if signs else "unclear"
 
+    @property
+    def may_harm(self) -> bool:
+        """Whether any metric is notably worse, be that chance or not."""
+        return not (self.loss < _LITTLE).all()
+
     def __str__(self) -> str:
         parts, doubts = [], ~(self.p < LEVEL) & (abs(self.loss) >= _LITTLE)
         for metric, before, after, doubt in zip(self.metrics, self.before, self.after, doubts, strict=True):
@@ -119,9 +124,11 @@ def _worst(results: xr.Dataset, cases: _Cases, leads: Mapping[str, str]) -> list
     (model, effects), *others = _effects(results, cases).items()
 
     def worst_of(own: Mapping[str, _Effect]) -> str:
-        return max(own, key=lambda case: (own[case].kind != "little", own[case].kind != "better", own[case].size))
+        return max(own, key=lambda case: (own[case].may_harm, own[case].size))
 
-    sentences = [_told(effects[case := worst_of(effects)], model, case, leads)]
+    effect = effects[case := worst_of(effects)]
+    is_doubtful_gain = effect.kind == "unclear" and not effect.may_harm  # which must not be led as a seeming loss
+    sentences = [_told(effect, model, case, {} if is_doubtful_gain else leads)]
     for other, own in others[:1]:
         sentences.append(f"For {other}, {'that' if worst_of(own) == case else worst_of(own)} {own[worst_of(own)]}.")
     return sentences

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._base import _checks
 from .._scenes.sets import scene_seed
+from ..evaluation.seen import was_fitted_to
 
 Groups = Iterable[str | Iterable[Any]] | Mapping[Any, Any]
 
@@ -38,7 +39,8 @@ def _is_several(value: Any) -> bool:
 def _members(groups: Groups | None, names: Collection[str]) -> list[list[str]]:
     """Return the scenes of each group."""
     if groups is None:
-        return [[name for name in names if name.removesuffix("_ms") in group] for group in _CAVE]
+        records = ({"scenes": [f"{name}_ms" for name in group]} for group in _CAVE)
+        return [[name for name in names if was_fitted_to(record, name)] for record in records]  # under any usual name
     if not _is_several(groups):
         raise TypeError(f"groups is {groups!r}; pass lists of scenes' names, such as [['face', 'photo_and_face']]")
     if isinstance(labels := groups, Mapping):

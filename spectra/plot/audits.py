@@ -13,7 +13,7 @@ from ..evaluation.summary import as_table, as_tables, metrics_of, reference_of, 
 from ..evaluation.summary import error_by_wavelength as errors_in
 from ..scoring.own_metrics import label_of
 from .cubes import bands, error_maps, metamer_pair, spectra, telling_points
-from .drawing import AS_TEXT, COLOURS, colour, grid_of_axes, legend, tidy
+from .drawing import AS_TEXT, COLOURS, as_label, colour, grid_of_axes, legend, tidy
 from .optics import separability
 
 _NARROW = 4.4  # inches, so that the opening picture can be read on a phone
@@ -29,7 +29,7 @@ def _draw_means(axes: Axes, tables: dict[str, xr.Dataset], rows: list[str], name
         places = np.array([rows.index(row) for row in own]) + (index - (len(tables) - 1) / 2) * height
         means = factor * table[name].values.mean(axis=-1)
         means[~np.isfinite(means)] = np.nan
-        axes.barh(places, means, height, color=COLOURS[6] if is_one else colour(index + 1), label=model)
+        axes.barh(places, means, height, color=COLOURS[6] if is_one else colour(index + 1), label=as_label(model))
         if is_one and name != "interval_coverage":
             axes.axvline(means[own.index(reference_of(table))], color=COLOURS[2], linewidth=0.8)
         if np.isfinite(shipped := [factor * shipped_mean(table, name, row) for row in own]).any():
@@ -92,7 +92,7 @@ def error_by_wavelength(results: xr.Dataset, *, figure: Figure | None = None) ->
         grid = (errors := errors_in(table)).wavelength.values
         if len(tables) == 1:
             axes.plot(grid, errors.values.T, color=COLOURS[2], alpha=0.3, linewidth=0.8)
-        axes.plot(grid, errors.mean("scene").values, color=colour(index + (len(tables) > 1)), label=model)
+        axes.plot(grid, errors.mean("scene").values, color=colour(index + (len(tables) > 1)), label=as_label(model))
     half = np.diff(grid).min() / 2 if grid.size > 1 else 1
     stretches = {(first, last) for table in tables.values() for first, last in band_errors.unseen_in(table)}
     for index, (first, last) in enumerate(stretches):

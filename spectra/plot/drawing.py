@@ -70,6 +70,11 @@ def tidy(axes: Axes, **labels: Any) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
+def as_label(name: Any) -> str:
+    """Return a name for a legend, from which Matplotlib drops any that begins with an underscore."""
+    return f" {name}" if str(name).startswith("_") else str(name)
+
+
 def legend(owner: Axes | Figure, **options: Any) -> None:
     """Add a legend in which names stay text."""
     for text in owner.legend(frameon=False, fontsize="small", **options).get_texts():

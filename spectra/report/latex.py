@@ -1,7 +1,14 @@
 """Tables for a paper."""
 
+import unicodedata
+
 from .tables import Cell, Table
 
+_SYMBOLS = {
+    letter: (str.title if letter.isupper() else str.lower)(unicodedata.name(letter).split()[-1])
+    for letter in "αβγδεζηθικμνξπρστυφχψωΓΔΘΞΠΣΦΨΩ"
+} | {"λ": "lambda", "Λ": "Lambda", "±": "pm", "×": "times", "∞": "infty", "≤": "leq", "≥": "geq", "≈": "approx"}
+"""Those that pdfLaTeX knows only in formulas. Unicode spells lambda otherwise."""
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {
@@ -9,14 +16,14 @@ _ESCAPES = str.maketrans(
     }  # or a row's start would belong to the line break before it
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
-    | {"α": r"$\alpha$", "Δ": r"$\Delta$", "−": "$-$", "±": r"$\pm$", "°": r"$^\circ$", "∞": r"$\infty$"}
-    | {"–": "--", "×": r"$\times$", "†": r"$^\dagger$", "\N{NO-BREAK SPACE}": "~"}
+    | {symbol: f"$\\{name}$" for symbol, name in _SYMBOLS.items()}
+    | {"−": "$-$", "°": r"$^\circ$", "–": "--", "†": r"$^\dagger$", "\N{NO-BREAK SPACE}": "~"}
 )
 _MARKS = {"best": r"\textbf", "tied": r"\underline"}
 
 
 def _text(text: str) -> str:
-    return text.translate(_ESCAPES)
+    return unicodedata.normalize("NFC", text).translate(_ESCAPES)  # macOS writes the accents in file names apart
 
 
 def _cell(cell: Cell) -> str:

@@ -81,8 +81,9 @@ def differences(results: xr.Dataset) -> xr.Dataset:
     Dataset
         Over ``model``, ``other``, ``condition`` and ``metric``: the ``mean`` of the model's score less the other's, in
         which a group weighs as one scene; the ends ``low`` and ``high`` of its own 95 % interval; and the corrected
-        ``p``. The variable ``standing`` is ``"best"`` for the best mean over all scenes, empty for a model that is
-        worse than that with a ``p`` below 0.05, and else ``"tied"``.
+        ``p``, which is 1 if the means over scenes and over groups favour different models. The variable ``standing`` is
+        ``"best"`` for the best mean over all scenes, empty for a model that is worse than that with a ``p`` below
+        0.05, and else ``"tied"``.
 
     Examples
     --------
@@ -101,9 +102,11 @@ def differences(results: xr.Dataset) -> xr.Dataset:
     once = holm(found.p.where(xr.DataArray(np.tri(results.sizes["model"], k=-1), dims=("model", "other"))))
     found["p"] = once.copy(data=np.fmin(once.values, once.values.swapaxes(0, 1)))
     means = losses(scores.mean(("seed", "scene"), skipna=False), results)
+    with np.errstate(invalid="ignore"):
+        is_disputed = losses(found["mean"], results) * (means - means.rename(model="other")) < 0
+    found["p"] = found.p.where(~is_disputed | found.p.isnull(), 1)
     to_best = found.isel(other=means.fillna(np.inf).argmin("model")).drop_vars("other")
-    is_worse = (to_best.p < LEVEL) & (losses(to_best["mean"], results) > 0)
-    is_tied = ~is_worse & np.isfinite(means) & np.isfinite(means.min("model"))
+    is_tied = ~(to_best.p < LEVEL) & np.isfinite(means) & np.isfinite(means.min("model"))
     return found.assign(standing=xr.where(means == means.min("model"), "best", xr.where(is_tied, "tied", "")))
 
 
@@ -135,7 +138,7 @@ def _comparison(results: xr.Dataset) -> dict[str, pd.DataFrame]:
     columns |= {heading: results[name] for name, heading in COSTS.items()}
     gaps = xr.Dataset({"Difference": tests["mean"], "Difference ±": tests.high - tests["mean"], "p": tests.p})
     labels = list(map(label_of, tests.metric.values.tolist()))
-    pairs = _frame(gaps.assign_coords(metric=labels), ["condition", "metric", "model", "other"])
+    pairs = _frame(gaps.assign_coords(metric=labels), ["condition", "model", "other", "metric"])
     first, second = (results.indexes["model"].get_indexer(pairs.index.get_level_values(d)) for d in ("model", "other"))
     return {"scores": _frame(xr.Dataset(columns), ["condition", "model"]), "differences": pairs[first < second]}
 

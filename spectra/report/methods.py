@@ -7,19 +7,28 @@ import numpy as np
 import xarray as xr
 
 from ..camera.camera import Camera
+from ..evaluation.conditions import BASELINE
+from ..evaluation.study_tables import differences, losses, scores_in
 from .verdict import counted, joined
 
-CAPTIONS = {
+_NOTES = {
     "scores": "Means with half their 95 % intervals. The best is in bold, and those that a paired test cannot tell "
-    "from it are underlined. Multiply-adds are for each pixel, and steps and time for each training run.",
+    "from it, at the 5 % level with Holm's correction, are underlined. "
+    "Multiply-adds are for each pixel, and steps and time for the median training run.",
     "differences": "The first model's score less the second's, on the same scenes, with any group weighing as one "
     "scene. Each p is corrected for the number of tests, and one below 0.05 is a difference.",
 }
+_DISTANT_TIE = " A model can be underlined when a nearer one is not, because its gap to the best varies more."
 
 
 def _sharing(texts: Mapping[str, str]) -> dict[str, str]:
     """Return, for each of the texts that models have, the names of those models."""
     return {text: joined(name for name in texts if texts[name] == text) for text in texts.values()}
+
+
+def for_each(texts: Mapping[str, str]) -> str:
+    """Return each of the texts that models have, with the names of those models."""
+    return "; ".join(f"{text} for {names}" for text, names in _sharing(texts).items())
 
 
 def camera_in_words(camera: Camera) -> str:
@@ -43,7 +52,7 @@ def budgets(results: xr.Dataset) -> str:
     """Return how long each network was trained, or nothing if there is none."""
     if "budgets" not in (attrs := results.attrs):
         return f"{attrs['steps']:,} steps for networks" if attrs.get("steps") else ""
-    return "; ".join(f"{text} for {names}" for text, names in _sharing(json.loads(attrs["budgets"])).items())
+    return for_each(json.loads(attrs["budgets"]))
 
 
 def split_of(results: xr.Dataset) -> str:
@@ -60,9 +69,24 @@ def split_of(results: xr.Dataset) -> str:
     return joined([*parts, counted(results.sizes.get("seed", 1), "seed")])
 
 
+def _has_distant_tie(results: xr.Dataset) -> bool:
+    """Tell whether a model counts as tied although one with a better mean does not."""
+    standing = differences(results).standing
+    means = losses(scores_in(results).mean(("seed", "scene"), skipna=False), results)
+    return bool((means.where(standing == "tied").max("model") > means.where(standing == "").min("model")).any())
+
+
+def table_notes(results: xr.Dataset) -> dict[str, str]:
+    """Return how to read each table of a comparison."""
+    first, *others = results.condition.values.tolist()
+    under = f"All scores are under “{first}”. " * (first != BASELINE and not others)
+    notes = {name: under + text for name, text in _NOTES.items()}
+    return notes | {"scores": notes["scores"] + _DISTANT_TIE * _has_distant_tie(results)}
+
+
 def caption(results: xr.Dataset) -> str:
     """Return the caption of a comparison's table."""
-    return f"Spectral reconstruction on {split_of(results)}. {CAPTIONS['scores']}"
+    return f"Spectral reconstruction on {split_of(results)}. {table_notes(results)['scores']}"
 
 
 def methods_paragraph(results: xr.Dataset) -> str:
@@ -81,6 +105,10 @@ def methods_paragraph(results: xr.Dataset) -> str:
             f"Related scenes were kept together, and counted as one in the tests: {counted(len(large), 'group')} of "
             f"{joined(map(str, large))} scenes."
         )
+    if related := json.loads(attrs["related"]):
+        sentences.append(f"Training scenes share objects or a person with {joined(related)}.")
+    if failed := json.loads(attrs["failed"]):
+        sentences.append(f"We left out {joined(failed)}, which could not be used.")
     if budget := budgets(results):
         sentences.append(f"Training took {budget}, and the last checkpoint was scored.")
     if ready := json.loads(attrs["ready"]):

@@ -13,7 +13,7 @@ from ..evaluation.summary import FEWEST_FOR_INTERVAL
 from ..io.files import PathLike
 from ..scoring.own_metrics import label_of
 from .answers import answer
-from .methods import CAPTIONS, budgets, methods_paragraph
+from .methods import budgets, methods_paragraph, table_notes
 from .pages import data_url, write_page
 from .sections import terms
 from .tables import Table, as_table
@@ -138,7 +138,7 @@ def shown_tables(results: xr.Dataset) -> dict[str, Table]:
 def write_study_report(results: xr.Dataset, path: PathLike) -> Path:
     """Write a study's answer, pictures and tables as one page."""
     title, question = TOPICS[study := study_of(results)]
-    notes = CAPTIONS if study == "compare" else {}
+    notes = table_notes(results) if study == "compare" else {}
     return write_page(
         "study.html",
         path,

@@ -12,11 +12,13 @@ import xarray as xr
 
 from ..evaluation.judging import shipped_mean
 from ..evaluation.near_zero import rules_mrae
+from ..evaluation.significance import LEVEL
 from ..evaluation.study_tables import COSTS
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
 from ..scoring.own_metrics import higher_is_better, label_of
 
 _DIGITS = {"GFC": 5, "SSIM": 4, label_of("psnr"): 4}
+_MOST_DECIMALS = 6
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def figure(value: float, sign: str = "", digits: int = 3) -> str:
     if value == 0:
         return "0"
     decimals = digits - 1 - math.floor(math.log10(abs(value)))
-    text = f"{value:{sign}.{max(decimals, 0)}f}" if -3 <= decimals <= 6 else f"{value:{sign}.1e}"
+    text = f"{value:{sign}.{max(decimals, 0)}f}" if -3 <= decimals <= _MOST_DECIMALS else f"{value:{sign}.1e}"
     return text.replace("-", "−")
 
 
@@ -191,20 +193,32 @@ def _count(value: float) -> str:
     return f"{figure(value / 1000**power)} {' kMG'[power]}" if power else f"{value:.0f}"
 
 
-def _decimals(values: np.ndarray, margins: np.ndarray, digits: int) -> int:
-    """Return the decimals that give the least value three digits, or more where the intervals are that narrow."""
+def _decimals(values: np.ndarray, margins: np.ndarray, standings: np.ndarray, digits: int) -> int:
+    """Return the decimals that give the least value three digits.
+
+    There are more where the intervals are that narrow, or where a worse model would seem to equal the best.
+    """
 
     def needed(numbers: np.ndarray, digits: int) -> int:
         sizes = abs(numbers[np.isfinite(numbers) & (numbers != 0)])
         return digits - 1 - math.floor(math.log10(sizes.min())) if sizes.size else 0
 
-    return max(0, needed(values, 3), min(needed(margins, 2), needed(values, digits)))
+    def are_apart(decimals: int) -> bool:
+        best, worse = ({f"{v:.{decimals}f}" for v in values[standings == mark]} for mark in ("best", ""))
+        return best.isdisjoint(worse)
+
+    least = max(0, needed(values, 3), min(needed(margins, 2), needed(values, digits)))
+    return next(filter(are_apart, range(least, _MOST_DECIMALS + 1)), least)
+
+
+def _is_ranking(frame: pd.DataFrame) -> bool:
+    return any(str(name).endswith(" standing") for name in frame)
 
 
 def _cells(frame: pd.DataFrame, name: str) -> list[Cell]:
     """Return a column. One in which models are ranked has the same decimals throughout."""
     values, margins, digits = frame[name], frame.get(f"{name} ±"), _DIGITS.get(name, 3)
-    if name in COSTS.values() and "model" in frame.index.names and any(str(c).endswith(" standing") for c in frame):
+    if name in COSTS.values() and _is_ranking(frame):
         form = {COSTS["seconds"]: lambda value: figure(value, digits=2), COSTS["steps"]: "{:,.0f}".format}.get(
             name, _count
         )
@@ -215,8 +229,11 @@ def _cells(frame: pd.DataFrame, name: str) -> list[Cell]:
             Cell(_p_value(value) if name == "p" and "Difference" in frame else text)
             for value, text in zip(values, texts, strict=True)
         ]
-    standings = frame.get(f"{name} standing", [""] * len(frame))
-    if f"{name} standing" in frame and (decimals := _decimals(values.to_numpy(), margins.to_numpy(), digits)) <= 6:
+    standings = np.asarray(frame.get(f"{name} standing", [""] * len(frame)))
+    if (
+        _is_ranking(frame)
+        and (decimals := _decimals(values.to_numpy(), margins.to_numpy(), standings, digits)) <= _MOST_DECIMALS
+    ):
         texts = [f"{v:.{decimals}f}".replace("-", "−") if abs(v) < 1e6 else figure(v) for v in values]
     return [
         Cell(text, margin=_margin(text, margin), standing=standing)
@@ -225,6 +242,8 @@ def _cells(frame: pd.DataFrame, name: str) -> list[Cell]:
 
 
 def _p_value(value: float) -> str:
+    if value < LEVEL <= round(value, 3):
+        return f"<{LEVEL:.3f}"
     return "–" if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
@@ -236,9 +255,10 @@ def _margin(mean: str, margin: float) -> str:
 
 
 def as_table(frame: pd.DataFrame) -> Table:
-    """Return a study's table. A label that all rows share is left out."""
+    """Return a study's table. A label that all rows share is left out, unless it says what is being compared."""
     labels = frame.index.to_frame(index=False)
-    labels = labels[[name for name in labels if labels[name].nunique() > 1] or list(labels)[:1]]
+    compared = ("model", "other", "metric") if _is_ranking(frame) or "other" in labels else ()
+    labels = labels[[name for name in labels if name in compared or labels[name].nunique() > 1] or list(labels)[:1]]
     names = labels.map(lambda label: f"{label:g}".replace("-", "−") if isinstance(label, float) else str(label))
     beside = {f"{name} {ending}" for name in frame for ending in ("±", "standing")}
     headings = [name for name in frame if name not in beside]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from .._base import _checks
 from .._scenes.sets import Derived, Scenes, scene_names
 from ..evaluation.conditions import BASELINE, Condition
 from ..evaluation.study_tables import COSTS
-from ..report.methods import camera_in_words
+from ..report.methods import camera_in_words, for_each
 from ..scoring.own_metrics import metrics_in, split_metrics
 from ..scoring.scores import USUAL_METRICS
 from .costs import size_of
@@ -57,7 +58,7 @@ def _run(
 def _gathered(
     runs: Mapping[tuple[str, int, int], xr.Dataset], names: Sequence[str], seeds: Sequence[int]
 ) -> xr.Dataset:
-    """Return the scores of the scenes that all models scored, and each model's mean costs."""
+    """Return the scores of the scenes that all models scored, and each model's median costs."""
 
     def row(name: str, seed: int) -> xr.Dataset:
         parts = [run[metrics_in(run)] for job, run in runs.items() if job[:2] == (name, seed)]
@@ -70,7 +71,9 @@ def _gathered(
         {"cost": list(COSTS)},
         ("model", "run", "cost"),
     )
-    return scores.assign(costs.mean("run").to_dataset("cost"))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of costs that no run knows
+        # A mean would charge the first model for the imports and the compiling.
+        return scores.assign(costs.quantile(0.5, "run", method="lower").drop_vars("quantile").to_dataset("cost"))
 
 
 @exporting
@@ -117,8 +120,8 @@ def compare(
     -------
     Dataset
         Scores over ``model``, ``seed``, ``condition`` and ``scene``, with each scene's ``group`` and ``fold``; and each
-        model's ``parameters``, ``multiply_adds`` for a pixel, training ``steps`` and ``seconds`` for a run, which are
-        NaN where they are not known. `summarise` gives intervals, and `differences` gives tests.
+        model's ``parameters``, ``multiply_adds`` for a pixel, training ``steps`` and ``seconds`` for the median run,
+        which are NaN where they are not known. `summarise` gives intervals, and `differences` gives tests.
 
     Examples
     --------
@@ -170,6 +173,8 @@ def compare(
         camera=("model", [entry.camera_name for entry in entries.values()]),
     )
     facts = facts_of(runs, [job[0] for job in jobs], len(kept))
+    if len(set((lights := {job[0]: run.attrs["light"] for job, run in zip(jobs, runs, strict=True)}).values())) > 1:
+        facts["light"] = for_each(lights)
     results.attrs = described(
         "compare",
         settings.preset,

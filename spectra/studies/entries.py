@@ -74,6 +74,8 @@ def with_own_settings(models: Any) -> tuple[dict[str, Any], dict[str, Mapping[st
 
 def _cameras_of(name: str, models: Mapping[str, Any], given: Cameras) -> dict[str, Camera]:
     """Return the cameras on which one model is tried, by their names."""
+    if isinstance(given, list | tuple) and len(given) == 1:
+        given = given[0]
     if isinstance(given, list | tuple):
         if len(models) not in (1, len(given)):
             raise ValueError(f"there are {len(given)} cameras for {len(models)} models; {_CAMERAS}")

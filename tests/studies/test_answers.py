@@ -3,13 +3,15 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 from spectra import studies
-from spectra.evaluation.study_tables import tables
+from spectra.evaluation.study_tables import COSTS, tables
 from spectra.report.answers import answer
 from spectra.report.latex import tabular
+from spectra.report.methods import caption
 from spectra.report.tables import as_table
 
 POOLED, PATCHWORK = "original and fundamental", "patchwork metamer"
@@ -140,3 +142,56 @@ def test_latex_has_the_best_in_bold_ties_underlined_and_even_digits():
         ["B", r"\textbf{0.0950}", "256 k", "1.62 M", "2,000", "71"],
         ["C", "1.2000", "--", "5", "1", "1234"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("sam", "lead"),
+    [([0.2, 0.16, 0.204], "None costs much: for net, “lens”"), ([0.2, 0.16], "These scenes do not settle it")],
+)
+def test_a_gain_that_could_be_chance_is_never_called_a_cost(sam, lead):
+    labels = {"model": ["net"], "training": ["plain"], "condition": ["as trained", "JPEG", "lens"][: len(sam)]}
+    assert answer(made("unseen_images", sam, scatter=0.8, **labels))[0].startswith(lead)
+
+
+def steady(**rmse):
+    """Return a comparison with these errors on each scene."""
+    values = xr.DataArray(list(rmse.values()), {"model": list(rmse)}, ("model", "scene"))
+    variables = {"rmse": values.expand_dims(seed=[0], condition=["baseline"])} | dict.fromkeys(COSTS, values[:, 0])
+    return xr.Dataset(variables, {"scene": range(values.sizes["scene"])}, compared([1, 1, 1]).attrs)
+
+
+def lines_of(results, table):
+    return tabular(as_table(tables(results)[table])).splitlines()[4:-2]
+
+
+def test_no_test_contradicts_the_bold_when_a_large_group_disagrees():
+    results = steady(A=[1.0] * 38, B=[1.5] * 8 + [0.9] * 30).assign_coords(group=("scene", [0] * 8 + [*range(1, 31)]))
+    found = studies.differences(results).squeeze()
+    assert found.standing.values.tolist() == ["best", "tied"]
+    assert found.p.sel(model="A", other="B") == found.p.sel(model="B", other="A") == 1
+
+
+def test_a_worse_model_never_has_the_digits_of_the_best():
+    errors = np.linspace(0.1, 0.3, 12)
+    best, worse = lines_of(steady(A=errors, B=errors + 2e-5), "scores")
+    assert best.startswith(r"A & \textbf{0.20000} ")
+    assert worse.startswith("B & 0.20002 ")
+
+
+def test_tables_of_few_models_still_name_them():
+    errors = np.linspace(0.1, 0.3, 12)
+    assert lines_of(steady(A=errors), "scores")[0].startswith("A & ")
+    assert lines_of(steady(A=errors, B=2 * errors), "differences")[0].startswith("A & B & RMSE & $-$0.200 ")
+
+
+def test_a_p_just_below_the_level_is_not_rounded_to_it():
+    frame = pd.DataFrame({"Difference": 1.0, "p": [0.0498, 0.0502]})
+    assert [cells[1].value for _, cells in as_table(frame).rows] == ["<0.050", "0.050"]
+
+
+def test_the_caption_explains_a_distant_tie_and_names_a_lone_condition():
+    errors = np.linspace(0.1, 0.3, 12)
+    results = steady(A=errors, B=errors + 0.001, C=errors + np.tile([0.1, -0.08], 6))
+    assert "a nearer one is not" in caption(results)
+    assert "a nearer one is not" not in caption(results.sel(model=["A", "C"]))
+    assert "under “JPEG 70”" in caption(results.assign_coords(condition=["JPEG 70"]))

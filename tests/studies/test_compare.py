@@ -1,7 +1,9 @@
 """`studies.compare`, against `fit` and `evaluate` called by hand, and its files against TeX and Poppler."""
 
+import re
 import shutil
 import subprocess
+import types
 
 import dask
 import numpy as np
@@ -12,6 +14,7 @@ import xarray as xr
 
 import spectra
 from spectra import studies
+from spectra.report.methods import methods_paragraph
 from spectra.studies import runs
 from spectra.studies.costs import size_of
 from spectra.studies.folds import dealt, grouped
@@ -19,7 +22,7 @@ from spectra.studies.folds import dealt, grouped
 from ..cli.test_cli import folders, run  # noqa: F401
 from ..helpers import GRID
 
-ODD = "=1+1 <b>é $x_1$ 100% & [a]"
+ODD = "=1+1 <b>é λ≥Ω e\u0301 $x_1$ 100% & [a]"
 TINY = {"steps": 2, "batch": 2, "patch": 8}
 
 
@@ -31,7 +34,7 @@ def camera(wiener):
 @pytest.fixture(scope="module")
 def compared(valid, camera, tmp_path_factory):
     out, groups = tmp_path_factory.mktemp("comparison"), [["*_0", "generated_valid_3"]]
-    models = {ODD: "wiener", "cubic": ("polynomial", {"degree": 3}), "flattened": ("wiener", {"ridge": 1e3})}
+    models = {ODD: "wiener", "cubic": ("polynomial", {"degree": 3}), "_flattened": ("wiener", {"ridge": 1e3})}
     options = {"folds": 4, "seeds": 2, "groups": groups, "metrics": ["rmse", "psnr"]}
     return studies.compare(valid, camera, models=models, out=out, **options), out
 
@@ -74,6 +77,11 @@ def test_figures_embed_truetype_fonts(compared, name):
     assert {(font[2], font[-5]) for font in fonts} == {("TrueType", "yes")}
 
 
+def test_the_legend_names_every_model(compared):
+    (legend,) = spectra.plot.study_figures(compared[0])["scenes"].legends
+    assert [text.get_text().strip() for text in legend.get_texts()] == [ODD, "cubic", "_flattened"]
+
+
 def test_the_latex_compiles_and_fits_the_page(compared):
     out = compared[1]
     (out / "paper.tex").write_text(
@@ -112,6 +120,19 @@ def test_each_model_on_its_own_camera(train, valid, camera, wiener):
     np.testing.assert_array_equal(named.rmse, found.rmse[1:])
 
 
+def test_the_methods_name_each_light(train, valid, camera):
+    cameras = {"flat": camera, "warm": camera.replace(illuminant="A")}
+    paragraph = methods_paragraph(studies.compare(train, cameras, models="wiener", valid=valid, metrics="rmse"))
+    assert re.search(r"flat spectrum for wiener on flat; [^;]*\bA\b[^;]* for wiener on warm", paragraph)
+
+
+def test_a_slow_first_run_does_not_set_the_time(valid, camera, monkeypatch):
+    clock = iter([0, 60, *range(14)])
+    monkeypatch.setattr(runs, "time", types.SimpleNamespace(perf_counter=lambda: next(clock)))
+    found = studies.compare(valid, [camera], models=["wiener", "polynomial"], folds=2, metrics="rmse")
+    assert found.seconds.values.tolist() == [1, 1]
+
+
 def test_the_default_model_is_scored_only_on_scenes_that_are_new_to_it(valid, camera):
     cube = valid["generated_valid_0"]
     found = studies.compare({"new": cube}, camera, models="default")
@@ -128,6 +149,14 @@ def test_networks_have_their_own_settings_and_costs(train, valid, camera):
     found = studies.compare(train, camera, models=models, valid=valid, training=TINY, metrics="rmse")
     assert found.steps.values.tolist() == [2, 3]
     assert (found.parameters[0], found.multiply_adds[0]) == (27 * 4 + 4 + 4 * 31 + 31, 27 * 4 + 4 * 31)
+
+
+def test_a_module_carries_nothing_from_one_fold_to_the_next(valid, camera):
+    module, options = torch.nn.Conv2d(3, 31, 1), {"training": TINY, "metrics": "rmse", "folds": 2}
+    weights = module.weight.detach().clone()
+    found = studies.compare(valid, camera, models={"first": module, "second": module}, **options)
+    assert torch.equal(module.weight, weights)
+    np.testing.assert_array_equal(*found.rmse)
 
 
 def test_attention_is_counted(camera):
@@ -151,6 +180,7 @@ def test_groups_stay_together_and_folds_are_even():
         names[2:4],
     ]
     assert dealt(dict(reversed(groups.items())), 4) == folds
+    assert set(grouped(["train/Face", "Photo and face", "face_ms_left"], None, {}).values()) == {"Photo and face"}
     joined = {"a": "a", "b": "a", "c": "a", "d": "d"}
     assert grouped(["a", "b", "c", "d"], [["a", "b"], ["b", "c"]], {}) == joined
     assert grouped(["a", "b", "c", "d"], {"a": 1, "b": 1, "c": 1, "d": 2}, {}) == joined
@@ -182,6 +212,7 @@ def test_a_scene_that_fails_is_named_and_left_out_for_all(valid, camera):
     with pytest.warns(UserWarning, match="1 of 6 scenes were left out: 'black'"):
         found = studies.compare(dict(valid, black=0 * valid["generated_valid_0"]), camera, models="wiener", folds=2)
     assert found.scene.values.tolist() == list(valid)
+    assert "We left out black" in methods_paragraph(found)
 
 
 @pytest.mark.usefixtures("folders")

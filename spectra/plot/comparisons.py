@@ -51,9 +51,8 @@ def scene_scores(results: xr.Dataset) -> Figure:
     scores, count = scores.sortby(scores.mean("model", skipna=False)), scores.sizes["scene"]
     figure, ((axes,),) = grid_of_axes(None, 1, 1, 0.17 * min(count, _MOST_NAMED) + 0.1 * scores.sizes["model"] + 1)
     for index, model in enumerate(scores.model.values.tolist()):
-        axes.plot(
-            scores.sel(model=model), range(count), "osD^v"[index % 5], color=colour(index), ms=4, label=as_label(model)
-        )
+        marker = "osD^v"[index % 5]
+        axes.plot(scores.sel(model=model), range(count), marker, color=colour(index), ms=4, label=as_label(model))
     if count <= _MOST_NAMED:
         axes.set_yticks(range(count), scores.scene.values.tolist(), fontsize="small", **AS_TEXT)
         axes.grid(axis="y", color="0.93")

@@ -230,10 +230,8 @@ def _cells(frame: pd.DataFrame, name: str) -> list[Cell]:
             for value, text in zip(values, texts, strict=True)
         ]
     standings = np.asarray(frame.get(f"{name} standing", [""] * len(frame)))
-    if (
-        _is_ranking(frame)
-        and (decimals := _decimals(values.to_numpy(), margins.to_numpy(), standings, digits)) <= _MOST_DECIMALS
-    ):
+    decimals = _decimals(values.to_numpy(), margins.to_numpy(), standings, digits)
+    if _is_ranking(frame) and decimals <= _MOST_DECIMALS:
         texts = [f"{v:.{decimals}f}".replace("-", "−") if abs(v) < 1e6 else figure(v) for v in values]
     return [
         Cell(text, margin=_margin(text, margin), standing=standing)

@@ -22,7 +22,7 @@ from spectra.studies.folds import dealt, grouped
 from ..cli.test_cli import folders, run  # noqa: F401
 from ..helpers import GRID
 
-ODD = "=1+1 <b>é λ≥Ω e\u0301 $x_1$ 100% & [a]"
+ODD = "=1+1 <b>é λβ≥Ω e\u0301 $x_1$ 100% & [a]"
 TINY = {"steps": 2, "batch": 2, "patch": 8}
 
 

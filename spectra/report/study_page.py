@@ -105,7 +105,8 @@ def setup(results: xr.Dataset) -> dict[str, str]:
         ideal = f"each pixel sees every channel, and the channels {light}"
         if "mosaic" in results:
             facts["Sensor"] = "a mosaic, in which each pixel sees one channel"
-            facts["Ideal sensor"] = ideal
+            alone = ". Each pixel is decoded alone, so in dim light a mosaic, whose window averages noise, can win"
+            facts["Ideal sensor"] = ideal + alone * (attrs["method"] == "closed-form")
             facts["RGB camera"] = f"{attrs['rgb']}, with a Bayer mosaic and a Wiener filter" if "rgb" in attrs else ""
         else:
             facts["Sensor"] = f"ideal: {ideal}"

@@ -198,7 +198,8 @@ def channel_count(
         ``rmse``, ``mrae``, ``gfc``, ``sam`` and, on visible bands, ``delta_e`` over ``channels`` and ``scene``; and
         each camera's ``npe``, ``vora_value`` and ``response``, which is NaN for the channels that it lacks. The
         attribute ``sensor`` says which those assume. Mosaics also have their ``mosaic``, to give a `Camera`, and beside
-        each score that of the best ideal sensor and of the RGB camera, such as ``ideal_rmse`` and ``rgb_rmse``.
+        each score that of an ideal sensor and of the RGB camera, such as ``ideal_rmse`` and ``rgb_rmse``. In closed
+        form each pixel of the ideal sensor is decoded alone, so in dim light a mosaic can beat it.
 
     Examples
     --------

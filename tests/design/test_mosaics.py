@@ -67,6 +67,8 @@ def test_a_given_mosaic_follows_the_channels(train, statistics):
     assert spectra.design_filters(statistics, 3, mosaic="RGGB").mosaic == "2,1/1,0"
     with pytest.raises(ValueError, match="no pixel for channel 2"):
         spectra.design_filters(statistics, 3, mosaic="0,1")
+    with pytest.raises(ValueError, match="65 pixels, and the limit for a design is 64"):
+        spectra.design_filters(statistics, 3, mosaic=np.arange(65).reshape(5, 13) % 3)
     with pytest.raises(ValueError, match="neighbours=True"):
         spectra.design_filters(scene_statistics(train), 3, mosaic=True)
 
@@ -84,7 +86,8 @@ def test_the_study_shows_mosaics_beside_the_ideal_sensor_and_an_rgb_camera(train
     table = pd.read_csv(tmp_path / "channel_count_scores.csv").iloc[0]
     assert table["Mosaic"] == results.mosaic.item()
     np.testing.assert_allclose([table["Ideal RMSE"], table["RGB RMSE"]], [ideal.rmse.mean(), results.rgb_rmse.mean()])
-    assert "Nikon 5100" in (tmp_path / "channel_count.html").read_text("utf-8")
+    assert "Nikon 5100" in (page := (tmp_path / "channel_count.html").read_text("utf-8"))
+    assert "Each pixel is decoded alone" in page
 
 
 @pytest.mark.parametrize("exposure", [None, 0.2])

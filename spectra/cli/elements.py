@@ -69,7 +69,7 @@ def camera_for_element(
     return spectra.Camera(response, mosaic="RGGB" if sensor == "mosaic" else None, **light)
 
 
-def design_element(train: Any, valid: Any, camera: Any, out: Path, *, seed: int, **options: Any) -> None:
+def design_element(sets: list[Any], camera: Any, out: Path, *, seed: int, **options: Any) -> None:
     """Learn an element with its network, write both with their pictures, and audit them on other scenes."""
     from .._scenes.sets import Derived
     from ..io.ledger import Ledger
@@ -81,6 +81,7 @@ def design_element(train: Any, valid: Any, camera: Any, out: Path, *, seed: int,
         "psf.npz": lambda path: spectra.save_psf(model.camera.psf, path),
         "response.csv": lambda path: spectra.save_response(model.camera.response, path),
     }
+    train, valid = sets
     if valid is None:
         valid = spectra.studies.three_way_split(train, seed)[2]
         train = Derived(train, {name: (name, None) for name in train if name not in list(valid)})

@@ -234,7 +234,7 @@ def design(
         unused = closed | {"keep": None, "channels": channels, "preset": preset} | given_in(cluster)
         light = {"npe": npe, "read_noise": read_noise, "illuminant": illuminant_file.light(illuminant)}
         camera = camera_for_element(closed.get("keep"), rgb, sensor, light, unused)
-        design_element(*_sets(files, train, valid), camera, out, seed=seed, **element.keywords() | joint)
+        design_element(_sets(files, train, valid), camera, out, seed=seed, **element.keywords() | joint)
         return
     for name in given_in(element):
         raise ValueError(f"--{name.replace('_', '-')} is for --method optics; add that, or drop it")

@@ -160,8 +160,8 @@ def train_optics(
         raise ValueError(f"scaling is {scaling!r}, which depends on the lens that is still to be learned; leave it out")
     options = {"start": start, "during": list(map(float, during)), "lost_light": float(lost_light)}
     with RunConfig.held(out, cache, device, precision, compile, every, progress) as config:
-        if ledger := None if config.rank or not config.out else Ledger(config.out, "train_optics"):
-            ledger.require_writable([height_map := config.out / ELEMENT_FILE])
+        if folder := None if config.rank else config.out:
+            (ledger := Ledger(folder, "train_optics")).require_writable([folder / ELEMENT_FILE])
         setup = set_up(
             scenes,
             [camera],
@@ -186,8 +186,8 @@ def train_optics(
 
         rates = dict.fromkeys([joint, objective], setup.learning_rate)
         model = learn(Task(joint, joint.batch, objective, rates, export), setup)
-        if ledger:
-            write_checkpoint(height_map.with_name(RESULT), *stored_form(model))
-            joint.plate.export().save(height_map)
-            ledger.enter(height_map)
+        if folder:
+            write_checkpoint(folder / RESULT, *stored_form(model))
+            joint.plate.export().save(folder / ELEMENT_FILE)
+            ledger.enter(folder / ELEMENT_FILE)
     return model

@@ -151,7 +151,7 @@ def audit(
     Dataset
         Over ``condition`` and ``scene``: the scores, and the share of ``saturated`` pixels. Rows of exact metamers
         have ``sam_pair``, the SAM averaged over scene and metamer, and ``sam_bound``, half the angle between the
-        two. Without a lens no method has ``sam_pair < sam_bound``. docs/audit.md lists all variables.
+        two. Without a lens no method has ``sam_pair < sam_bound``. docs/audit-reference.md lists all variables.
 
     Examples
     --------

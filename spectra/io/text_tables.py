@@ -1,7 +1,7 @@
 """Tables of numbers against wavelength, as people save them: CSV, TSV and spreadsheets.
 
 The table is the longest block of numeric rows, its wavelengths are in the one column that can hold them, and a file
-with two readings is refused. docs/tables.md states the whole rule.
+with two readings is refused. docs/file-reference.md states the whole rule.
 """
 
 import csv

@@ -21,7 +21,7 @@ from ..io.measured_cameras import response_for
 from ..io.responses import open_response
 from .response_estimates import COLOUR_ERROR, response_from_matrix
 
-# Relative standard deviations of the channels, beyond noise. docs/photographs.md says where each comes from.
+# Relative standard deviations of the channels, beyond noise. docs/photograph-reference.md explains each.
 _OTHER_UNIT_ERROR = 0.02
 _BALANCE_ERROR = 0.04
 _UNKNOWN_LAMP_ERROR = 0.05

@@ -146,7 +146,8 @@ class Settings:
         object.__setattr__(self, "protocol", self.protocol or ("fu2024" if self.is_paper else None))
         object.__setattr__(self, "seeds", tuple(dict.fromkeys(map(int, seeds))))
         object.__setattr__(self, "models", _named(_default_models(self.out) if self.models is None else self.models))
-        object.__setattr__(self, "out", None if self.out is None else made_folder(self.out))
+        # A cluster's workers have a working folder of their own.
+        object.__setattr__(self, "out", None if self.out is None else made_folder(self.out).absolute())
 
     @property
     def is_paper(self) -> bool:

@@ -1,5 +1,6 @@
 """`studies.compare`, against `fit` and `evaluate` called by hand, and its files against TeX and Poppler."""
 
+import contextlib
 import re
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import xarray as xr
 
 import spectra
 from spectra import studies
+from spectra._dispatch.tasks import run_tasks
 from spectra.report.methods import methods_paragraph
 from spectra.studies import runs
 from spectra.studies.costs import size_of
@@ -105,6 +107,19 @@ def test_it_resumes_and_shares_runs_with_other_studies(train, valid, camera, tmp
         first = studies.compare(train, camera, valid=valid, **options)
     np.testing.assert_array_equal(first.rmse.squeeze(), other.rmse.sel(condition="as trained").squeeze())
     xr.testing.assert_identical(studies.compare(train, camera, valid=valid, **options), first)
+
+
+def test_workers_that_stand_elsewhere_keep_their_runs_in_out(valid, camera, tmp_path, monkeypatch):
+    def elsewhere(*arguments):
+        with contextlib.chdir(tmp_path / "worker"):
+            run_tasks(*arguments)
+
+    (tmp_path / "worker").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(runs, "run_tasks", elsewhere)
+    monkeypatch.setattr("spectra.studies.exporting._write", lambda *_: None)
+    studies.compare(valid, camera, models="wiener", folds=2, metrics="rmse", out="out")
+    assert len(list(tmp_path.glob("out/runs/*/model.npz"))) == 2
 
 
 def test_each_model_on_its_own_camera(train, valid, camera, wiener):

@@ -41,7 +41,7 @@ def open_model(
     weights: str | None = None,
     trained_with: Literal["mst++"] | None = None,
 ) -> Any:
-    """Open a model that ``model.save`` or training wrote, or an authors' checkpoint. No code in the file is ever run.
+    """Open a model that ``model.save`` or training wrote, or a published checkpoint. No code in the file is ever run.
 
     Parameters
     ----------
@@ -55,7 +55,7 @@ def open_model(
     Returns
     -------
     callable
-        A model. One from an authors' checkpoint scales its input as their code does, and records no camera.
+        A model. One from a published checkpoint scales its input as its authors' code does, and records no camera.
 
     Examples
     --------

@@ -211,7 +211,7 @@ def design(
     ] = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Design a camera's filters for each number of channels, and score them. Or learn its optics.
+    """Design a camera's filters for each number of channels, or learn its optics, and score the result.
 
     Example: spectra design cave/train --valid cave/valid --wavelengths 400:10:700 --channels 2-9
     """

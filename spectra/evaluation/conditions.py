@@ -34,7 +34,7 @@ def built_in_lens(wavelengths: Any) -> xr.DataArray:
 
 @dataclass(frozen=True, kw_only=True)
 class Condition:
-    """One row of an audit: what differs from the baseline. Changes may be combined.
+    """One test condition of an audit, given by what differs from the baseline. Changes may be combined.
 
     Parameters
     ----------
@@ -45,7 +45,8 @@ class Condition:
     alpha : float, optional
         Replace the scene by its `metamer` with this α.
     negatives : {"project", "clip", "keep"}
-        For that metamer. Only ``"project"`` gives the same image, and so a bound.
+        How that metamer's negative values are handled. Only ``"project"`` keeps the image the same, which the audit's
+        lower bound on the error needs.
     strength : float, optional
         Replace the scene by a `random_metamer` of this strength.
     patchwork : bool
@@ -105,7 +106,7 @@ class Condition:
 
     @property
     def kind(self) -> str:
-        """What alone changes: noise, compression, lens, light, illuminant or metamer; else baseline or other."""
+        """The one thing that changes (noise, compression, lens, light, illuminant or metamer), or baseline or other."""
         flags = {"metamer": self.is_metamer, "light": self.light != 1, "other": self.transform is not None}
         flags["illuminant"] = self.illuminant is not None
         kinds = {_KINDS.get(setting, "other") for setting in self.camera} | {kind for kind in flags if flags[kind]}

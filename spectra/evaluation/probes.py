@@ -101,12 +101,16 @@ def _identities(plan: Plan, salt: list[Any], name: Any, cube: Any, _extra: None)
     try:
         shared = [_probed(*probe) for probe in condition_probes(plan.conditions, cube)]
     except UnknownCodeError as error:
-        return dict.fromkeys(plan.models, UnknownCodeError(f"a function in the conditions cannot be known: {error}"))
+        return dict.fromkeys(
+            plan.models, UnknownCodeError(f"a function in the conditions cannot be identified from run to run: {error}")
+        )
     for label, metric in (plan.own_metrics or {}).items():
         try:
             shared += [] if is_known(metric) else [_probed(metric, functools.partial(_scores_of, plan, label, cube))]
         except UnknownCodeError as error:
-            return dict.fromkeys(plan.models, UnknownCodeError(f"the metric {label!r} cannot be known: {error}"))
+            return dict.fromkeys(
+                plan.models, UnknownCodeError(f"the metric {label!r} cannot be identified from run to run: {error}")
+            )
     for label, model in plan.models.items():
         try:
             own = [] if is_known(model) else [_probed(model, functools.partial(_answer_of, plan, model, name, cube))]

@@ -36,7 +36,9 @@ def _named(given: Models) -> dict[str, Model]:
     pairs = models.items() if isinstance(models, Mapping) else ((describe(model).name, model) for model in models)
     named = {str(name): model for name, model in pairs}
     if not named or len(named) < len(models):
-        raise ValueError(f"the {len(models)} models have the names {list(named)}; pass a dict that gives each its own")
+        raise ValueError(
+            f"the {len(models)} models have the names {list(named)}; pass a dict that gives each its own name"
+        )
     return named
 
 
@@ -49,7 +51,9 @@ def _by_camera(models: Mapping[str, Model], camera: Cameras) -> dict[Camera | No
     given: Any = camera if isinstance(camera, Mapping) else dict.fromkeys(models, camera)
     given = {str(name): each for name, each in given.items()}
     if strays := [name for name in given if name not in models]:
-        raise ValueError(f"camera has the key {strays[0]!r}, which is no model; use the models' names, {list(models)}")
+        raise ValueError(
+            f"camera has the key {strays[0]!r}, which is not one of the models; use the models' names, {list(models)}"
+        )
     groups: dict[Camera | None, list[str]] = {}
     for name, model in models.items():
         groups.setdefault(camera_for(model, given.get(name)), []).append(name)
@@ -107,28 +111,31 @@ def audit(
     """Score a model under other noise, compression, light, illuminants and optics, and on metamers.
 
     Each scene is one task on the active Dask scheduler, if one was chosen, and is read once. A scene that cannot be
-    read ends no run: it gets NaN, a reason in the ``error`` coordinate, and a warning.
+    read does not stop the run: it gets NaN, a reason in the ``error`` coordinate, and a warning.
 
     Parameters
     ----------
     model : Model, or a dict or list of them
         It is given a labelled (y, x, channel) image, and returns a labelled cube or a bare (y, x, bands) array.
         If it, or its method ``predict``, returns a Dataset with ``mean`` and ``std``, the mean is scored and the error
-        bars are checked. Several with one camera are given the same images, and the results gain a ``model`` dimension.
+        bars are checked. Several models with one camera are given the same images, and the results gain a ``model``
+        dimension.
     scenes : Mapping of str to DataArray
     camera : Camera, or a dict or list of them, optional
         The baseline; by default each model's own. A dict by the models' names, or a list in their order, gives each
         model its camera.
     seed : int
-        With a scene's name it decides that scene's noise, which all conditions share, and its random metamers.
+        The random seed. Together with a scene's name, it decides that scene's noise, which all conditions share, and
+        its random metamers.
     store : path, optional
         A folder in which each finished scene is kept, so that a rerun does only what is missing or has changed.
     conditions : Mapping of str to Condition, or a function from a camera to one, optional
         In place of `default_conditions`. Reports compare the others with ``"baseline"``, or else with the first.
     metrics : list of str and dict, optional
-        By default MRAE, RMSE, PSNR, SAM and ``"sam_lit"``.
-        Names as for `score`, and dicts of your own, as in ``["sam", {"worst": function}]``. Such a function is given
-        the labelled truth and estimate, and returns one number. Under automatic exposure, ``"si_rmse"`` is added.
+        By default the mean relative absolute error (MRAE), root mean square error (RMSE), peak signal-to-noise ratio
+        (PSNR), spectral angle (SAM) and ``"sam_lit"``, the angle without dark pixels. Names as for `score`, and dicts
+        of your own, as in ``["sam", {"worst": function}]``. Such a function is given the labelled truth and estimate,
+        and returns one number. Under automatic exposure, ``"si_rmse"`` is added.
     protocol : str, optional
         As for `score`. It does not affect your own metrics.
     images : Mapping of str to DataArray, optional
@@ -141,8 +148,8 @@ def audit(
     allow_other_camera : bool
         Try the model on a response, light or exposure mode that it was not fitted to.
     device : {"cpu", "cuda"}, optional
-        Move each scene there first. With ``"cuda"`` the model is given an image that holds a CuPy array.
-        A network runs there too; by default it takes a GPU if there is one.
+        Where to compute. Each scene is moved there first. With ``"cuda"`` the model is given an image that holds a CuPy
+        array. A network runs there too; by default it takes a GPU if there is one.
     progress : bool, optional
         By default, a bar shows on a terminal.
 
@@ -177,7 +184,7 @@ def audit(
     protocol_named(protocol)
     if not isinstance(preview, bool) and preview not in names:
         nearest = _checks.similar(str(preview), map(str, names))
-        raise ValueError(f"preview is {preview!r}, which is no scene; the nearest names are {nearest}")
+        raise ValueError(f"preview is {preview!r}, which is not one of the scenes; the nearest names are {nearest}")
     previewed = names[:preview] if isinstance(preview, bool) else [preview]
     ours, own = split_metrics(USUAL_METRICS if metrics is None else metrics)
     if any(each is None or each.exposure is not None for each in groups) and "si_rmse" not in ours:

@@ -80,7 +80,7 @@ class Store:
         for name, error in self._unknown.items():
             warnings.warn(
                 f"store= neither keeps nor reuses the scores of the model {name!r}, since {error}; to have them kept, "
-                "give it a text that changes whenever it does, as in model.fingerprint = 'epoch 12'",
+                "give it a string that changes whenever it does, as in model.fingerprint = 'epoch 12'",
                 RuntimeWarning,
                 stacklevel=3,
             )

@@ -118,7 +118,8 @@ def _camera_of_raw(image: xr.DataArray, request: Request, grid: np.ndarray, foun
     if (response := _measured(image)) is not None:
         found.camera_name = f"{name}, with the measured response of a {response.name}"
         found.assume(
-            f"This camera and its lens see colours as the {response.name} that was measured.", _OTHER_UNIT_ERROR
+            f"This camera and its lens see colours in the same way as the {response.name} that was measured.",
+            _OTHER_UNIT_ERROR,
         )
         if request.white is None and request.illuminant is not None:
             found.assume("With no white patch, its channels are taken to have that camera's balance.", _BALANCE_ERROR)
@@ -130,8 +131,8 @@ def _camera_of_raw(image: xr.DataArray, request: Request, grid: np.ndarray, foun
         )
     found.camera_name = f"{name}, with a response estimated from the file's colour matrix"
     found.assume(
-        "No measured response of this camera is at hand, so it was estimated from the colour matrix in the file. "
-        "The error bars are wider for that.",
+        "No measured response of this camera is available, so it was estimated from the colour matrix in the file. "
+        "The error bars are wider as a result.",
         COLOUR_ERROR,
     )
     return _from_matrix(image)
@@ -176,7 +177,7 @@ def _camera_for(image: xr.DataArray, request: Request, grid: np.ndarray, found: 
     if "response_wavelengths" in image.attrs and request.illuminant is None:
         return _recorded_camera(image, found)
     raise ValueError(
-        "the image holds a sensor's linear values, and does not say enough of its camera; name that with "
+        "the image holds a sensor's linear values, and does not say enough about its camera; name the camera with "
         + option("camera")
         + ", or for an ordinary photograph pass "
         + option("encoding", "srgb")
@@ -301,7 +302,7 @@ def _lit(camera: Camera, image: xr.DataArray, request: Request, grid: np.ndarray
         )
     elif not is_lit and is_raw(image.attrs):
         raise ValueError(
-            "the RAW file records no white balance, so nothing tells its light; name a white patch with "
+            "the RAW file records no white balance, so its light is unknown; name a white patch with "
             + option("white")
             + ", or the light with "
             + option("illuminant")
@@ -349,7 +350,7 @@ def _note_scale(image: xr.DataArray, camera: Camera | None, found: Circumstances
         return
     found.assume(
         "The exposure is not known, so all the spectra may be too bright or too dark by one factor. "
-        "A white patch would fix the scale."
+        "Naming a white patch would set the scale."
     )
 
 

@@ -117,7 +117,7 @@ def consistent(model: Model | Predictor, camera: Camera | None = None, *, wavele
     ``A`` is `Camera.weights`. This is the smallest change that makes the two agree, and it never raises the RMSE
     for a noiseless, sharp image; on an uneven grid, both weight each band by its width. It also passes all the
     image's noise on, and may leave negative values. Under automatic exposure the model's mean brightness is kept,
-    and the two agree once exposed. Behind a mosaic, each pixel is held to the one channel that it measured.
+    and the two agree once exposed. With a mosaic, each pixel is made to agree only in the one channel that it measured.
 
     Parameters
     ----------

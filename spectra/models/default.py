@@ -46,7 +46,8 @@ def default_model(camera: Camera, *, wavelengths: Any = None, colour_error: floa
     """Return a model with error bars for any camera, with nothing to train.
 
     It is a mixture (see `fit`) whose prior was fitted to the reflectances of CAVE's 27 training scenes, and of 755
-    measured paints, charts, skins and objects. Its estimate is ``E[S | I]``, and its ``std`` is ``√Var[S | I]``.
+    measured paints, charts, skins and objects. Its estimate is ``E[S | I]``, the mean of the spectra ``S`` that could
+    have given the pixel ``I``. Its ``std`` is their standard deviation, ``√Var[S | I]``.
 
     Parameters
     ----------

@@ -178,8 +178,9 @@ def fit(
 ) -> Any:
     """Fit a classical model: a regression from pixels to spectra, or a mixture, which also gives error bars.
 
-    A regression is the matrix ``M`` that minimises ``mean(w (φ(I) M − S)²) + ridge · ‖M‖²`` in each band. A mixture
-    is a prior ``p(S)`` over spectra, which gives ``E[S | I]`` and ``Var[S | I]`` under any camera.
+    A regression is the matrix ``M`` that minimises ``mean(w (φ(I) M − S)²) + ridge · ‖M‖²`` in each band, where
+    ``φ(I)`` is the features of a pixel ``I``, ``S`` its spectrum and ``w`` a weight. A mixture is a prior ``p(S)`` over
+    spectra, which gives ``E[S | I]`` and ``Var[S | I]`` under any camera.
 
     Scenes are read one at a time, and memory does not grow with their number. Masked pixels are left out.
     The work runs on the active Dask scheduler, if one was chosen. Scenes that cannot be read, or that are black or
@@ -194,10 +195,10 @@ def fit(
     scenes : Mapping of str to DataArray
         Cubes on one grid. A mixture also takes one table, such as (sample, wavelength) reflectances.
     camera : Camera
-        Unless there are `images`.
+        The camera to simulate. Leave it out if you pass `images`.
     images : Mapping of str to DataArray, or one array, optional
-        Measured images under the scenes' names, for a camera whose response is not known. Beside one cube, such as
-        a chart's (patches, wavelength) spectra, it is one (patches, channels) array. ``"wiener"`` is then plain
+        Measured images under the scenes' names, for a camera whose response is not known. If `scenes` is one cube, such
+        as a chart's (patches, wavelength) spectra, it is one (patches, channels) array. ``"wiener"`` is then plain
         least squares. An image that does not show its scene is refused.
     degree : int, optional
         By default 2.
@@ -211,9 +212,10 @@ def fit(
         11 up to 4×4, and beyond that twice its side plus 3. Otherwise the default is 1: each pixel alone, after
         `demosaic` if there is a mosaic.
     mosaic : str or array, optional
-        That of measured raw frames which do not record it, as for `Camera`.
+        The mosaic of measured raw frames that do not record their own, as for `Camera`.
     components : int, optional
-        The most that a mixture has; by default 128. It takes no `images`, `degree`, `error` or `ridge`.
+        The largest number of components in a mixture; by default 128. A mixture takes no `images`, `degree`, `error` or
+        `ridge`.
     seed : int
         For the noise of simulated captures, and for the spectra that a mixture draws.
     progress : bool, optional

@@ -106,7 +106,7 @@ def model_input(
     if isinstance(image, str | os.PathLike | Mapping):
         raise TypeError(f"image is a {type(image).__name__}; pass one array, such as spectra.open_image(path)")
     if "wavelength" in (dims := getattr(image, "dims", ())) and "channel" not in dims:
-        raise ValueError("image is a cube, and a model takes what a camera makes of one; pass camera.capture(cube)")
+        raise ValueError("image is a cube, and a model takes a camera's image; pass camera.capture(cube)")
     bare = unlabel(as_learned(image, camera, record, axis), axis, name="image", dim="channel")
     if (pattern := pattern_of(camera, record)) is not None:
         _require_raw_frame(bare, pattern, allow_other_camera=allow_other_camera)

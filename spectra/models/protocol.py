@@ -185,8 +185,8 @@ def predict(model: Any, image: Any, grid: np.ndarray | None, *, ask_for_std: boo
         if not info.is_module or is_torch_array(image):
             raise
         raise TypeError(
-            f"the model {info.name} is a bare torch module, which failed on a (y, x, channel) image that is "
-            f"no tensor; {_WRAP}"
+            f"the model {info.name} is a bare torch module, which failed on a (y, x, channel) image that is not "
+            f"a tensor; {_WRAP}"
         ) from error
     parts = result if isinstance(result, Mapping) else {"mean": result}
     if "mean" not in parts:

@@ -254,16 +254,17 @@ def reconstruct(
 ) -> xr.Dataset:
     """Estimate the spectrum of every pixel of a photograph, with error bars and with nothing to train.
 
-    The estimate is ``E[S | I]`` under the prior of `default_model`, and its 90 % interval is ``mean ± 1.645 std``.
-    The bars are widened for whatever had to be guessed of the camera and the light.
+    The estimate is ``E[S | I]``: the mean of the spectra ``S`` that could have given the pixel ``I``, as judged by
+    `default_model`. Its 90 % interval is ``mean ± 1.645 std``. The bars are widened for whatever had to be guessed
+    about the camera and the light.
 
     Parameters
     ----------
     image_or_path : path, DataArray or array
         Any file that `open_image` reads, a labelled image, or a bare array with its channels last.
     model : Model, optional
-        In place of the default. A mixture is put under the image's light, and under a RAW file's camera. Any other
-        model must have been made for this camera and light.
+        A model to use instead of the default. A mixture adapts to the image's light, and to a RAW file's camera. Any
+        other model must have been made for this camera and light.
     camera : Camera, response, or its name or file, optional
         By default it is the one that a RAW file names or that a simulated capture records, or `presets.srgb` for an
         ordinary photograph. Other images need it.
@@ -272,7 +273,7 @@ def reconstruct(
         that matches `white` or a RAW file's white balance.
     white : (x, y) or (left, top, right, bottom), optional
         A white or grey patch, in pixels from the top left of the upright picture. It sets the white balance and the
-        scale. Of a lazy image, this patch is computed at once.
+        scale. If the image is lazy (backed by Dask), this patch is computed at once.
     white_reflectance : float
         The share of the light that the patch reflects: 0.9 for paper or a chart's white, and 0.18 for a grey card.
     encoding : {"linear", "srgb"}, optional

@@ -117,7 +117,7 @@ def estimate_response(reflectances: Any, colours: Any, *, illuminant: Any, wavel
     illuminant : str, DataArray or array
         The light on the chart, as for `illuminate`.
     wavelengths : sequence of float or str, optional
-        The band centres of bare reflectances, in nm.
+        If `reflectances` is a plain array: its band centres in nm.
 
     Returns
     -------

@@ -99,7 +99,7 @@ def open_network(
     weights: str | None = None,
     trained_with: TrainedWith | None = None,
 ) -> Network:
-    """Open our checkpoint or an authors', as a model with the scaling that its weights expect.
+    """Open a checkpoint from spectra or a network's authors, as a model with the scaling that its weights expect.
 
     This is what `spectra.open_model` does for networks, and takes its arguments.
 
@@ -135,7 +135,7 @@ def load(
     weights: str | None = None,
     trained_with: TrainedWith | None = None,
 ) -> nn.Module:
-    """Return the torch module in a checkpoint, ours or its authors'. No code in the file is run.
+    """Return the torch module in a checkpoint from spectra or from a network's authors. No code in the file is run.
 
     The network is recognised from the file and loaded strictly. It scales nothing; `spectra.open_model` gives it with
     the scaling that its weights expect.
@@ -146,12 +146,13 @@ def load(
     channel_order : {"rgb", "bgr"}, optional
         For the authors' Stiebel U-Net only, which needs it: the order that its weights expect. The module takes RGB.
     module : torch.nn.Module or callable, optional
-        For a checkpoint of your own network, saved by spectra or by your own script: one like it, of which a filled
-        copy is returned. For one that spectra saved, the factory that `train` was given also serves.
+        For a checkpoint of your own network, saved by spectra or by your own script: a module of the same architecture.
+        A copy of it is returned, with the weights loaded. If spectra saved the checkpoint, you may instead pass the
+        factory that `train` was given.
     weights : str, optional
         Where the weights lie in a file that has several sets for one network, such as ``"params_ema"``.
     trained_with : {"mst++"}, optional
-        For HRNet's weights, unless they are saved as the MST++ scripts do: that they are from that code. Those of
+        Confirms that HRNet weights come from the MST++ code, if they are not saved as its scripts save them. Those of
         HRNet's own authors look the same, but are for another network.
 
     Returns

@@ -30,8 +30,9 @@ class LearnedCamera(nn.Module):
     """A layer from (batch, bands, y, x) cubes to (batch, channels, y, x) images, with every stage of a `Camera`.
 
     Each cube is photographed as a whole scene, in float32 even under autocast. The noise follows torch's seed, and its
-    size has a gradient, so that filters feel what light is worth. Gradients pass rounding and JPEG unchanged. A masked
-    (NaN) pixel gets the mean of its image. Under `torch.compile` the capture is one operator of the graph.
+    size has a gradient, so training can see that filters which pass more light give less noise. Gradients pass rounding
+    and JPEG unchanged. A masked (NaN) pixel gets the mean of its image. Under `torch.compile` the capture is one
+    operator of the graph.
 
     Parameters
     ----------

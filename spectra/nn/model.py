@@ -57,7 +57,7 @@ class Network:
     wavelengths : ndarray
     scaling : str
     history : Dataset or None
-        Of its training; see `spectra.plot.history`.
+        The record of its training; see `spectra.plot.history`.
     multiple : int
         Images are mirrored at the bottom and right until their sides are multiples of this.
     tile : int or None
@@ -249,7 +249,9 @@ class Network:
     def save(self, path: PathLike) -> None:
         """Write the model as safetensors, with its camera, wavelengths and scaling, for `spectra.open_model`."""
         if str(path).casefold().endswith(".npz"):
-            raise ValueError(f"{path} is named like a classical model; let a network's name end in .safetensors")
+            raise ValueError(
+                f"{path} is named like a classical model; use a name that ends in .safetensors for a network"
+            )
         write_checkpoint(path, *stored_form(self))
 
 
@@ -328,7 +330,7 @@ def wrap(
     camera : Camera, optional
         The one that it was trained for.
     wavelengths : sequence of float or str
-        Of its bands, in nm.
+        The centres of the module's output bands, in nm.
     scaling : {"none", "min-max"}, optional
         What its training did to each whole image; by default nothing, unless it came from `load`.
     multiple : int

@@ -157,7 +157,7 @@ def _fill(network: nn.Module, published: Mapping[str, Tensor], keys: PublishedKe
         with torch.no_grad():
             target.copy_(padding.widen(values) if padding else values)
     if unread:
-        raise ValueError(f"{min(unread)!r} is no part of it")
+        raise ValueError(f"{min(unread)!r} is not part of it")
 
 
 def _checked(values: Tensor, key: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:

@@ -69,7 +69,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise ValueError(f"{path} is damaged: it does not match its checksum; copy it again, or use another checkpoint")
     with reading(path, KIND):
         if (header := json.loads(text)).get("format") != _FORMAT:
-            raise ValueError("it has no header of ours")
+            raise ValueError("it has no header written by spectra")
     require_version(path, header, _VERSION)
     return header, tensors
 

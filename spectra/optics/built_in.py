@@ -74,7 +74,7 @@ def _stack(wavelengths: tuple[float, ...], pitch: float) -> xr.DataArray:
 
 
 def double_gauss(wavelengths: Any = "400:10:700", *, pixel_pitch: float = stacks.USUAL_PITCH) -> xr.DataArray:
-    """Return the PSF of `double_gauss_lens` on its axis, focused at 550 nm. This needs no optiland.
+    """Return the point spread function (PSF) of `double_gauss_lens` on its axis, focused at 550 nm, without optiland.
 
     Parameters
     ----------

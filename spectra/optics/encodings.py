@@ -59,7 +59,7 @@ def airy_psf(
     defocus: Any = "singlet",
     energy: float = 0.99,
 ) -> xr.DataArray:
-    """Return the PSF of a lens whose only fault is longitudinal colour.
+    """Return the point spread function (PSF) of a lens whose only fault is that its focus moves with wavelength.
 
     ``PSF(r) ∝ |∫₀¹ exp(2πi Δz ρ² / (8 N² λ)) J₀(π r ρ / (λ N)) ρ dρ|²``, which in focus is the Airy pattern.
 
@@ -79,7 +79,7 @@ def airy_psf(
         ``Δz`` is ``f ((n(λ₀) − 1) / (n(λ) − 1) − 1)`` for a thin lens, and ``f (λ₀ / λ − 1)`` for a diffractive one.
         Numbers are in mm, for all bands or each.
     energy : float
-        The least share of each band's light that the kernels hold.
+        The kernels are made wide enough to hold at least this fraction of each band's light.
 
     Returns
     -------
@@ -250,7 +250,7 @@ def rotating_psf(
     diameter : float
         In mm.
     width : float
-        Of the kernels, in µm. ``attrs["energy"]`` is the least share of a band's light that they hold.
+        The width of the kernels, in µm. ``attrs["energy"]`` is the least share of a band's light that they hold.
 
     Returns
     -------

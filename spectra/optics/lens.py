@@ -119,15 +119,15 @@ class Lens:
     ----------
     surfaces : table
         From the object's side. Each row is a `Surface`, a tuple of its arguments or a dict of them, in which
-        ``nd``, ``vd`` and perhaps ``dpgf`` may stand for the glass; a pandas DataFrame serves too. One row is the
+        ``nd``, ``vd`` and perhaps ``dpgf`` may stand for the glass; a pandas DataFrame also works. One row is the
         stop, and has a semi-diameter.
     name : str
     object_distance : float
         From the scene to the first surface, in mm.
     image_radius : float
-        Of a sensor that is not flat, in mm, with the sign of a surface's.
+        The radius of curvature of a sensor that is not flat, in mm, with the same sign rule as `Surface`.
     may_diverge : bool
-        Accept a lens that has no positive power and forms no real image, which in a typed table is usually a slip.
+        Accept a lens that has no positive power and forms no real image, which in a typed table is usually a mistake.
 
     Examples
     --------

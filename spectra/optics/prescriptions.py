@@ -121,7 +121,7 @@ def _require_noted_glasses(header: Records, rows: list[Records], lens: Lens, uni
 
 def _lens(header: Records, rows: list[Records], name: str, replacements: Mapping[str, Glass]) -> Lens:
     if len(rows) < 3 or word(header, "MODE", default="SEQ") != "SEQ":
-        raise ValueError("it is no sequential prescription; save the lens from Zemax as a .zmx text file")
+        raise ValueError("it is not a sequential prescription; save the lens from Zemax as a .zmx text file")
     _checks.one_of(unit_name := word(header, "UNIT", default="MM"), _MILLIMETRES, "its unit")
     unit, surfaces, glasses = _MILLIMETRES[unit_name], list[Surface](), list[Glass | None]([None])
     with blaming("surface 0"):
@@ -135,7 +135,8 @@ def _lens(header: Records, rows: list[Records], name: str, replacements: Mapping
         if surfaces[-1].glass is not None:
             if image_radius != math.inf or not word(rows[-1], "DISZ"):
                 raise ValueError(
-                    "glass comes before it, but it is no flat image; add the glass's back, or the rest of the file"
+                    "glass comes before it, but it is not a flat image surface; add the glass's back, or the "
+                    "rest of the file"
                 )
             surfaces.append(Surface(math.inf, 0))  # the image lies on the back of a cover glass
     if not any(glasses):

@@ -106,7 +106,7 @@ def _kernels(
     def of_waves(band: int) -> np.ndarray:
         if energy is not None and energy > 0.999:
             raise ValueError(
-                f"energy is {energy}, but diffraction has no end; pass at most 0.999, or "
+                f"energy is {energy}, but a diffraction pattern extends without end; pass at most 0.999, or "
                 + option("diffraction", False)
             )
         widest = 1.05 * np.abs(beam.rays.direction[band] - beam.mean(beam.rays.direction)[band]).max()
@@ -175,10 +175,10 @@ def trace_psf(
     image_distance : float, optional
         From the last surface to the sensor in mm, in place of focusing.
     f_number : float, optional
-        Stop the lens down.
+        Narrow the aperture to this f-number.
     energy : float, optional
-        The least share of each band's light that the kernels hold. By default 0.9999 of the rays, and 0.99 of a
-        diffracted band, whose rings never end.
+        The kernels are made wide enough to hold at least this fraction of each band's light. By default 0.9999 of the
+        rays, and 0.99 of a diffracted band, whose rings never end.
     diffraction : {"auto", True, False}
         By default a band is diffracted if its rays' RMS radius is under 2 Airy radii, and fades to plain rays at 3.
     progress : bool, optional

@@ -71,7 +71,7 @@ def _view(cube: xr.DataArray, peak: float) -> np.ndarray:
 
 
 def telling_points(cube: xr.DataArray, count: int = 4) -> list[tuple[int, int]]:
-    """Return the (row, column) of well-lit pixels in smooth places, with spectra as unlike as may be.
+    """Return the (row, column) of well-lit pixels in smooth places, with spectra that differ as much as possible.
 
     Examples
     --------

@@ -27,7 +27,7 @@ def _glowing(kernels: np.ndarray, tints: np.ndarray) -> np.ndarray:
 
 
 def psf(psf: xr.DataArray, *, figure: Figure | None = None) -> Figure:
-    """Show a PSF in colour by wavelength: a panel for each band, or for each point of a field.
+    """Show a point spread function (PSF) in colour: a panel for each band, or for each point of a field.
 
     Each band is scaled to its own peak and brightened. Of more than 32 bands, evenly spaced ones are shown.
 

@@ -285,7 +285,7 @@ def _lead_of(top: tuple[str, ...], scores: str, count: int) -> str:
     if len(top) == 1:
         return f"{top[0]} is best in {scores}" if count > 1 else f"{top[0]} is the only model, with {scores}"
     others = "any other" if len(top) == count > 2 else joined(top[1:], "or")
-    return f"{top[0]} has the best mean {scores}, but cannot be told from {others}"
+    return f"{top[0]} has the best mean {scores}, but is not significantly better than {others}"
 
 
 _ANSWERS = {

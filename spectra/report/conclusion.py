@@ -27,7 +27,7 @@ _MEASURES = {
     "sam_lit": "the spectral angle over lit pixels",
     "sam": "the spectral angle",
     "rmse": "the root mean square error",
-    "si_rmse": "the root mean square error, exposure aside",
+    "si_rmse": "the root mean square error, ignoring overall brightness",
 }
 _CAUSES = {"metamer": "other spectra with the same colours", "noise": "a change of noise"}
 _REMEDIES = {

@@ -16,7 +16,7 @@ def report_path(path: PathLike) -> Path:
     """Return where a report can go. Any other ending is refused, lest a slip overwrite data."""
     target = writable(path)
     if target.suffix.casefold() not in (".html", ".htm"):
-        raise ValueError(f"{target} is not the name of a web page; let the report's name end in .html")
+        raise ValueError(f"{target} is not the name of a web page; use a name that ends in .html")
     return target
 
 

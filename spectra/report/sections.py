@@ -27,7 +27,11 @@ _TERMS = {
 }
 _KINDS = {
     "noise": ("npe", "the number of photoelectrons for a unit of light; fewer mean more noise"),
-    "metamer": ("Metamer", "a scene with other spectra, but the same colours for this camera"),
+    "metamer": (
+        "Metamer",
+        "a scene with other spectra, but the same colours for this camera. The fundamental metamer keeps only "
+        "the part of each spectrum that the camera sees, and α multiplies the rest",
+    ),
 }
 
 

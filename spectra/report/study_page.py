@@ -34,7 +34,7 @@ TOPICS = {
         "How much does a lens help a model that is trained through it?",
     ),
     "natural_metamers": ("Natural metamers", "Which places in a scene have one colour and different spectra?"),
-    "compare": ("Methods compared", "Which method is best, and which others cannot be told from it?"),
+    "compare": ("Methods compared", "Which method is best, and which others are not significantly worse?"),
     "channel_count": ("How many channels?", "What does each further channel gain, with filters designed for it?"),
 }
 _TABLES = {
@@ -46,7 +46,7 @@ _TABLES = {
 }
 _CAPTIONS = {
     "scores": "The mean over scenes and seeds, with any 95 % interval over the seeds.",
-    "ranks": "Mean scores. The diamond is the best, filled dots cannot be told from it, and hollow dots are worse. "
+    "ranks": "Mean scores. The diamond is the best, hollow dots are significantly worse, and filled dots are not. "
     "Each bar is as long as the 95 % interval of the gap to the best, before the correction for the number of tests.",
     "scenes": "Each scene's score, averaged over the seeds.",
     "curves": "Validation during training, averaged over the seeds.",
@@ -65,9 +65,11 @@ def _cautions_of_a_comparison(results: xr.Dataset) -> list[str]:
     if 1 < folds < FEWEST_FOLDS:
         notes.append(f"With {folds} folds only very large differences can be shown. Use {FEWEST_FOLDS} or more.")
     if attrs["steps"] and folds == 1 and results.sizes["seed"] == 1:
-        notes.append("With one seed the tests cannot see the luck of training. Use three or more.")
+        notes.append("With one seed the tests cannot allow for chance in training. Use three or more.")
     if ready := [name for name in json.loads(attrs["ready"]) if name in results.model.values]:
-        notes.append(f"No training was repeated for {listed(ready)}, so the tests cannot see its luck there.")
+        notes.append(
+            f"No training was repeated for {listed(ready)}, so the tests cannot allow for chance in training there."
+        )
     if related := json.loads(attrs["related"]):
         notes.append(f"Training scenes share objects or a person with {listed(related)}, which flatters the models.")
     if attrs["unreliable_mrae"] and "mrae" in results:

@@ -88,7 +88,7 @@ def print_study(results: xr.Dataset) -> None:
     """Print a study's answer, tables, cautions and circumstances."""
     console, study = _console(), results.attrs["study"]
     shown = [table for name, table in study_page.shown_tables(results).items() if name != "differences"]
-    key = ["* marks the best mean, and = those that cannot be told from it."] * (study == "compare")
+    key = ["* marks the best mean, and = those that are not significantly worse."] * (study == "compare")
     _print_part(console, study_page.TOPICS[study][1], answer(results), shown, key, study_page.cautions(results))
     _print_setup(study_page.setup(results), console)
 

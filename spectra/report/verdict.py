@@ -78,7 +78,7 @@ def failures(tables: Mapping[str, xr.Dataset]) -> list[str]:
         for name, why in json.loads(attrs["training"]).get(model, {}).get("failed", {}).items()
     }
     return [
-        *(f"Scene “{name}” is in no score: {why}" for name, why in attrs["failed"].items()),
+        *(f"Scene “{name}” is left out of all scores: {why}" for name, why in attrs["failed"].items()),
         *(f"Scene “{name}” was left out of training: {why}" for name, why in training.items()),
     ]
 
@@ -91,10 +91,10 @@ def training_notes(table: xr.Dataset) -> dict[str, Any]:
 def no_reference(table: xr.Dataset) -> str:
     """Return why the shipped model has no scores, if it was asked for them."""
     if table.attrs.get("shipped_also_tested"):
-        return "the shipped model is no reference here, since it was fitted to scenes of the same name or content"
+        return "the shipped model is not compared here, since it was fitted to scenes of the same name or content"
     grid = () if (errors := band_errors.unpack(table)) is None else errors.wavelength.values
     if table.attrs.get("reference") and any(not 400 <= wavelength <= 700 for wavelength in grid):
-        return "the shipped model is no reference here, since it has only the bands from 400 to 700 nm"
+        return "the shipped model is not compared here, since it has only the bands from 400 to 700 nm"
     return ""
 
 
@@ -270,7 +270,8 @@ def cautions(table: xr.Dataset) -> list[str]:
         )
     if silent := [name for name, higher in directions_in(table).items() if higher is None and name in table]:
         notes.append(
-            f"Lower is taken to be better for {listed(silent)}. To say which is, give the function the attribute "
+            f"Lower is taken to be better for {listed(silent)}. To state the direction, give the function the "
+            "attribute "
             "higher_is_better."
         )
     training = training_notes(table)
@@ -282,12 +283,13 @@ def cautions(table: xr.Dataset) -> list[str]:
         )
     if "sam" in table and "sam_lit" not in table:
         notes.append(
-            "Shape is judged by SAM over all pixels, which nearly black ones can rule. For the angle over lit pixels, "
+            "Shape is judged by SAM over all pixels, which nearly black ones can dominate. For the angle over "
+            "lit pixels, "
             "audit with the default metrics, and without a store of an older version."
         )
     if count < FEWEST_FOR_INTERVAL:
         notes.append(
-            f"With only {counted(count, 'scene')} there are no intervals; the changes of each scene stand instead."
+            f"With only {counted(count, 'scene')} there are no intervals; each scene's own change is shown instead."
         )
 
     def where(names: list[str]) -> str:

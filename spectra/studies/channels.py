@@ -43,7 +43,7 @@ _SHARING = 3
 
 
 def three_way_split(scenes: Scenes, seed: int = 0) -> tuple[Scenes, Scenes, Scenes]:
-    """Deal scenes at random into a training, a validation and a test set of about equal size, without reading them.
+    """Split scenes at random into a training, a validation and a test set of about equal size, without reading them.
 
     Examples
     --------

@@ -89,7 +89,7 @@ def compare(
     groups: Groups | None = None,
     **options: Any,
 ) -> xr.Dataset:
-    """Train and score several methods on the same scenes, to find which is best and which cannot be told from it.
+    """Train and score several methods on the same scenes, to find the best and those not significantly worse.
 
     Parameters
     ----------
@@ -102,13 +102,13 @@ def compare(
         As for `Settings`, and ``"default"`` for `spectra.default_model`. A pair such as ``("spectra_net", {"steps":
         500})`` or ``("polynomial", {"degree": 3})`` gives one its own keywords of `nn.train` or `spectra.fit`.
     valid : Mapping of str to DataArray, optional
-        For a fixed split.
+        Scenes to score on, instead of cross-validating.
     folds : int, optional
         By default 4, unless there is `valid` or all models are ready.
     seeds : int or sequence of int
         Of ``k`` folds, fold ``f`` is trained with the seed ``k · seed + f``.
     conditions : Mapping of str to Condition, optional
-        Under which to score; by default only ``"baseline"``, the camera as in training.
+        The conditions under which to score; by default only ``"baseline"``, the camera as in training.
     groups : list of lists of str, or dict, optional
         Scenes that stay in one fold and count as one in the tests, such as ``[["face", "photo*"], ["*pepper*"]]``; or
         a dict from scene to group. By default those of CAVE that share a person or objects. Copies always do.

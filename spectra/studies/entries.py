@@ -66,7 +66,7 @@ def with_own_settings(models: Any) -> tuple[dict[str, Any], dict[str, Mapping[st
 
     names = list(map(str, models)) if isinstance(models, Mapping) else [name_of(*pair) for pair in pairs]
     if not names or len(set(names)) < len(names):
-        raise ValueError(f"the {len(names)} models have the names {names}; pass a dict that gives each its own")
+        raise ValueError(f"the {len(names)} models have the names {names}; pass a dict that gives each its own name")
     return {n: pair[0] for n, pair in zip(names, pairs, strict=True)}, {
         n: pair[1] for n, pair in zip(names, pairs, strict=True)
     }
@@ -95,7 +95,7 @@ def _cameras_of(name: str, models: Mapping[str, Any], given: Cameras) -> dict[st
 
 def _entry(model: Any, camera: Camera, label: str, own: Mapping[str, Any], settings: Settings, found: Survey) -> Entry:
     if (changes := dict(own)) and not needs_training(model):
-        raise ValueError(f"it is ready, and cannot take the training settings {changes}; leave them out")
+        raise ValueError(f"it is already trained, and cannot take the training settings {changes}; leave them out")
     camera = settings.camera(camera, found.dataset)
     if _is_default(model):
         model = default_model(camera, wavelengths=found.grid)

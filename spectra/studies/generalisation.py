@@ -66,8 +66,8 @@ def less_data(
 def unseen_images(train: Scenes | None, valid: Scenes, camera: Camera | None = None, **options: Any) -> xr.Dataset:
     """Validate under noise, compression and a lens that training did not have: Table 3.
 
-    The arguments and results are those of `less_data`. With models that are ready, `train` and `camera` may be None.
-    The paper's models were trained on JPEG files, as ``presets.ntire2022()`` makes them.
+    The arguments and results are those of `less_data`. With models that are already trained, `train` and `camera` may
+    be None. The paper's models were trained on JPEG files, as ``presets.ntire2022()`` makes them.
 
     Examples
     --------
@@ -214,6 +214,6 @@ def other_camera(
     variant = Training(train, camera.replace(psf=lens_of(camera, found.grid)))
     for change in changes.values():  # now, and not after the training
         if variant.camera.replace(**change).weights(found.grid).shape[1] != camera.channels:
-            raise ValueError(f"one of responses has not the camera's {camera.channels} channels; leave it out")
+            raise ValueError(f"one of responses does not have the camera's {camera.channels} channels; leave it out")
     trial = Trial(valid, {name: settings.condition(found.dataset, camera=change) for name, change in changes.items()})
     return run_study("other_camera", settings, {"through the lens": variant}, [trial])

@@ -124,7 +124,7 @@ def trained(
         return model, math.nan
     if variant.scenes is None:
         raise ValueError(
-            "train is None, but a model is still to be trained; pass scenes, or only models that are ready"
+            "train is None, but a model is still to be trained; pass scenes, or only models that are already trained"
         )
     scenes: Scenes = Derived(
         variant.scenes, {name: (name, None) for name in sampled_names(variant.scenes, variant.fraction, seed)}
@@ -294,7 +294,7 @@ def run_study(
     """
     if len(variants) > 1 and (ready := [name for name, model in settings.models.items() if not is_untrained(model)]):
         raise ValueError(
-            f"this study trains in several ways, and {ready[0]} is ready; pass its method's name or a module"
+            f"this study trains in several ways, and {ready[0]} is already trained; pass its method's name or a module"
         )
     for variant, trial in itertools.product(variants.values(), trials):
         require_possible(trial.camera or variant.camera, trial.conditions)

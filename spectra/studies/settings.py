@@ -74,12 +74,14 @@ def _named(models: Any) -> dict[str, Any]:
         models = models if isinstance(models, list | tuple) else [models]
         named = {model if isinstance(model, str) else describe(model).name: model for model in models}
     if not named or len(named) < len(models):
-        raise ValueError(f"the {len(models)} models have the names {list(named)}; pass a dict that gives each its own")
+        raise ValueError(
+            f"the {len(models)} models have the names {list(named)}; pass a dict that gives each its own name"
+        )
     for name, model in named.items():
         if describe(model).call is None and (not isinstance(model, str) or "." in model):
             raise TypeError(f"the model {name} is {model!r}; pass a name, a torch module or spectra.open_model(path)")
     if networks := [model for model in named.values() if isinstance(model, str) and model not in METHODS]:
-        _checks.require_extra("torch", "torch", f"a model that is none of {', '.join(METHODS)}")
+        _checks.require_extra("torch", "torch", f"a model other than {', '.join(METHODS)}")
         from ..nn.networks.registry import NETWORKS
 
         for name in networks:
@@ -96,7 +98,7 @@ class Settings:
     models : name, torch module, factory or model; or a list or dict of them
         Methods of `spectra.fit`, networks of `nn.create`, and torch modules or factories of them as for `nn.train`, are
         trained as the study needs. With a factory, each seed has its own first weights. Studies that train in one way
-        only also take models that are ready. By default Wiener and, with torch, SpectraNet.
+        only also take models that are already trained. By default Wiener and, with torch, SpectraNet.
     preset : {"quick", "full", "paper"}
         ``"quick"`` trains for 500 steps, and ``"full"`` by each network's default recipe. Both have the library's own
         metamers and scores. ``"paper"`` has clipped metamers, wrapped borders, each dataset's exposure unless the
@@ -106,7 +108,8 @@ class Settings:
     protocol : str, optional
         As for `spectra.score`; by default ours, and ``"fu2024"`` for the paper's preset.
     seeds : int or sequence of int
-        How many, or which. Each run is repeated with each, and two or more give intervals.
+        The number of random seeds, or the seeds themselves. Each run is repeated with each seed, and two or more give
+        intervals.
     training : dict
         Changes to the preset for `nn.train`, such as ``{"steps": 2000, "device": "cuda"}``.
     out : path, optional

@@ -126,7 +126,7 @@ def test_each_model_is_audited_on_its_own_camera(wiener, train, cube, tmp_path):
     for cameras in ({"quiet": quiet}, [wiener.camera, quiet]):
         given = spectra.evaluate({"usual": wiener, "quiet": wiener}, scenes, cameras)
         assert (given.electrons_at_white > 0).values.ravel().tolist() == [True, False]
-    with pytest.raises(ValueError, match="'typo', which is no model"):
+    with pytest.raises(ValueError, match="'typo', which is not one of the models"):
         spectra.evaluate(models, scenes, {"typo": quiet})
     with pytest.raises(ValueError, match="1 cameras for the models"):
         spectra.evaluate(models, scenes, [quiet])

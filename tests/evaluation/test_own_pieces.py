@@ -104,7 +104,7 @@ def test_a_store_knows_a_metric_by_its_answer_or_its_fingerprint(wiener, valid, 
     def random(truth, estimate):
         return rng.random()
 
-    with pytest.warns(RuntimeWarning, match="the metric 'mine' cannot be known"):
+    with pytest.warns(RuntimeWarning, match="the metric 'mine' cannot be identified"):
         scores(random)
     random.fingerprint = "first draft"
     np.testing.assert_array_equal(scores(random), scores(random))

@@ -287,7 +287,7 @@ def test_an_unreadable_scene_ends_no_run(folder, wiener, results, tmp_path, run)
     code, out, error = run("audit", folder, "--fit", folder)
     assert code == 3
     for text in (error, (tmp_path / "audit.html").read_text()):
-        assert "“generated_valid_0” is in no score" in text
+        assert "“generated_valid_0” is left out of all scores" in text
         assert "“generated_valid_0” was left out of training" in text
     assert "4 of 5" in " ".join(out.split())
     with pytest.raises(ValueError, match="cannot be read"):

@@ -319,7 +319,7 @@ def test_reads_counts_from_shapes(save):
     ("name", "key", "value", "problem"),
     [
         ("mst_plus_plus", "conv_in.weight", None, "is missing"),
-        ("mst_plus_plus", "conv_in.bias", torch.zeros(31), "is no part of it"),
+        ("mst_plus_plus", "conv_in.bias", torch.zeros(31), "is not part of it"),
         ("mst_plus_plus", "conv_out.weight", torch.zeros(32, 32, 3, 3), r"has the shape .* instead of \(31, 31, 3, 3"),
         ("edsr", "head.0.weight", torch.zeros(5), r"has the shape \(5,\)"),
         ("edsr", "tail.0.bias", torch.full((31,), math.nan), "has values that are not finite"),

@@ -232,7 +232,7 @@ def test_a_loss_that_never_answers_alike_needs_a_fingerprint(train, camera, tmp_
     def loss(estimate, truth):
         return l1(estimate, truth) * np.random.default_rng().random()
 
-    with pytest.warns(RuntimeWarning, match="its loss cannot be known again"):
+    with pytest.warns(RuntimeWarning, match="its loss cannot be identified from run to run"):
         nn.train(train, camera, loss=loss, out=tmp_path / "unknown", **SHORT)
     loss.fingerprint = "one"
     same_weights(*(nn.train(train, camera, loss=loss, out=tmp_path, **SHORT) for _ in range(2)))

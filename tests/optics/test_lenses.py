@@ -192,7 +192,7 @@ def test_units_and_habits(tmp_path, unit, size, habit):
         ("SURF 5\n", "", "SURF 6 stands where surface 5 should"),
         ("FLOA", "FNUM 1", "surface 1: its semi-diameter is .* F/1 needs 24.78"),
         ("UNIT MM", "UNIT FT", "its unit is 'FT'"),
-        ("FLOA", "MODE NSC", "no sequential prescription"),
+        ("FLOA", "MODE NSC", "not a sequential prescription"),
     ],
 )
 def test_what_cannot_be_traced_is_named(tmp_path, old, new, message):
@@ -227,7 +227,7 @@ def test_tables():
         ({"f_number": 1}, "f_number for double Gauss is 1"),
         ({"pixel_pitch": 0.00274}, "pixel_pitch is 0.00274"),
         ({"image_distance": 40}, "more than 1025 pixels"),
-        ({"f_number": 16, "energy": 1}, "diffraction has no end"),
+        ({"f_number": 16, "energy": 1}, "diffraction pattern extends without end"),
         ({"field": 3, "sensor": (10, 10)}, "drop one"),
     ],
 )

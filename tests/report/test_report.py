@@ -88,7 +88,7 @@ def test_parts_of_results_and_training_scenes(results, wiener, train, tmp_path):
 
 
 def test_no_other_file_is_overwritten(results, tmp_path):
-    with pytest.raises(ValueError, match=r"end in \.html"):
+    with pytest.raises(ValueError, match=r"ends in \.html"):
         spectra.write_report(results, tmp_path / "scene.mat")
     with pytest.raises(FileNotFoundError, match="no folder"):
         spectra.write_report(results, tmp_path / "absent" / "report.html")

@@ -134,7 +134,7 @@ def test_the_shipped_model_is_no_reference_for_its_own_scenes(wiener, valid):
     found = spectra.evaluate({"mine": wiener, "shipped": spectra.default_model(wiener.camera)}, scenes)
     assert found.shipped_rmse[0].isnull().values.tolist() == [True, False]
     mine, shipped = as_tables(found).values()
-    assert "the shipped model is no reference here, since it was fitted" in conclusion(mine)[0]
+    assert "the shipped model is not compared here, since it was fitted" in conclusion(mine)[0]
     assert "some of which it was fitted to" in conclusion(shipped)[0]
     assert any("fitted to 1 scene of the same name" in note for note in cautions(shipped))
 

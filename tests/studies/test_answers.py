@@ -109,9 +109,19 @@ def compared(sam, rmse=None, conditions=("baseline",), **options):
     [
         ([0.3, 0.2, 0.4], None, {}, "B is best in SAM (0.200) and RMSE (0.0200)."),
         ([0.3, 0.2, 0.4], [0.2, 0.3, 0.4], {}, "B is best in SAM (0.200); A is best in RMSE (0.0200)."),
-        ([0.2002, 0.2, 0.4], None, {}, "B has the best mean SAM (0.200) and RMSE (0.0200), but cannot be told from A."),
-        ([0.22, 0.2, 0.24], None, {"luck": 0.2}, "but cannot be told from any other."),
-        ([0.2002, 0.2, 0.4], [0.3, 0.2, 0.4], {}, "but cannot be told from A; it is best in RMSE (0.0200)."),
+        (
+            [0.2002, 0.2, 0.4],
+            None,
+            {},
+            "B has the best mean SAM (0.200) and RMSE (0.0200), but is not significantly better than A.",
+        ),
+        ([0.22, 0.2, 0.24], None, {"luck": 0.2}, "but is not significantly better than any other."),
+        (
+            [0.2002, 0.2, 0.4],
+            [0.3, 0.2, 0.4],
+            {},
+            "but is not significantly better than A; it is best in RMSE (0.0200).",
+        ),
         ([np.nan, 0.3, 0.2], None, {}, "C is best in SAM (0.200) and RMSE (0.0200)."),
     ],
 )

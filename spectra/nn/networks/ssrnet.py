@@ -150,7 +150,8 @@ def completed_by(network: nn.Module, camera: Camera, grid: np.ndarray) -> nn.Mod
     if weights.shape != network.response.shape or not (sums := weights.sum(1, keepdims=True)).all():
         raise ValueError(
             f"this SSRnet needs a camera whose {len(network.response)} channels all see its "
-            f"{network.response.shape[1]} bands, and {camera} is none; pass the one that it was trained for"
+            f"{network.response.shape[1]} bands, and {camera} is not such a camera; pass the one that it was "
+            "trained for"
         )
     network = copy.deepcopy(network)
     network.response.copy_(torch.from_numpy(weights / sums))

@@ -74,7 +74,8 @@ class Identity:
         if evidence is not None and not other:
             if unknown := [name for name, part in evidence.items() if part is None]:
                 raise ValueError(
-                    f"{path.parent} holds a run whose {unknown[0]} could not be told from other code, so it cannot be "
+                    f"{path.parent} holds a run whose {unknown[0]} could not be distinguished from other code, "
+                    "so it cannot be "
                     "resumed; give that code an attribute such as fingerprint = 'v1', and choose another folder"
                 )
             other = [
@@ -197,7 +198,7 @@ def _or_unknown(name: str, find: Callable[[], Any]) -> Any:
     try:
         return find()
     except UnknownCodeError as error:
-        message = f"this run cannot be resumed, since its {name} cannot be known again: {error}"
+        message = f"this run cannot be resumed, since its {name} cannot be identified from run to run: {error}"
         warnings.warn(f"{message}; give it an attribute such as fingerprint = 'v1'", RuntimeWarning, stacklevel=5)
         return None
 

@@ -83,7 +83,7 @@ def packed(state: Any, key: str, tensors: dict[str, Tensor]) -> Any:
             return {"tuple": parts} if isinstance(state, tuple) else parts
     raise TypeError(
         f"{key} is a {type(state).__name__}, which a checkpoint cannot hold without pickle; "
-        "let the optimiser's state_dict have only tensors, numbers and texts, in dicts, lists and tuples"
+        "let the optimiser's state_dict have only tensors, numbers and strings, in dicts, lists and tuples"
     )
 
 

@@ -47,7 +47,7 @@ class PatchDataset(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
     Attributes
     ----------
     wavelengths : ndarray
-        Of the cubes, in nm.
+        The cubes' band centres, in nm.
 
     Examples
     --------

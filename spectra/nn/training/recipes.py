@@ -36,12 +36,12 @@ class Metamers:
     alpha : float or (float, float), optional
         As for `spectra.metamer`.
     strength : float or (float, float), optional
-        As for `spectra.random_metamer`, with another black for each patch. It comes after any `alpha`.
+        As for `spectra.random_metamer`, with a different random change for each patch. It comes after any `alpha`.
     patchwork : bool or float
         In place of those two, cut each patch from another `spectra.patchwork_metamer` of its whole scene. A number
         below 1 does so for that share of the changed patches, and leaves the others to `alpha` and `strength`.
     share : float
-        Of the patches; the others stay as they are.
+        The fraction of patches that are replaced; the others stay as they are.
     negatives : {"project", "clip"}
         For `alpha`.
 
@@ -91,14 +91,15 @@ METAMERS = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """What decides the weights that a run ends with. `train` takes each of these as a keyword.
+    """The settings of a training run that affect its final weights. `train` takes each of these as a keyword.
 
     The defaults here are those of the published networks, Wiener+ and your own. SpectraNet has its own.
 
     Parameters
     ----------
     steps, batch, patch : int
-        So many steps, each on so many random squares of this side. Processes share the batch.
+        The number of steps, the number of random square patches in each step, and their width in pixels. Processes
+        share the batch.
     loss : {"l1", "mrae", "sam", "rmse", "balanced"} or callable
         A `Loss`, or any function or module from ``(estimate, truth)``, as (batch, bands, y, x), to one number. It is
         never given NaN. A module is copied, and its parameters are learned too. ``"balanced"`` weighs a spectrum's
@@ -173,7 +174,7 @@ class Recipe:
             object.__setattr__(self, "metamers", METAMERS[self.metamers])
 
     def rate_at(self, done: int, first: float) -> float:
-        """Return the learning rate after so many steps."""
+        """Return the learning rate after a number of steps."""
         last = first if self.schedule == "constant" else min(first, 1e-6)
         return last + (first - last) * (1 + math.cos(math.pi * done / self.steps)) / 2
 

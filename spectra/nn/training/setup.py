@@ -184,7 +184,7 @@ def set_up(
             f"batch is {recipe.batch}, which {config.processes} processes cannot share evenly; pass a multiple"
         )
     if recipe.patch % multiple:
-        raise ValueError(f"patch is {recipe.patch}, which is no multiple of {multiple}; pass one that is")
+        raise ValueError(f"patch is {recipe.patch}, which is not a multiple of {multiple}; pass one that is")
     if earlier:
         _grids.require_same(earlier.wavelengths, "network", data.grid, "the scenes")
     patches = Patches(data, recipe, cameras, config.rank, config.processes)

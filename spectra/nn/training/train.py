@@ -58,7 +58,7 @@ def train(
     progress: bool | None = None,
     **settings: Unpack[Settings],
 ) -> Network:
-    """Train a network on random patches, each of which is what that region of a whole capture would be.
+    """Train a network on random patches, each simulated as if cut from a photograph of the whole scene.
 
     Under ``torchrun`` the processes share each batch. Scenes that cannot be read are named in a warning.
 
@@ -82,7 +82,7 @@ def train(
     valid : Mapping of str to DataArray, optional
         Scenes to score at each checkpoint.
     valid_conditions : Mapping of str to Condition, optional
-        Those scores are pooled over these.
+        The validation scores are pooled over these conditions.
     preset : {None, "quick", "paper"}
         By default the network's own recipe, or else `Recipe`'s. ``"quick"`` makes it 500 steps of 6 patches of 80.
         ``"paper"`` is the recipe of MST++ and of Fu et al.: 300,000 steps of 20 patches of 128 pixels, with MRAE and

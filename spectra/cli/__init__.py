@@ -4,8 +4,7 @@ import codecs
 import io
 import sys
 import warnings
-from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,7 +14,7 @@ from . import audit, compare, cubes, lenses, models, photographs, simulate, stud
 from .groups import with_groups
 from .messages import in_flags, in_plain_letters
 
-_COMMANDS_BY_JOB: dict[str, list[Callable[..., None]]] = {
+_COMMANDS_BY_JOB: dict[str, list[Any]] = {
     "Get spectra from a photograph": [photographs.reconstruct],
     "Judge a method": [audit.audit, models.score, compare.compare, studies.study, simulate.metamer],
     "Train a network, or fit a simpler model": [training.train, models.fit],

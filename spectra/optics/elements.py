@@ -238,7 +238,9 @@ def dimmed(camera: Camera, grid: np.ndarray, throughput: np.ndarray) -> Camera:
     labels = channel_labels(camera.response)
     coords = {"wavelength": grid} | ({} if labels is None else {"channel": labels})
     name = f"{getattr(camera.response, 'name', None) or 'camera'} behind a diffractive element"
-    return camera.replace(response=xr.DataArray(values, coords, ("wavelength", "channel"), name))
+    response = xr.DataArray(values, coords, ("wavelength", "channel"), name)
+    # Without labels, a Bayer name finds its channels by the response's shape, which has now changed.
+    return camera.replace(response=response, mosaic=camera.pattern if labels is None else camera.mosaic)
 
 
 def as_record(element: DiffractiveElement) -> dict[str, Any]:

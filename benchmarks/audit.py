@@ -1,0 +1,52 @@
+"""The default audit of 32 scenes, beside version 0.1.0 of this library, which is taken from the repository's history."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import spectra
+
+from .inputs import standard
+from .timing import show
+
+ROOT, RELEASE, SCENES, ROUNDS = Path(__file__).parents[1], "41c1932", 32, 2
+
+
+def seconds_for_each_condition():
+    """Return the time of a warm audit for each scene and condition, with the scenes in memory."""
+    cube, response, _ = standard()
+    cube = cube.copy(data=np.ascontiguousarray(cube))
+    scenes = {f"scene {shift}": cube.roll(x=7 * shift) for shift in range(SCENES)}
+    model = spectra.fit("wiener", {"other": cube[::-2, ::2]}, spectra.Camera(response, npe=1000))
+    spectra.audit(model, {"first": cube})
+    start = time.perf_counter()
+    conditions = spectra.audit(model, scenes).sizes["condition"]
+    return (time.perf_counter() - start) / (SCENES * conditions)
+
+
+def timed_with(library):
+    """Run this file with the `spectra` of some folder."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (library, ROOT))), "PYTHONSAFEPATH": "1"}
+    return json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.audit"], env=environment))
+
+
+def rows():
+    with tempfile.TemporaryDirectory() as released:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "spectra"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
+        theirs, ours = np.min([(timed_with(released), timed_with(ROOT)) for _ in range(ROUNDS)], axis=0)
+    yield "the default audit, for each scene and condition", f"{theirs / ours:.1f}×"
+
+
+def main():
+    show("Audits", ["Work", "Speed over version 0.1.0"], rows())
+
+
+if __name__ == "__main__":
+    print(seconds_for_each_condition())

@@ -1,7 +1,9 @@
 """The posterior of a mixture of Student's t distributions, for pixels of which every channel was measured."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -75,17 +77,37 @@ def blended(weights: Array, estimates: Array) -> tuple[Array, Array]:
     return mean[:, 0, :], (rows @ (estimates - mean) ** 2)[:, 0, :]
 
 
-def _weigh(pixel: Any, whitening: np.ndarray, heights: np.ndarray, least: Any, weights: Any, widened: Any) -> None:
+@helper
+def _spread(number: Any, zero: Any) -> Any:
+    """Return a number in every lane. The compiler drops a subtraction of zero, but not an addition."""
+    return number - zero
+
+
+@helper
+def _four(tables: np.ndarray, at: Any) -> tuple[Any, Any, Any, Any]:
+    """Return four neighbouring numbers. Unsigned indices spare the checks for negative ones."""
+    return tables[at], tables[at + np.uintp(1)], tables[at + np.uintp(2)], tables[at + np.uintp(3)]
+
+
+@helper
+def _add(sums: Any, factors: Any, values: Any) -> tuple[Any, Any, Any, Any]:
+    (a, b, c, d), (e, f, g, h) = sums, factors
+    return a + e * values, b + f * values, c + g * values, d + h * values
+
+
+@helper
+def _weigh(
+    pixel: Any, channels: int, whitening: np.ndarray, heights: np.ndarray, least: Any, weights: Any, widened: Any
+) -> None:
     """Fill in each component's weight, and its product with `widening`.
 
     The densities are powers of ratios, so that no exponential is needed.
     """
-    channels, zero = pixel.size, lanes.zeros_like(pixel[0])
-    top, total = zero, zero
+    top = total = zero = lanes.zeros_like(pixel[0])
     for component in range(len(heights)):
         distance = zero + FREEDOM
         for row in range(channels):
-            whitened = zero + whitening[component, channels, row]
+            whitened = _spread(whitening[component, np.uintp(channels), row], zero)
             for channel in range(row + 1):
                 whitened += whitening[component, channel, row] * pixel[channel]
             distance += whitened * whitened
@@ -107,9 +129,6 @@ def _weigh(pixel: Any, whitening: np.ndarray, heights: np.ndarray, least: Any, w
         widened[component] *= weights[component] * per_distance
 
 
-_weigh = helper(_weigh)
-
-
 @helper
 def _put(target: Any, band: int, bands: int, mean: Any, square: Any) -> None:
     if band < bands:
@@ -118,75 +137,68 @@ def _put(target: Any, band: int, bands: int, mean: Any, square: Any) -> None:
             target[bands + band] = lanes.sqrt(lanes.abs(square - mean * mean))
 
 
-@loop
-def _posterior_runs(
-    first: int,
-    last: int,
-    image: np.ndarray,
-    out: np.ndarray,
-    whitening: np.ndarray,
-    heights: np.ndarray,
-    limits: np.ndarray,
-    tables: np.ndarray,
-    bands: int,
-) -> None:
-    """`tables` is (groups of bands, components, the estimator's rows and the residual, each for four bands)."""
-    channels, real, with_std = image.shape[3], out.dtype, out.shape[3] > bands
-    sources, target_run = new_run(channels, real), new_run(out.shape[3], real)
-    weights, widened = new_tile(len(heights), real), new_tile(len(heights), real)
-    for index in range(first, last):
-        place = locate(image, index)
-        targets = target_in(out, place, target_run)
-        for tile in range(load(image, place, sources)):
-            pixel, target = nth(sources, tile), nth(targets, tile)
-            _weigh(pixel, whitening, heights, limits[0], weights, widened)
-            zero = lanes.zeros_like(pixel[0])
-            red, green, blue = pixel[0], pixel[min(1, channels - 1)], pixel[min(2, channels - 1)]
-            for group in range(len(tables)):
-                # Four bands at once share their loads, and their sums stay in registers.
-                mean_a, mean_b, mean_c, mean_d = zero, zero, zero, zero
-                square_a, square_b, square_c, square_d = zero, zero, zero, zero
-                for component in range(len(heights)):
-                    table, at = tables[group, component], np.uintp(_BANDS_AT_ONCE * channels)
-                    if channels == 3:  # as for most cameras, whose channels then stay in registers
-                        a = table[12] + table[0] * red + table[4] * green + table[8] * blue
-                        b = table[13] + table[1] * red + table[5] * green + table[9] * blue
-                        c = table[14] + table[2] * red + table[6] * green + table[10] * blue
-                        d = table[15] + table[3] * red + table[7] * green + table[11] * blue
-                    else:
-                        row = table[at:]
-                        a, b, c, d = zero + row[0], zero + row[1], zero + row[2], zero + row[3]
+@functools.cache
+def _posterior_loop(usual: int) -> Callable[..., None]:
+    """Return the loop for so many channels, which then stay in registers, or with 0 for any number."""
+
+    @loop
+    def posterior_runs(
+        first: int, last: int, image: np.ndarray, out: np.ndarray, whitening: np.ndarray, heights: np.ndarray,
+        limits: np.ndarray, tables: np.ndarray, bands: int,
+    ) -> None:  # fmt: skip
+        """`tables` has, for each four bands and each component, the estimator's rows and then the residual."""
+        channels, real, with_std = usual or image.shape[3], out.dtype, out.shape[3] > bands
+        sources, target_run, row = new_run(channels, real), new_run(out.shape[3], real), np.uintp(_BANDS_AT_ONCE)
+        weights, widened = new_tile(len(heights), real), new_tile(len(heights), real)
+        for index in range(first, last):
+            place = locate(image, index)
+            targets = target_in(out, place, target_run)
+            for tile in range(load(image, place, sources)):
+                pixel, target, at = nth(sources, tile), nth(targets, tile), np.uintp(0)
+                _weigh(pixel, channels, whitening, heights, limits[0], weights, widened)
+                zero = lanes.zeros_like(pixel[0])
+                for band in range(0, bands, _BANDS_AT_ONCE):
+                    means = squares = residuals = zero, zero, zero, zero
+                    for component in range(len(heights)):
+                        a, b, c, d = _four(tables, at + row * np.uintp(channels))
+                        own, weight = (
+                            (_spread(a, zero), _spread(b, zero), _spread(c, zero), _spread(d, zero)),
+                            weights[component],
+                        )
                         for channel in range(channels):
-                            row, sample = table[np.uintp(_BANDS_AT_ONCE * channel) :], pixel[channel]
-                            a, b = a + row[0] * sample, b + row[1] * sample
-                            c, d = c + row[2] * sample, d + row[3] * sample
-                    weight = weights[component]
-                    mean_a, mean_b = mean_a + weight * a, mean_b + weight * b
-                    mean_c, mean_d = mean_c + weight * c, mean_d + weight * d
-                    if with_std:
-                        row, wide = table[at:], widened[component]
-                        square_a += weight * (a * a) + wide * row[4]
-                        square_b += weight * (b * b) + wide * row[5]
-                        square_c += weight * (c * c) + wide * row[6]
-                        square_d += weight * (d * d) + wide * row[7]
-                band = _BANDS_AT_ONCE * group
-                _put(target, band, bands, mean_a, square_a)
-                _put(target, band + 1, bands, mean_b, square_b)
-                _put(target, band + 2, bands, mean_c, square_c)
-                _put(target, band + 3, bands, mean_d, square_d)
-        flush(target_run, out, place)
+                            own, at = _add(own, _four(tables, at), pixel[channel]), at + row
+                        means = _add(means, own, weight)
+                        if with_std:
+                            a, b, c, d = own
+                            squares = _add(squares, (a * a, b * b, c * c, d * d), weight)
+                            residuals = _add(residuals, _four(tables, at + row), widened[component])
+                        at += row + row
+                    for each in range(_BANDS_AT_ONCE):
+                        _put(target, band + each, bands, means[each], squares[each] + residuals[each])
+            flush(target_run, out, place)
+
+    return posterior_runs
 
 
 def _posterior_on_cpu(image: np.ndarray, *, filters: Filters, with_std: bool) -> np.ndarray:
     (components, bands), real, power = filters.residuals.shape, image.dtype, (FREEDOM + image.shape[-1]) / 2
     rows = np.concatenate([filters.estimators, filters.residuals[:, None]], axis=1, dtype=real)
     groups = np.pad(rows, [(0, 0), (0, 0), (0, -bands % _BANDS_AT_ONCE)]).reshape(*rows.shape[:2], -1, _BANDS_AT_ONCE)
-    tables = np.ascontiguousarray(groups.transpose(2, 0, 1, 3)).reshape(groups.shape[2], components, -1)
+    tables = groups.transpose(2, 0, 1, 3).flatten()
     heights = np.exp((filters.log_heights - filters.log_heights.max()) / power).astype(real)
     whitening, limits = np.array(filters.whitening, real, order="C"), np.array([_NEGLIGIBLE ** (1 / power)], real)
     tiling = tiled([image])
     out = tiling.empty(bands * (1 + with_std))
-    tiling.run(_posterior_runs, out, whitening, heights, limits, tables, bands, effort=components)
+    tiling.run(
+        _posterior_loop(3 if image.shape[-1] == 3 else 0),
+        out,
+        whitening,
+        heights,
+        limits,
+        tables,
+        bands,
+        effort=components,
+    )
     return tiling.unfold(out)
 
 

@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,18 @@ from .simd.compiled import IS_COMPILER_OFF
 Kernel = Callable[..., Any]
 
 DEVICES = ("cpu", "cuda")
+
+_MAY_COMPILE = ContextVar("may_compile", default=not IS_COMPILER_OFF)
+
+
+@contextlib.contextmanager
+def without_compiling() -> Iterator[None]:
+    """Use the array forms on the CPU, for a job that takes less time than compiling its loops would."""
+    token = _MAY_COMPILE.set(False)
+    try:
+        yield
+    finally:
+        _MAY_COMPILE.reset(token)
 
 
 @functools.cache
@@ -74,7 +87,6 @@ def accelerated(on_cpu: Kernel | None, on_cuda: Kernel | None = None, **backward
     That takes the result's gradient and then the kernel's arguments, and returns the tensor's gradient.
     The decorated array form serves all other calls, and stays at hand as ``__wrapped__``.
     """
-    on_cpu = None if IS_COMPILER_OFF else on_cpu
 
     def decorate(array_form: Kernel) -> Kernel:
         parameters = list(inspect.signature(array_form).parameters)
@@ -84,13 +96,14 @@ def accelerated(on_cpu: Kernel | None, on_cuda: Kernel | None = None, **backward
             if is_traced(arguments[0]):
                 return array_form(*arguments, **options)
             named = dict(zip(parameters, arguments, strict=False)) | options
+            may_compile = _MAY_COMPILE.get()
             places = {_place(value) for value in named.values()}
             if followed := [name for name, value in named.items() if needs_gradient(value)]:
                 served = places == {"cpu"} and is_torch_array(arguments[0]) and set(followed) <= set(backward)
-                if on_cpu and served:
+                if on_cpu and may_compile and served:
                     return _with_backward_loops(on_cpu, backward, array_form, named)
                 return array_form(*arguments, **options)
-            if on_cpu and places == {"cpu"}:
+            if on_cpu and may_compile and places == {"cpu"}:
                 return _with_tensors_as(to_host, on_cpu, arguments, options)
             if on_cuda and _place(arguments[0]) == "cuda" and places <= set(DEVICES) and _has_cupy():
                 from . import cuda

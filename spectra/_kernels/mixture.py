@@ -48,8 +48,8 @@ def with_ones(pixels: Array) -> Array:
 
 def squared_distances(rows: Array, whitening: Array) -> Array:
     """Return the (components, pixels) squared Mahalanobis distances."""
-    whitened = rows @ whitening
-    return array_namespace(rows).sum(whitened * whitened, axis=-1)
+    whitened = whitening.mT @ rows.mT  # with the pixels last, since sums along a short axis are slow
+    return array_namespace(rows).sum(whitened * whitened, axis=-2)
 
 
 def log_densities(distances: Array, log_heights: Array, channels: int) -> Array:
@@ -216,9 +216,10 @@ def posterior(image: Array, *, filters: Filters, with_std: bool) -> Array:
     def of_piece(rows: Array) -> Array:
         distances = squared_distances(rows, whitening)
         weights = normalised(log_densities(distances, heights, channels))
-        mean, between = blended(weights, rows @ estimators)
         if not with_std:
-            return without_negatives(mean)
+            blends = xp.reshape(weights.mT @ xp.reshape(estimators, (len(filters.residuals), -1)), (*rows.shape, -1))
+            return without_negatives((rows[:, None, :] @ blends)[:, 0, :])
+        mean, between = blended(weights, rows @ estimators)
         within = xp.permute_dims(weights * widening(distances, channels), (1, 0)) @ residuals
         return xp.concat([without_negatives(mean), safe_sqrt(between + within)], axis=-1)
 

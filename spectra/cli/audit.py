@@ -1,5 +1,6 @@
 """``spectra audit``."""
 
+import contextlib
 import dataclasses
 import functools
 import sys
@@ -17,6 +18,7 @@ from .importing import metrics_from
 from .outputs import record_unnamed, refuse_overwriting, unnamed_output
 from .reading import ModelFlags, names_default
 
+_TRIAL_SHAPE = 96, 120  # of the generated scenes, which are so small that compiling would not pay
 _USUAL_METRICS = f"{o.USUAL_METRICS},sam_lit"
 
 
@@ -82,7 +84,7 @@ def audit(
     The exit status is 3 if the report was written but some scenes could not be read.
     """
     from .._base import _checks
-    from .._dispatch.drivers import DEVICES, mover_to
+    from .._dispatch.drivers import DEVICES, mover_to, without_compiling
     from .._scenes.tasks import FailedScenesWarning
     from ..evaluation.probes import grid_of_scenes
     from ..evaluation.summary import as_tables
@@ -125,7 +127,7 @@ def audit(
             return files.open_part(folder, part)
         grids = [files.wavelengths, *(describe(each).wavelengths for each in saved.values()), "400:10:700"]
         grid: Any = next(grid for grid in grids if grid is not None)
-        return spectra.datasets.generated_scenes(split=part, wavelengths=grid, seed=seed)
+        return spectra.datasets.generated_scenes(split=part, shape=_TRIAL_SHAPE, wavelengths=grid, seed=seed)
 
     valid = open_set(scenes, "valid")
     if not scenes:
@@ -135,7 +137,8 @@ def audit(
         raise ValueError(f"--window {window} is for the method wiener, which is not being fitted; leave it out")
     train = open_set(fit, "train") if methods else {}
     refuse_overwriting([target, store])
-    with cluster.started(), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):
+    compiling = contextlib.nullcontext if scenes else without_compiling
+    with cluster.started(), compiling(), warnings.catch_warnings(action="ignore", category=FailedScenesWarning):
         fitted = [
             spectra.fit(name, train, camera, seed=seed, window=window if name == "wiener" else None) for name in methods
         ]
@@ -147,8 +150,9 @@ def audit(
         options: dict[str, Any] = {"protocol": protocol, "allow_other_camera": allow_other_camera, "store": store}
         options |= {"device": device, "seed": seed, "conditions": conditions, "metrics": scores, "reference": reference}
         results = spectra.audit(models, valid, dict.fromkeys(models, camera) | own_cameras, **options)
-    print_results(results)
-    print(f"\nReport: {spectra.write_report(results, target)}")
+    with compiling():
+        print_results(results)
+        print(f"\nReport: {spectra.write_report(results, target)}")
     if not out:
         record_unnamed(target)
     if missing := failures(as_tables(results)):

@@ -16,7 +16,7 @@ from ..scoring.scores import score
 from .shots import Setup, Shot
 
 PREFIX = "shipped_"
-_SAMPLED_PIXELS = 8192
+_SAMPLED_PIXELS = 4096
 _HARMLESS = {"psf", "boundary", "npe", "read_noise", "bits", "jpeg"}
 """The settings under which an image is still one of the model's camera."""
 

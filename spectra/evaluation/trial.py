@@ -11,6 +11,7 @@ from .._dispatch.arrays import asarray_like, to_host
 from .._dispatch.drivers import mover_to
 from .._scenes.sets import UnusableSceneError, content_digest, scene_seed
 from ..camera.camera import Camera, require_camera
+from ..camera.stages.optics import remembering
 from ..cubes import _grids
 from ..cubes.light import illuminant_name, is_radiance
 from ..models.inputs import image_for
@@ -212,7 +213,8 @@ def try_scene(
     cube, separability_map = plan.placed(cube), None
     scorers = {model: _Scorer(plan, plan.models[model], cube.shape if preview else None) for model in models}
     if plan.images is None:
-        separability_map = _under_conditions(plan, name, cube, scorers.values(), reference)
+        with remembering(cube.data):
+            separability_map = _under_conditions(plan, name, cube, scorers.values(), reference)
     else:
         shot = given_shot(plan.images, name, cube)
         for scorer in scorers.values():

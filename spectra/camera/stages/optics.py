@@ -1,7 +1,11 @@
 """From spectra to channels: the lens, the light and the response, as one stage, since fusing them is the speed."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +16,18 @@ from ..._kernels.convolution import blur_block, blur_windows
 from ..._kernels.linear import mix
 from ..psfs import Psf
 from .stage import Frame, Stage
+
+_REMEMBERED = ContextVar[tuple[Array, dict[Any, Array]]]("remembered", default=(None, {}))  # noqa: B039
+
+
+@contextlib.contextmanager
+def remembering(scene: Array) -> Iterator[None]:
+    """Blur and project a bare scene only once for each lens and response. Nobody may write to it meanwhile."""
+    token = _REMEMBERED.set((scene, {}))
+    try:
+        yield
+    finally:
+        _REMEMBERED.reset(token)
 
 
 def blurred(data: Array, psf: Psf, boundary: str, matrix: Array = None, *, non_negative: bool = False) -> Array:
@@ -37,6 +53,15 @@ class Optics(Stage):
 
     def __call__(self, frame: Frame) -> Frame:
         """Return the light that each channel collects."""
+        scene, images = _REMEMBERED.get()
+        if frame.data is not scene:
+            return self._collected(frame)
+        key = self.weights.tobytes(), self.psf and self.psf.transfers, self.boundary  # each PSF has its own transfers
+        if key not in images:
+            images[key] = self._collected(frame).data
+        return frame.holding(images[key])
+
+    def _collected(self, frame: Frame) -> Frame:
         if (psf := self.psf) is None:
             kernel = functools.partial(mix, matrix=self.weights, non_negative=True)
             return frame.holding(map_pixels(kernel, frame.data, bands=self.weights.shape[1]))

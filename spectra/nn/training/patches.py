@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..._dispatch.arrays import to_host, upload
 from ..._dispatch.labels import unlabel
+from ..._dispatch.threads import in_spans
 from ..._kernels.metamers import metamers
 from ..._scenes.moments import gram_inverse
 from ...camera.camera import Camera
@@ -32,6 +33,7 @@ Pair = tuple[int, int]
 
 _PIXELS_FOR_WIENER, _MOST_BATCHES_FOR_WIENER = 1 << 20, 64
 _CUTS_FOR_DEMOSAICKING, _SIDE_FOR_DEMOSAICKING = 64, 128
+_SAMPLES_AT_ONCE = 2 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +89,10 @@ def _cropped(windows: Tensor, *, corners: np.ndarray, side: int) -> Tensor:
     lines = upload(corners, windows)[..., None] + torch.arange(side, device=windows.device)
     each = torch.arange(len(windows), device=windows.device)[:, None, None]
     return windows[each, lines[:, 0, :, None], lines[:, 1, None]]
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 class Cut(NamedTuple):
@@ -219,9 +225,27 @@ class Patches:
         lens = self.lens or camera.lens_for(unlabel(grid[None, None]), grid)
         exposing, digitising = camera.stages(camera.sensor(grid, response), lens, is_learned=is_learned)
         stages = [*exposing, *digitising, *([self.demosaicking] if self.demosaicking else [])]
-        cut = self.cut_for(stages, draws)
-        frame = dataclasses.replace(cut.frame, gain=gains, seed=int(random_seed()) if is_learned else cut.frame.seed)
-        return cut.crop(run(stages, frame).data), cut.cubes
+        # On a CPU the large windows go a few at a time, so that they stay in the cache and need no fresh memory.
+        window = math.prod(self.recipe.patch + 2 * reach for reach in stages[0].reach) * grid.size
+        size = max(1, _SAMPLES_AT_ONCE // window) if gains.is_cpu and not is_learned else len(draws)
+        parts = [draws[first : first + size] for first in range(0, len(draws), size)]
+        cuts = in_spans(lambda index, _: self._collected(stages, parts[index]), len(parts), 1)
+        frame = Frame(
+            _joined([cut.frame.data for cut in cuts]),
+            int(random_seed()) if is_learned else draws[0].seed,
+            gains,
+            [window for cut in cuts for window in cut.frame.windows],
+            any(cut.frame.masked for cut in cuts),
+        )
+        images = run(stages[1:], frame).data.split(size)
+        return _joined([cut.crop(part) for cut, part in zip(cuts, images, strict=True)]), _joined(
+            [cut.cubes for cut in cuts]
+        )
+
+    def _collected(self, stages: Sequence[Stage], draws: list[Draw]) -> Cut:
+        """Cut some patches and take them through the first stage, which turns spectra into channels."""
+        frame, cubes, crop = self.cut_for(stages, draws)
+        return Cut(stages[0](frame), cubes.contiguous(), crop)
 
     def _levels_under(self, response: Tensor, draws: list[Draw]) -> Levels:
         """Return the levels under a response that is being learned, which follow from each scene's mean spectrum."""

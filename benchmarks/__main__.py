@@ -9,6 +9,7 @@ USUAL = [
     "starting",
     "files",
     "workflows",
+    "audit",
     "optics",
     "mixture",
     "windows",

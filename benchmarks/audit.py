@@ -15,7 +15,7 @@ import spectra
 from .inputs import standard
 from .timing import show
 
-ROOT, RELEASE, SCENES, ROUNDS = Path(__file__).parents[1], "41c1932", 32, 2
+ROOT, RELEASE, SCENES = Path(__file__).parents[1], "41c1932", 32
 
 
 def seconds_for_each_condition():
@@ -36,11 +36,21 @@ def timed_with(library):
     return json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.audit"], env=environment))
 
 
+def first_command(library):
+    """Return the seconds that ``spectra audit`` takes when nothing has been compiled yet."""
+    with tempfile.TemporaryDirectory() as folder:
+        environment, start = os.environ | {"PYTHONPATH": str(library), "NUMBA_CACHE_DIR": folder}, time.perf_counter()
+        subprocess.check_output([sys.executable, "-m", "spectra", "audit"], cwd=folder, env=environment)
+        return time.perf_counter() - start
+
+
 def rows():
     with tempfile.TemporaryDirectory() as released:
         archive = subprocess.check_output(["git", "archive", RELEASE, "spectra"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
-        theirs, ours = np.min([(timed_with(released), timed_with(ROOT)) for _ in range(ROUNDS)], axis=0)
+        theirs, ours = timed_with(released), timed_with(ROOT)
+        starts = [first_command(library) for library in (released, ROOT)]
+    yield "the first `spectra audit` after installing", f"{starts[0] / starts[1]:.1f}×"
     yield "the default audit, for each scene and condition", f"{theirs / ours:.1f}×"
 
 

@@ -8,6 +8,8 @@ from . import peers
 from .inputs import GRID, laid_out, standard
 from .timing import medians, show
 
+ODD_SHAPES = (431, 587), (333, 777)
+
 
 def contests(axis):
     """Yield the work, our call, the peers' calls, the target ratio, and how to compare results (None: not at all)."""
@@ -39,6 +41,18 @@ def contests(axis):
     arguments = cube.values, psf.values.astype(np.float32), camera.weights().astype(np.float32), axis
     rivals = {"OpenCV": lambda: peers.opencv_capture(*arguments), "SciPy": lambda: peers.scipy_capture(*arguments)}
     yield "capture, 91×91 PSF", lambda: camera.capture(cube), rivals, 3, np.asarray
+
+    for shape in ODD_SHAPES:
+        odd, size = laid_out(cube.pad(x=(0, 300), mode="wrap")[: shape[0], : shape[1]], axis), "×".join(map(str, shape))
+        blend, tables = (0.3 * np.eye(31) + 0.7 * projector).astype(np.float32), arguments[1:]
+        yield (
+            f"clipped metamer, α = 0.3, {size}",
+            lambda odd=odd: spectra.metamer(odd, response, 0.3, negatives="clip"),
+            {"matrix product": lambda odd=odd, blend=blend: peers.clipped_metamer(odd.values, blend, axis)},
+            *(2.5, np.asarray),
+        )
+        rivals = {"OpenCV": lambda odd=odd, tables=tables: peers.opencv_capture(odd.values, *tables)}
+        yield f"capture, 91×91 PSF, {size}", lambda odd=odd: camera.capture(odd), rivals, 3, np.asarray
 
     image, generator = spectra.project(cube, response), np.random.default_rng(0)
     for npe in (1000, 10):

@@ -146,7 +146,9 @@ def peak_memory(call):
 def growth_rows():
     cases = Case((482, 512), side=31), Case((1524, 1619), side=31)
     inputs = [case.inputs() for case in cases]
-    for name, contest in CONTESTS.items():
+    small, large = (best(functools.partial(np.full_like, each["cube"][0], 0.5)) for each in inputs)
+    yield "NumPy, filling a new cube with one number", f"{large / small:.1f}×", "1.00", "1.00"
+    for name, contest in chosen("ONLY", CONTESTS).items():
         ours, _ = contest.calls(cases[0].setting)
         calls = [functools.partial(ours, *arrays[contest.takes]) for arrays in inputs]
         peaks = (peak_memory(call) / arrays["cube"][0].nbytes for call, arrays in zip(calls, inputs, strict=True))
@@ -166,5 +168,5 @@ def main():
     kinds = ["bare", "torch", "Dask"]
     rows = ([name, *(worst(table, name, kind) for kind in kinds)] for name in names)
     show("The lowest ratio of each other interface", ["Function", *kinds], rows)
-    if not {"ONLY", "CASES"} & set(os.environ):
+    if "CASES" not in os.environ:
         show("At ten times 482×512", ["Function", "Time", "Memory in cubes, before", "and after"], growth_rows())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from .._dispatch.threads import in_spans
 from .._kernels.mixture import (
     FREEDOM,
     Filters,
@@ -24,6 +25,7 @@ from .prior import Prior
 
 _LEAST_ERROR = 1e-3  # of a pixel's value; no camera is known better, and channels that repeat others need some
 _DEMOSAICKING_ERROR = 0.03  # of a value, for each pixel that lies between two samples of its channel
+_PIXELS_PER_SPAN = 2048
 
 _LOG_GAINS = np.linspace(-3, 3, 25)
 _LEVEL_SPREAD = 0.7  # of the logarithm of a scene's mean, from scene to scene
@@ -142,6 +144,15 @@ class Posterior:
 
     def of_clipped(self, pixels: np.ndarray, clipped: np.ndarray) -> np.ndarray:
         """Do what the kernel does, with standard deviations, for pixels whose `clipped` samples are lower bounds."""
+        # Blown highlights repeat a few values, and each is worked out once.
+        rows = np.ascontiguousarray(np.hstack([pixels, clipped]))
+        keys = rows.view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
+        _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
+        pixels, clipped = pixels[firsts], clipped[firsts]
+        parts = in_spans(lambda i, j: self._of_distinct(pixels[i:j], clipped[i:j]), len(pixels), _PIXELS_PER_SPAN)
+        return np.concatenate(parts or [self._of_distinct(pixels, clipped)])[copies]
+
+    def _of_distinct(self, pixels: np.ndarray, clipped: np.ndarray) -> np.ndarray:
         found = np.empty((len(pixels), 2 * self.prior.wavelengths.size), pixels.dtype)
         for belief in self._beliefs(pixels, clipped):
             mean, variance = blended(belief.weights.astype(pixels.dtype), belief.estimates)

@@ -15,7 +15,7 @@ import xarray as xr
 from .. import plot
 from .._dispatch.tasks import without_cluster
 from ..evaluation.study_tables import differences, filters_of, study_of, summarise, table_names, tables
-from ..io.files import PathLike, draft_of, reading
+from ..io.files import PathLike, atomic, draft_of, reading
 from ..io.ledger import Ledger
 from ..io.locks import held_folder
 from ..io.responses import open_response, save_response
@@ -51,8 +51,8 @@ def _rendered(results: xr.Dataset) -> Iterator[list[Path]]:
     """Yield all the files of some results, in a scratch folder."""
     study = study_of(results)
     with tempfile.TemporaryDirectory() as scratch:
-        with without_cluster():
-            Path(scratch, f"{study}.nc").write_bytes(results.to_netcdf(engine="h5netcdf"))
+        with without_cluster(), atomic(Path(scratch, f"{study}.nc")) as file:
+            file.write(results.to_netcdf(engine="h5netcdf"))
         texts = {"methods.txt": methods_paragraph(results) + "\n"} if study == "compare" else {}
         for name, frame in tables(results).items():
             flat, table = frame.reset_index(), as_table(frame)

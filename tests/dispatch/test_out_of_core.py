@@ -152,6 +152,6 @@ def test_bad_targets_and_newer_files(tmp_path, valid):
         spectra.open_cube(tmp_path / "mine.zarr")
     with pytest.raises(ValueError, match=r"'\.docx'"):
         spectra.save_cube(cube, tmp_path / "a.docx")
-    cube.to_dataset(name="cube").assign_attrs(spectra_format_version=2).to_netcdf(tmp_path / "a.nc")
+    cube.to_dataset(name="cube").assign_attrs(spectra_format_version=3).to_netcdf(tmp_path / "a.nc")
     with pytest.raises(ValueError, match="upgrade spectra"):
         spectra.open_cube(tmp_path / "a.nc")

@@ -1,4 +1,4 @@
-"""The default audit of 32 scenes, beside version 0.1.0 of this library, which is taken from the repository's history."""
+"""The default audit of 32 scenes, beside version 0.1.0, which is taken from the repository's history."""
 
 import json
 import os

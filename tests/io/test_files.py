@@ -125,8 +125,8 @@ def test_responses_by_name():
     assert spectra.open_response("nikon 5100").shape == (81, 3)
     assert spectra.open_response("CIE 1931").sel(wavelength=555, channel="y_bar") == 1
     assert spectra.open_response("CIE 1964 10 Degree Standard Observer").equals(spectra.open_response("CIE 1964"))
-    with pytest.raises(FileNotFoundError, match=r"'Nikon 5200'.*'Nikon 5100 \(NPL\)'"):
-        spectra.open_response("Nikon 5200")
+    with pytest.raises(FileNotFoundError, match=r"'Nikon 5100 NBL'.*'Nikon 5100 \(NPL\)'"):
+        spectra.open_response("Nikon 5100 NBL")
 
 
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):

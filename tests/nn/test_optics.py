@@ -125,3 +125,8 @@ def test_a_height_map_of_the_users_is_not_replaced(train, camera, tmp_path):
 def test_bad_arguments(train, camera, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         nn.train_optics(train, camera, **options)
+
+
+def test_an_element_keeps_the_pattern_of_a_response_without_labels(nikon):
+    camera = spectra.Camera(spectra.resample(nikon, GRID).values[:, ::-1], mosaic="RGGB")
+    np.testing.assert_array_equal(ROUGH.mounted_on(camera, GRID).pattern, camera.pattern)

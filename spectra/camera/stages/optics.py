@@ -17,7 +17,7 @@ from ..._kernels.linear import mix
 from ..psfs import Psf
 from .stage import Frame, Stage
 
-_REMEMBERED = ContextVar[tuple[Array, dict[Any, Array]]]("remembered", default=(None, {}))  # noqa: B039
+_REMEMBERED = ContextVar[tuple[Array, dict[Any, Array]]]("remembered", default=(None, {}))
 
 
 @contextlib.contextmanager

@@ -265,7 +265,7 @@ def test_generated_scenes_of_no_shape(shape):
 def test_the_names_in_a_submission(tmp_path):
     scored, path = spectra.as_cube(np.zeros((226, 256, 31), np.float32), GRID), tmp_path / "a.zip"
     spectra.write_submission({"ARAD_1K_0951.jpg": scored, "ARAD_1K_0952_crop": scored, "b": CUBE}, path, crop=False)
-    with pytest.raises(ValueError, match=r"an earlier scene is b\.mat too"):
+    with pytest.raises(ValueError, match=r"an earlier scene is also saved as b\.mat"):
         spectra.write_submission({"one/b": CUBE, "two/b": CUBE}, path, crop=False)
     with zipfile.ZipFile(path) as archive:
         assert archive.namelist() == ["ARAD_1K_0951_crop.mat", "ARAD_1K_0952_crop.mat", "b.mat"]
@@ -277,7 +277,7 @@ def test_fetching_leaves_the_users_files(server, tmp_path):
     (server / "b.npz").write_text("right")
     for name, file in (("Basler", cache / "b.npz"), ("CAVE", cache / "cave")):
         file.write_text("mine")
-        with pytest.raises(FileExistsError, match=f"{file.name} is not what would be downloaded"):
+        with pytest.raises(FileExistsError, match=f"{file.name} already exists, and is not what would be downloaded"):
             spectra.datasets.fetch(name)
         assert file.read_text() == "mine"
         file.unlink()

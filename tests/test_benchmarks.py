@@ -3,6 +3,8 @@
 import os
 import time
 
+import pytest
+
 from benchmarks.side_by_side import race
 
 
@@ -25,6 +27,7 @@ def hanging():
     yield "sleep", "ours", lambda: time.sleep(next(calls))
 
 
+@pytest.mark.slow
 def test_jobs_fail_crash_and_hang_alone(monkeypatch):
     jobs, start = {job.__name__: job for job in (faulty, crashing, hanging, sound)}, time.monotonic()
     clock = time.monotonic

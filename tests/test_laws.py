@@ -113,6 +113,7 @@ def read_back(save, load, value, name, **options):
         return load(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [".nc", ".zarr", ".mat", "5.mat", ".hdr", ".tif"])
 @settings(max_examples=20)
 @given(seeds, st.tuples(*[st.integers(1, 5)] * 3), st.sampled_from([np.float32, np.float64]), st.booleans())

@@ -105,6 +105,7 @@ def test_import_loads_nothing_heavy():
     assert not loaded & {"torch", "numba", "matplotlib", "colour", "numpy", "xarray"}
 
 
+@pytest.mark.slow
 def test_colour_science_changes_no_settings():
     python(
         "import numpy, spectra; before = numpy.get_printoptions(); spectra.open_response('CIE 1931');"
@@ -124,6 +125,7 @@ def test_public_names_have_examples(value):
     assert ">>>" in value.__doc__ if callable(value) else value.__doc__
 
 
+@pytest.mark.slow
 def test_compiled_code_is_cached_on_disk(tmp_path):
     code = "import numpy, spectra; spectra.project(numpy.ones(3), numpy.ones((3, 1)))"
     settings = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
@@ -133,11 +135,13 @@ def test_compiled_code_is_cached_on_disk(tmp_path):
     assert "data saved" not in second
 
 
+@pytest.mark.slow
 def test_runs_where_no_cache_can_be_written():
     code = "import numpy, spectra; print(spectra.project(numpy.ones(3), numpy.ones((3, 1))))"
     assert python(code, NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="") == "[3.]\n"
 
 
+@pytest.mark.slow
 def test_safe_in_threads_and_forked_workers():
     python("""
 import concurrent.futures, multiprocessing, numpy, spectra
@@ -157,6 +161,7 @@ def examples(path):
     return re.findall(r"```python\n(.*?)```", path.read_text(), re.S)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", list(filter(examples, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])), ids=lambda path: path.name
 )
@@ -167,6 +172,7 @@ def test_examples_in_the_docs_run(path, tmp_path, monkeypatch):
     assert "spectra" in names
 
 
+@pytest.mark.slow
 def test_without_the_compiler_the_array_forms_serve():
     code = """
 import spectra

@@ -23,6 +23,7 @@ def by_scipy(cube, psf, boundary):
     return np.dstack([scipy.signal.convolve2d(np.pad(b, padding, boundary), k / k.sum(), "valid") for b, k in bands])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boundary", BOUNDARIES)
 @given(st.tuples(sides, sides), st.tuples(sides, sides), st.tuples(sides, sides))
 def test_agrees_with_scipy_for_any_sizes_and_chunks(boundary, image, kernel, chunks):
@@ -75,6 +76,7 @@ def test_chromatic_psf_is_a_disc_of_the_stated_radius():
     assert 1 / float(psf.max()) == pytest.approx(np.pi * 12.5**2, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boundary", BOUNDARIES)
 @given(st.tuples(sides, sides), st.tuples(sides, sides), st.tuples(sides, sides), st.integers(1, 5), st.integers(1, 5))
 def test_a_field_is_a_bilinear_blend(boundary, image, kernel, chunks, rows, columns):

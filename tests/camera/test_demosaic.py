@@ -50,6 +50,7 @@ def test_bilinear_green_is_the_mean_of_four_neighbours():
     np.testing.assert_allclose(found[1:-1, 1:-1, 1], wanted[1:-1, 1:-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pattern", "method"), CASES)
 @pytest.mark.parametrize("shape", [(4, 5), (31, 33)])
 def test_samples_stay_and_a_flat_colour_is_exact(pattern, method, shape):
@@ -101,6 +102,7 @@ def test_tiles_leave_no_seams():
     np.testing.assert_allclose(spectra.demosaic(raw, camera), np.asarray(whole))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["bilinear", "edge-aware"])
 def test_gradients_are_right_and_no_masked_pixel_spoils_them(method):
     demosaicked = functools.partial(spectra.demosaic, camera=camera_with(BAYER), method=method)

@@ -82,6 +82,7 @@ def test_real_scene(toys, name, alpha, request):
     assert twin.max() <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("upper", [None, 1.0])
 def test_is_the_nearest_by_scipy(rng, upper):
     response, cube = gaussians(3), rng.random((6, 31)) ** 3

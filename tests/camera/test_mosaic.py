@@ -37,6 +37,7 @@ def test_a_raw_frame_has_the_ideal_sensors_sample_at_each_pixel(pattern, shape, 
     np.testing.assert_allclose(ideal.replace(mosaic=pattern).capture(cube), by_hand(ideal.capture(cube), pattern))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("psf", [None, np.arange(15.0).reshape(3, 5)])
 def test_chunks_change_nothing(psf):
     cube, pattern = spectra.as_cube(scene(13, 17), GRID), PATTERNS[2]
@@ -104,6 +105,7 @@ def test_a_list_of_spectra_is_refused():
         spectra.Camera(response(), mosaic="RGGB").capture(scene(5))
 
 
+@pytest.mark.slow
 def test_an_audit_has_bounds_and_separability_but_no_jpeg(train, valid):
     camera = spectra.Camera(spectra.open_response("Nikon 5100"), npe=1000, mosaic="GBRG")
     conditions, (name, cube) = spectra.default_conditions(camera), next(iter(valid.items()))

@@ -146,6 +146,7 @@ def test_the_gradient_of_a_tensor_is_that_of_finite_differences(rng):
     np.testing.assert_allclose(to_host(twin), before, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_tensor_stays_on_its_gpu(gpu):
     twin = spectra.patchwork_metamer(torch.tensor(SCENE, dtype=torch.float32).to("meta"), RESPONSE, seed=0)
     assert (twin.device.type, gpu["reads"]) == ("meta", 2)  # the image, and the count for the warning

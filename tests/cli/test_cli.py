@@ -36,6 +36,7 @@ def folders(tmp_path, train, valid):
             scipy.io.savemat(tmp_path / name / f"{scene}.mat", {"cube": cube.values})
 
 
+@pytest.mark.slow
 def test_no_arguments(tmp_path):
     done = subprocess.run([sys.executable, "-m", "spectra", "audit"], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
@@ -44,6 +45,7 @@ def test_no_arguments(tmp_path):
     assert "scenes are generated" in (tmp_path / "audit.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_main_job(run, shared, tmp_path):
     cave, response = shared / "data/cave", shared / "data/responses/A2a5320-23ucBAS_gain.npz"
     lens = "--psf", shared / "optics/double_gauss_stacks.npz", "--psf-variable", "best_focus_550__axis"
@@ -55,6 +57,7 @@ def test_the_main_job(run, shared, tmp_path):
     assert "stuffed_toys_ms" in (tmp_path / "audit.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("folders")
 def test_a_saved_model_brings_its_camera(run, wiener, results, tmp_path):
     wiener.save(tmp_path / "wiener.npz")
@@ -95,6 +98,7 @@ def test_bad_input_gets_one_message(run, tmp_path, arguments, message):
     assert not (tmp_path / "audit.html").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("folders")
 def test_from_scenes_to_scores(run, tmp_path, valid):
     for command in (
@@ -149,6 +153,7 @@ def test_folders_are_not_spoiled_and_scores_pair_by_name(run, tmp_path):
     assert "no estimate of 1 scenes" in run("score", "cave", "empty")[2]
 
 
+@pytest.mark.slow
 def test_psf(run, shared, tmp_path):
     text = (shared / "data/lenses/Smith1998b.zmx").read_text("utf-16")
     (path := tmp_path / "lens.zmx").write_text(re.sub(r"GLAS LAFN21.*", "GLAS ODD", text))

@@ -9,6 +9,7 @@ from .test_cli import folders, run  # noqa: F401
 SMALL = "design", "train", "--wavelengths=400:10:700", "--method=optics", "--steps=2", "--network=wiener_plus"
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("folders")
 def test_an_element_is_learned_drawn_and_audited(run, tmp_path):  # noqa: F811
     code, out, error = run(*SMALL, "--features", 12, "--levels", 32, "--psf-window", 9, "--feature-size", 600)

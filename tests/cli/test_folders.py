@@ -38,6 +38,7 @@ def content(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != LOCK}
 
 
+@pytest.mark.slow
 def test_a_design_keeps_the_filters_that_it_was_given(run, design):  # noqa: F811
     given = (design / "filters_3.csv").read_bytes()
     assert run("design", "scenes", "--keep", "design/filters_3.csv", "--channels", 4)[0] == 0
@@ -69,6 +70,7 @@ def test_every_input_is_protected(run, design, wiener, tmp_path, arguments):  # 
     assert content(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["filters_3.csv", "channel_count_scores.tex", "channel_count.html", "filters_2.csv"])
 @pytest.mark.parametrize("has_ledger", [True, False])
 def test_a_file_that_is_edited_or_foreign_is_refused_before_any_work(design, name, has_ledger):
@@ -82,6 +84,7 @@ def test_a_file_that_is_edited_or_foreign_is_refused_before_any_work(design, nam
     assert (design / name).read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_folder_without_a_ledger_is_known_by_its_results(design, train, valid):
     (design / LEDGER).unlink()
     results = studies.channel_count(train, valid, channels=[3], npe=50, out=design)
@@ -123,6 +126,7 @@ def test_an_output_that_was_not_named_replaces_nothing_of_the_users(run, tmp_pat
     assert run("show", "scenes/a.nc", "--out", "a_view.png")[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [("audit.html", "audit scenes --fit scenes"), ("a_view.png", "show scenes/a.nc"), ("psf.npz", "psf a.zmx")],

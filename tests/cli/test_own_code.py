@@ -54,6 +54,7 @@ def image(tmp_path, wiener, valid):
     return image
 
 
+@pytest.mark.slow
 def test_audit(run):  # noqa: F811
     models = (f"--model=lab.mine:{name}" for name in ("green", "with_error_bars", "module"))
     code, out, _ = run("audit", "valid", *models, "--metrics", "rmse,lab.mine:always_seven")
@@ -85,6 +86,7 @@ def test_a_factory_is_trained_and_its_run_is_used(run, tmp_path):  # noqa: F811
     assert spectra.open_cube(tmp_path / "cube.nc").shape == (36, 44, 31)
 
 
+@pytest.mark.slow
 def test_study(run):  # noqa: F811
     models = "--model", "lab.mine:factory", "--model", "lab.mine:green"
     code, out, _ = run(

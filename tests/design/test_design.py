@@ -171,6 +171,7 @@ def test_predicted_error_is_what_a_camera_gets(nikon, grid, settings):
     assert response.training_rmse == pytest.approx(measured, rel=0.02)
 
 
+@pytest.mark.slow
 @given(
     channels=st.integers(1, 12),
     npe=st.sampled_from([None, 0, 3, 100, 1000, 1e6]),
@@ -214,6 +215,7 @@ def test_each_light_level_gets_its_own_best_filters(statistics, pixels):
     assert least_squares_rmse(pixels, bright, 10_000) < least_squares_rmse(pixels, dim, 10_000)
 
 
+@pytest.mark.slow
 def test_cave_figures(shared, basler):
     train, valid = (
         dict(spectra.open_scenes(shared / "data/cave" / split, wavelengths="400:10:700"))

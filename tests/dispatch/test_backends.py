@@ -108,6 +108,7 @@ def cubes(bands, dtype=float):
     return values.astype(dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", [pytest.param(b, marks=[pytest.mark.gpu] * (b == "cupy")) for b in BACKENDS])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("sizes", SIZES)
@@ -126,6 +127,7 @@ def test_every_backend(name, sizes, dtype, backend):
     np.testing.assert_array_equal(to_host(cube), cubes(sizes[0], dtype)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("name", NAMES)
 def test_labelled_in_any_order(name, lazy):
@@ -148,6 +150,7 @@ def test_labelled_in_any_order(name, lazy):
 STEPPED = {"shot_noise", "capture noise", "capture jpeg"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(set(NAMES) - STEPPED))
 def test_gradients(name):
     generator = torch.Generator().manual_seed(1)
@@ -232,6 +235,7 @@ def test_big_endian_doubles_keep_their_digits(lazy):
     np.testing.assert_array_equal(np.asarray(found), np.array([[1 + 1e-12, 2]]), strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resample", "to_srgb", "fundamental", "black", "clipping_error", "model", "rmse"])
 @pytest.mark.parametrize("sizes", [(31, 3), (18, 5)])
 @pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, lambda cube: cube[::-1, ::2]])

@@ -50,6 +50,7 @@ def layouts(cube):
 CASES = [(np.float32, 31, "last"), (np.float32, 31, "first"), (np.float64, 70, "cropped"), (np.float64, 2, "last")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "bands", "layout"), CASES)
 def test_error_sums(run, rng, dtype, bands, layout):
     truth, estimate = rng.normal(0.5, 0.5, (2, 2, 5, 139, bands)).astype(dtype)
@@ -60,6 +61,7 @@ def test_error_sums(run, rng, dtype, bands, layout):
         np.testing.assert_allclose(to_host(found), expected, rtol=2e-6 if dtype == np.float32 else 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "bands", "layout"), CASES)
 def test_metamers(run, rng, dtype, bands, layout):
     cube = (rng.random((2, 3, 139, bands)) ** 3).astype(dtype)
@@ -82,6 +84,7 @@ def test_metamers(run, rng, dtype, bands, layout):
         assert unconverged == (negatives == "project")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "bands", "layout"), CASES[:3])
 @pytest.mark.parametrize(("boundary", "channels"), [("symmetric", 3), ("wrap", 4), ("constant", None)])
 def test_convolution(run, rng, dtype, bands, layout, boundary, channels):
@@ -95,6 +98,7 @@ def test_convolution(run, rng, dtype, bands, layout, boundary, channels):
     np.testing.assert_allclose(found, expected @ matrix if channels else expected, atol=50 * np.finfo(dtype).eps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_noise(run, rng, dtype):
     image = (rng.random((2, 30, 41, 3)) ** 4 - 0.001).astype(dtype)
@@ -164,6 +168,7 @@ def test_tensors_use_the_current_stream():
         assert twin.min().item() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_audit_on_the_gpu(wiener, valid, results):
     on_gpu(GRID)

@@ -36,6 +36,7 @@ def warm(gpu, call):
     return call(), +gpu
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boundary", ["symmetric", "wrap"])
 def test_a_warm_capture_uploads_nothing(gpu, nikon, train, boundary):
     camera, cube = spectra.Camera(nikon, psf=PSF, boundary=boundary, npe=1000), next(iter(train.values()))[:9, :12]
@@ -50,11 +51,13 @@ def test_a_warm_capture_uploads_nothing(gpu, nikon, train, boundary):
     assert found[0] == found[1] == {"launches": 4 + 6 + 1 + 1, "reads": 1}
 
 
+@pytest.mark.slow
 def test_a_warm_capture_without_a_lens_reads_nothing(gpu, nikon):
     camera, cube = spectra.Camera(nikon, npe=1000, exposure=0.18, bits=8), torch.rand(4, 5, 31).to(GPU)
     assert set(warm(gpu, lambda: camera.capture(cube, wavelengths="400:10:700"))[1]) == {"launches"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("negatives", "expected"), [("clip", {"launches": 1}), ("project", {"launches": 3, "reads": 1})]
 )
@@ -83,6 +86,7 @@ def batches(scenes, camera, device, **settings):
     return lambda step: patches.pairs(patches.draws(step))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "metamers", "masked", "reads"),
     [
@@ -126,6 +130,7 @@ def test_scenes_on_the_device_and_on_disk_share_a_batch(gpu, scenes, nikon, monk
         np.testing.assert_allclose(to_host(ours), theirs, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "loss"), [("mst_plus_plus", "mrae"), ("wiener_plus", "sam"), ("wiener_plus", torch.nn.HuberLoss())]
 )
@@ -166,6 +171,7 @@ def test_the_emulation_notices_waits(gpu):
     assert (values[values > 0].sum().item(), +gpu) == (3, {"uploads": 1, "launches": 2, "reads": 2})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NETWORKS)
 def test_no_network_reads_its_values(name):
     """Fake tensors have no values, and raise if one is asked for."""
@@ -177,6 +183,7 @@ def test_no_network_reads_its_values(name):
 
 @pytest.mark.parametrize("gpu", ["mps"], indirect=True)
 class TestWithoutFloat64:
+    @pytest.mark.slow
     @pytest.mark.parametrize("name", NAMES)
     def test_functions_and_their_gradients(self, gpu, name):
         on_cpu = [torch.tensor(cube, requires_grad=True) for cube in cubes(7, np.float32)]
@@ -186,6 +193,7 @@ class TestWithoutFloat64:
         assert found.device == GPU
         torch.testing.assert_close([found.cpu(), on_gpu[0].grad.cpu()], [expected, on_cpu[0].grad])
 
+    @pytest.mark.slow
     def test_training(self, gpu, scenes, nikon):
         camera = spectra.Camera(nikon, psf=PSF, npe=1000, exposure=0.18)
         settings = {"steps": 2, "batch": 2, "patch": 8, "loss": "sam", "valid": scenes}
@@ -273,6 +281,7 @@ def compiling_with(monkeypatch, backend, **options):
     torch.compiler.reset()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [*LOSSES, torch.nn.HuberLoss()], ids=str)
 def test_the_network_and_the_loss_are_one_graph(monkeypatch, loss):
     graphs = []

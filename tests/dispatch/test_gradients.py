@@ -49,6 +49,7 @@ def gradients(operation, pair, axis):
     return result, *torch.autograd.grad(result, pair, slope.where(result.isfinite(), 0), materialize_grads=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("axis", "width", "masked"), [(1, 240, True), (1, 19, False), (-1, 48, True)])
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_loops_agree_with_autograd(name, axis, width, masked, monkeypatch):
@@ -116,6 +117,7 @@ def test_gradients_for_each_sample():
     torch.testing.assert_close(found[1], torch.autograd.functional.jacobian(lambda e: loss(e, truth[1]), estimate[1]))
 
 
+@pytest.mark.slow
 def test_mixing_and_digitising_compile_to_one_graph():
     def function(cube, matrix, _):
         return digitised(mix(cube, matrix, non_negative=True), bits=8)

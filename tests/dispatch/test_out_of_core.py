@@ -24,6 +24,7 @@ def splits(size):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 @settings(max_examples=4)
 @given(st.tuples(*map(splits, (2, 37, 50, 7))), st.tuples(*map(splits, (2, 37, 50, 7))))
@@ -70,6 +71,7 @@ def test_tasks_grow_in_step_with_chunks():
     assert many < 16 * 1.15 * few
 
 
+@pytest.mark.slow
 def test_automatic_exposure_does_not_hold_a_large_cube(monkeypatch):
     monkeypatch.setattr(blocks, "_LARGE_BYTES", 40_000)
     cube = spectra.as_cube(da.random.default_rng(0).random((400, 400, 31), chunks=(20, 20, 31)), GRID)

@@ -47,6 +47,7 @@ def assert_same(found, expected):
     xr.testing.assert_equal(found.drop_vars("model"), expected.drop_vars("model"))
 
 
+@pytest.mark.slow
 def test_workers_read_each_scene_once_and_get_the_model_once(serial, client, folder, wiener, tmp_path):
     client.amm.stop()  # Dask's memory manager would take the model from a worker that is idle for a moment
     found = spectra.audit(Watched(wiener, tmp_path, pause=0.01), WatchedScenes(spectra.open_scenes(folder), tmp_path))
@@ -64,6 +65,7 @@ def test_own_metrics_travel_to_the_workers(serial, client, folder, wiener):
     assert set(found.pid.values) <= set(client.run(os.getpid).values())
 
 
+@pytest.mark.slow
 def test_a_worker_killed_mid_run(serial, client, folder, wiener, tmp_path):
     (tmp_path / "kill-at-40").touch()
     assert_same(spectra.audit(Watched(wiener, tmp_path), spectra.open_scenes(folder)), serial)
@@ -75,6 +77,7 @@ def test_errors_reach_the_caller(client, folder, wiener):
         spectra.evaluate(lambda image: "cube", spectra.open_scenes(folder), wiener.camera)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["files", "dict", "lazy cubes"])
 @pytest.mark.parametrize("scheduler", ["distributed", "threads", "processes", "synchronous"])
 def test_every_scheduler_gives_the_serial_result(serial, folder, wiener, scheduler, kind, request):
@@ -116,6 +119,7 @@ def test_workers_write_one_netcdf_file(client, valid, tmp_path):
     xr.testing.assert_equal(spectra.open_cube(tmp_path / "a.nc"), cube)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["--scheduler", "--workers"])
 def test_command_line(cluster, serial, folder, wiener, tmp_path, way):
     wiener.save(tmp_path / "wiener.npz")
@@ -139,6 +143,7 @@ def test_command_line(cluster, serial, folder, wiener, tmp_path, way):
     assert len(list(tmp_path.glob("store/*/*.json"))) == 24
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("client")
 def test_a_comparison_writes_its_results_while_a_cluster_is_active(train, wiener, tmp_path):
     options = {"models": "wiener", "metrics": "rmse", "out": tmp_path}

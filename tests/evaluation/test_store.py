@@ -33,6 +33,7 @@ def folder(tmp_path, valid):
     return tmp_path / "scenes"
 
 
+@pytest.mark.slow
 def test_finished_work_survives_a_kill(folder, wiener, results, tmp_path):
     wiener.save(tmp_path / "wiener.npz")
     code = """
@@ -51,6 +52,7 @@ spectra.audit(model, spectra.open_scenes("scenes"), store="store").to_netcdf("re
     assert "preview" in resumed.attrs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["files", "dict"])
 def test_only_what_changed_is_done_again(folder, wiener, valid, tmp_path, kind):
     model = Watched(wiener, tmp_path)
@@ -270,6 +272,7 @@ def test_a_record_of_the_first_release_is_checked(wiener, valid, tmp_path, case)
     assert json.loads(path.read_text())["format_version"] == 2
 
 
+@pytest.mark.slow
 def test_an_unreadable_scene_ends_no_run(folder, wiener, results, tmp_path, run):  # noqa: F811
     path = folder / "generated_valid_0.nc"
     path.write_bytes(path.read_bytes()[:3000])

@@ -30,6 +30,7 @@ def assert_is(path, expected=CUBE, **options):
     return cube
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lazy", [False, True])
 @pytest.mark.parametrize("name", ["a.mat", "five.mat", "a.hdr", "a.tif", "a.nc", "a.zarr"])
 def test_what_is_written_reads_back_here_and_elsewhere(tmp_path, name, lazy):

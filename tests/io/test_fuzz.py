@@ -24,6 +24,7 @@ from tests.fuzzing import KINDS, LISTING
 ROUNDS = 12
 
 
+@pytest.mark.slow
 def test_damaged_files_give_a_result_or_an_error_that_names_them(tmp_path):
     command = [sys.executable, "-m", "tests.fuzzing", tmp_path, str(ROUNDS)]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

@@ -81,6 +81,7 @@ except OSError as error:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.nc", "a.mat"])
 def test_a_disk_that_fills_during_an_hdf5_write_crashes_nothing(tmp_path, name):
     save_cube(random_cube(0), tmp_path / name)
@@ -291,6 +292,7 @@ def scenes(train, valid, tmp_path):
     return tmp_path / "train", tmp_path / "valid"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train", "study"])
 def test_ctrl_c_ends_a_command_quietly(scenes, tmp_path, command):
     arguments = {
@@ -325,6 +327,7 @@ spectra.audit(model, scenes, store=store).to_netcdf(out)
 """
 
 
+@pytest.mark.slow
 def test_two_runs_share_one_store(wiener, results, scenes, tmp_path):
     wiener.save(model := tmp_path / "model.npz")
     (ready := tmp_path / "ready").mkdir()
@@ -358,6 +361,7 @@ except OSError as error:
 """
 
 
+@pytest.mark.slow
 def test_a_read_only_install_and_home(tmp_path):
     home = tmp_path / "home"
     shutil.copytree(Path(spectra.__file__).parent, home / "spectra", ignore=shutil.ignore_patterns("__pycache__"))

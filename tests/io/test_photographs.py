@@ -54,6 +54,7 @@ def test_saved_images_say_what_they_are(tmp_path, valid, wiener, name, tolerance
         wiener(spectra.open_image(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [1, 2, 4, 16])
 def test_tiff_takes_any_channels(tmp_path, valid, channels):
     image = spectra.Camera(gaussians(channels)).capture(valid["generated_valid_0"])

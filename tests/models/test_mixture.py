@@ -97,6 +97,7 @@ def test_the_tail_is_scipys(start):
     np.testing.assert_allclose(_tail(np.array(float(start))), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_it_beats_wiener_on_real_scenes_and_its_bars_hold(shared, basler, toys):
     names, camera = ("chart_and_stuffed_toy_ms", "sponges_ms"), spectra.Camera(basler, npe=1000)
     scenes = {name: spectra.open_cube(shared / "data/cave/train" / name)[::8, ::8] for name in names}

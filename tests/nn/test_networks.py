@@ -101,6 +101,7 @@ def loaded(tmp_path_factory):
     return load
 
 
+@pytest.mark.slow
 @each_network
 @torch.no_grad()
 def test_gives_the_authors_output(name, loaded):
@@ -129,6 +130,7 @@ def test_takes_any_size(name, loaded):
         assert cube.isfinite().all()
 
 
+@pytest.mark.slow
 @each_network
 @pytest.mark.parametrize(("channels", "bands"), [(1, 1), (16, 204)])
 @torch.no_grad()
@@ -140,6 +142,7 @@ def test_takes_any_counts(name, channels, bands):
     assert sum(parameter.numel() for parameter in network.parameters()) < 1.2 * PARAMETERS[name]
 
 
+@pytest.mark.slow
 @each_network
 @torch.no_grad()
 def test_samples_are_independent(name, loaded):
@@ -147,6 +150,7 @@ def test_samples_are_independent(name, loaded):
     assert_close(loaded(name)(batch)[1:2], loaded(name)(batch[1:2]))
 
 
+@pytest.mark.slow
 @each_network
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @torch.no_grad()
@@ -171,6 +175,7 @@ def test_sums_over_large_images_survive_float16():
     assert softmax_average(ones, ones) == 1
 
 
+@pytest.mark.slow
 @each_network
 def test_gradients_reach_every_parameter_but_no_spare_entry(name, loaded):
     network = copy.deepcopy(loaded(name)).train()
@@ -195,6 +200,7 @@ def test_spare_entries_stay_zero_in_training(name):
     assert {bool(parameter[where].any()) for parameter, where in spare_entries(network)} == {False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mst_plus_plus", "awan", "stiebel_unet", "gmsr"])
 def test_compiles_to_one_graph(name, loaded):
     image, cube = golden(name)

@@ -78,6 +78,7 @@ def test_the_element_learns_only_during_its_steps(train, camera):
     assert learned(2, (1, 1)) == ROUGH
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [2, 5])
 def test_a_stopped_run_ends_as_an_unbroken_one(train, camera, tmp_path, monkeypatch, stop):
     options, save = QUICK | {"steps": 6, "every": 1, "network": "wiener_plus"}, loop._Run.save

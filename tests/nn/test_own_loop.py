@@ -81,6 +81,7 @@ def test_a_seed_fixes_each_patch(train, camera):
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.slow
 def test_scenes_on_disk_reach_a_spawned_worker_and_leave_no_file(train, camera, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "HOST_BYTES", 1.5 * next(iter(train.values())).nbytes)
     patches = nn.PatchDataset(train, camera, patch=8, seed=0, length=9, cache=tmp_path)
@@ -140,6 +141,7 @@ def test_autocast_leaves_the_capture_in_float32(nikon, cubes):
     torch.testing.assert_close(*images, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_learned", [False, True])
 def test_a_whole_step_compiles_as_one_graph(nikon, cubes, is_learned):
     layer = (
@@ -194,6 +196,7 @@ def lightning_run(train, nikon, camera):
     return system.model
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:::lightning")
 @pytest.mark.parametrize("run", [plain_run, lightning_run])
 def test_two_seeded_runs_end_with_the_same_weights(train, nikon, camera, run):

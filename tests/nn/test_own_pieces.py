@@ -263,6 +263,7 @@ def test_two_runs_after_one_seed_end_alike(train, camera, start):
         xr.testing.assert_identical(first.history, second.history)
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_weights_of_a_loss(tmp_path):
     (script := tmp_path / "script.py").write_text("""
 import sys, spectra, torch

@@ -57,6 +57,7 @@ def test_a_patch_is_that_part_of_the_frame_of_its_turned_scene(metamers):
             np.testing.assert_allclose(patch.movedim(0, -1), whole[top : top + 12, left : left + 12], atol=2e-4)
 
 
+@pytest.mark.slow
 def test_spectra_net_begins_as_the_window_filter_and_reopens(tmp_path):
     model, frame = spectra.nn.train(SCENES, CAMERA, steps=0, patch=24), CAMERA.capture(CUBE, seed=0)
     window, alone = (spectra.fit("wiener", SCENES, CAMERA, window=side)(frame) for side in (None, 1))

@@ -72,6 +72,7 @@ def test_other_code_does_not_get_the_old_weights(train, camera, tmp_path, change
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_study_does_not_give_other_code_the_old_weights(train, valid, camera, tmp_path):
     def study(activation):
         options = {"models": {"own": Own(activation)}, "out": tmp_path, "training": SHORT}

@@ -49,6 +49,7 @@ def disturbed(nikon):
     return nn.wrap(module, wavelengths=GRID)
 
 
+@pytest.mark.slow
 def test_it_is_the_default_and_small(trained):
     assert (trained.name, nn.create().recipe["name"]) == ("SpectraNet", "spectra_net")
     assert (trained.training["recipe"]["loss"], trained.training["recipe"]["optimiser"]) == ("balanced", "muon")

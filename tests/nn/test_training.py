@@ -48,6 +48,7 @@ def same_weights(first, second, **tolerance):
     torch.testing.assert_close(ours, theirs, **tolerance or {"rtol": 0, "atol": 0})
 
 
+@pytest.mark.slow
 def test_starts_as_wiener_and_improves(trained, train, wiener, camera):
     start, linear, end = (
         spectra.evaluate(model, train).mean()
@@ -79,6 +80,7 @@ class KilledError(Exception):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", ["mst_plus_plus", "mprnet", "own"])
 def test_a_resumed_run_ends_with_the_same_weights(network, train, camera, tmp_path, monkeypatch):
     module = own_network() if network == "own" else network
@@ -116,6 +118,7 @@ def command(train, tmp_path):
     return ["-m", "spectra", "train", tmp_path / "scenes", "--out", tmp_path / "run", "--batch", "4", "--patch", "12"]
 
 
+@pytest.mark.slow
 def test_a_killed_command_resumes(command, train, camera, tmp_path, monkeypatch):
     for library in ("OMP", "MKL"):  # sums depend on the number of threads, and a Dask cluster leaves these at 1
         monkeypatch.setenv(f"{library}_NUM_THREADS", str(torch.get_num_threads()))
@@ -130,6 +133,7 @@ def test_a_killed_command_resumes(command, train, camera, tmp_path, monkeypatch)
     same_weights(spectra.open_model(tmp_path / "run"), unbroken)
 
 
+@pytest.mark.slow
 def test_two_processes_take_the_steps_of_one(command, train, camera, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     command = [*launcher, "--nproc-per-node", "2", *command, "--steps", "12", "--npe", "0", "--loss", "mrae"]
@@ -163,6 +167,7 @@ def test_a_non_finite_step_spoils_no_checkpoint(fault, train, camera, tmp_path):
         assert all(values.isfinite().all() for values in safetensors.torch.load_file(path).values())
 
 
+@pytest.mark.slow
 def test_measured_pairs_and_bfloat16(train, valid, camera):
     images, valid_images = ({name: camera.capture(cube, seed=0) for name, cube in s.items()} for s in (train, valid))
     exact, mixed = (
@@ -283,6 +288,7 @@ def published(name, tmp_path):
     return path
 
 
+@pytest.mark.slow
 def test_published_weights_get_their_authors_scaling(tmp_path, rng, valid, camera):
     image = 0.2 + 0.5 * rng.random((40, 50, 3), np.float32)
     path, tensor = published("mst_plus_plus", tmp_path), torch.tensor(image).movedim(-1, 0)[None]
@@ -302,6 +308,7 @@ def test_published_weights_get_their_authors_scaling(tmp_path, rng, valid, camer
     np.testing.assert_allclose(spectra.open_model(path, channel_order="bgr")(image), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_network_trains_and_is_saved(name, tmp_path, rng):
     scenes = {"a": spectra.as_cube(rng.random((9, 10, 5)), GRID[:5])}
@@ -324,6 +331,7 @@ def test_damaged_and_newer_checkpoints(trained, tmp_path):
             spectra.open_model(path)
 
 
+@pytest.mark.slow
 def test_without_torch(trained):
     code = "import sys; sys.modules['torch'] = None; from spectra import *; open_model(sys.argv[1])"
     done = subprocess.run([sys.executable, "-c", code, trained[1]], capture_output=True, text=True)

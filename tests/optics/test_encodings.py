@@ -114,6 +114,7 @@ def test_separability_hardly_depends_on_how_evenly_the_bands_are_spaced(nikon):
     assert on(grids[1], None) < 1e-3
 
 
+@pytest.mark.slow
 def test_the_audit_shows_separability(results, wiener, valid, tmp_path):
     name, cube = next(iter(valid.items()))
     camera = wiener.camera.replace(psf=optics.double_gauss())

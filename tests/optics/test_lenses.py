@@ -58,6 +58,7 @@ def test_single_rays(reference):
         assert abs(found - complex(*ray["image_xy_mm"])) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", ["axis", "sensor_0.7", "lens_0.7"])
 @pytest.mark.parametrize("plane", ["best_focus_550", "patent_image_plane"])
 def test_the_reference_spots(reference, plane, field):
@@ -103,6 +104,7 @@ def test_waves_agree_with_huygens_and_keep_the_rays_centroid():
     np.testing.assert_allclose(moments(waves)[:2], moments(plain)[:2], atol=0.15)
 
 
+@pytest.mark.slow
 def test_a_field_turns_with_its_place_on_the_sensor():
     field = optics.trace_psf(LENS, [400, 550], sensor=(4001, 4001), samples=3, pixel_pitch=5)
     assert field.field_y.values.tolist() == [-10, 0, 10]
@@ -122,6 +124,7 @@ def test_a_near_object_is_focused_by_newtons_formula():
     )
 
 
+@pytest.mark.slow
 def test_the_built_in_psf_is_the_traced_one(shared, tmp_path):
     known = spectra.open_psf(shared / "optics/double_gauss_stacks.npz", variable="best_focus_550__axis")
     np.testing.assert_allclose(moments(optics.double_gauss())[2], moments(known)[2], rtol=0.01)

@@ -70,6 +70,7 @@ def test_names_stay_text(wiener, valid, tmp_path):
     assert "&lt;script&gt;é" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [np.nan, 0, "perfect"])
 def test_extreme_models_still_get_a_report(valid, nikon, tmp_path, answer):
     cube = valid["generated_valid_0"].copy()
@@ -108,6 +109,7 @@ def test_a_camera_with_a_lens_is_told_what_it_costs(wiener, valid):
     assert any(sentence.startswith("Lens: “no lens” lowers lit SAM") for sentence in verdict.verdict(found))
 
 
+@pytest.mark.slow
 def test_the_lens_other_light_and_black_pixels_are_named(results, wiener, valid, tmp_path):
     assert "built-in double Gauss lens" in page(results, tmp_path)
     text = page(spectra.audit(wiener, {"a": spectra.illuminate(valid["generated_valid_0"] / 50, "A")}), tmp_path)
@@ -115,6 +117,7 @@ def test_the_lens_other_light_and_black_pixels_are_named(results, wiener, valid,
     assert "come out black" in text
 
 
+@pytest.mark.slow
 def test_several_models_are_compared(wiener, valid, tmp_path):
     models = {"worse": lambda image: wiener(image) + 0.2, "<Wiener>": wiener}
     text = page(spectra.audit(models, valid, wiener.camera), tmp_path)

@@ -47,6 +47,7 @@ def program(name):
     return name
 
 
+@pytest.mark.slow
 def test_each_scene_is_scored_by_a_model_of_the_other_folds(compared, valid, camera):
     results, _ = compared
     fold = results.fold.sel(scene="generated_valid_3").item()
@@ -230,6 +231,7 @@ def test_a_scene_that_fails_is_named_and_left_out_for_all(valid, camera):
     assert "We left out black" in methods_paragraph(found)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("folders")
 def test_the_command(run, tmp_path):  # noqa: F811
     arguments = "compare train --valid valid --wavelengths 400:10:700 --model polynomial,degree=3,name=cubic"

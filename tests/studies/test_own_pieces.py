@@ -26,6 +26,7 @@ def test_the_channel_study_takes_them_too(train, valid):
     assert [axes.get_ylabel() for axes in spectra.plot.channel_errors(found).axes] == ["mine"]
 
 
+@pytest.mark.slow
 def test_a_factory_starts_each_seed_anew_and_resumes(train, valid, wiener, tmp_path):
     def run():
         models = {

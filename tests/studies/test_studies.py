@@ -85,6 +85,7 @@ def test_the_papers_preset(train, two, nikon):
     )
 
 
+@pytest.mark.slow
 def test_the_papers_training(train, two, camera, monkeypatch):
     calls, real = [], spectra.nn.train
     monkeypatch.setattr(spectra.nn, "train", lambda *a, **k: calls.append(k) or real(*a, **k | TINY))
@@ -113,6 +114,7 @@ def test_a_classical_model_is_fitted_to_several_patchworks_of_each_scene(train, 
     np.testing.assert_array_equal(list(versions.values()), expected)
 
 
+@pytest.mark.slow
 def test_a_study_resumes_and_runs_on_any_scheduler(train, two, camera, tmp_path, monkeypatch):
     def study(**options):
         return studies.less_data(train, two, camera, training=TINY, seeds=2, fractions=[1, 0.5], **options)
@@ -175,6 +177,7 @@ def test_studies_without_progress_show_no_training_bar(train, two, camera, monke
     assert not capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["unseen_images", "metamer_validation", "other_camera", "natural_metamers"])
 def test_a_ready_model_and_names_that_stay_text(name, wiener, train, valid, tmp_path):
     if name == "other_camera":
@@ -249,6 +252,7 @@ def test_the_channel_study_as_in_its_paper():
     assert not results.npe.any()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("folders")
 def test_the_commands(run, wiener, tmp_path):  # noqa: F811
     grid = "--wavelengths", "400:10:700"

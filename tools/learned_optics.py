@@ -29,6 +29,8 @@ def trained(scenes, camera, out, **recipe):
     for name, psf in lenses.items():
         yield name, nn.train(scenes, camera.replace(psf=psf), out=out / name, **recipe)
     yield "learned", nn.train_optics(scenes, camera, out=out / "learned", **recipe)
+    wide = optics.DiffractiveElement(window=31, greatest_height=24, levels=256)
+    yield "wide", nn.train_optics(scenes, camera, element=wide, out=out / "wide", **recipe)
     yield "staircase", nn.train_optics(scenes, camera, during=(0, 0), out=out / "staircase", **recipe)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..camera.camera import Camera
 from ..cubes import _grids
-from ..io.files import PathLike, atomic, read_npz, reading, require_mappings, require_version
+from ..io.files import PathLike, read_npz, reading, require_mappings, require_version
 from .prior import MOST_BANDS, MOST_COMPONENTS, Prior
-from .storage import pack_camera, plain, unpack_camera
+from .storage import unpack_camera, write_archive
 
 _FORMAT, _VERSION = "spectra-mixture", 1
 _IN_HEADER = "training", "light", "colour_error", "name"
@@ -19,16 +19,8 @@ _KIND = "a mixture saved by spectra"
 
 def write_mixture(path: PathLike, fields: dict[str, Any], consistent_with: Camera | None = None) -> None:
     """Write the fields of a `Mixture`, whose camera may be None, and the camera of any `Consistent` around it."""
-    arrays = dict(vars(fields["prior"]))
-    header = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        **{name: fields[name] for name in _IN_HEADER},
-        "camera": fields["camera"] and pack_camera(fields["camera"], "camera", arrays),
-        "consistent": consistent_with and pack_camera(consistent_with, "consistent", arrays),
-    }
-    with atomic(path) as file:
-        np.savez_compressed(file, header=json.dumps(header, default=plain), allow_pickle=False, **arrays)
+    header = {"format": _FORMAT, "version": _VERSION} | {name: fields[name] for name in _IN_HEADER}
+    write_archive(path, header, dict(vars(fields["prior"])), fields["camera"], consistent_with)
 
 
 def _checked_prior(arrays: dict[str, np.ndarray]) -> Prior:

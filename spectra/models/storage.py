@@ -47,18 +47,21 @@ def unpack_camera(settings: dict[str, Any], prefix: str, arrays: dict[str, np.nd
     return Camera(**settings | {name: table(name) for name in TABLES if isinstance(settings[name], dict)})
 
 
-def write_classical(path: PathLike, fields: dict[str, Any], consistent_with: Camera | None = None) -> None:
-    """Write the fields of a `Regression`, and the camera of any `Consistent` around it."""
-    arrays = {name: fields[name] for name in ("wavelengths", "coefficients")}
-    header = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        **{name: fields[name] for name in _IN_HEADER},
-        "camera": fields["camera"] and pack_camera(fields["camera"], "camera", arrays),
-        "consistent": consistent_with and pack_camera(consistent_with, "consistent", arrays),
-    }
+def write_archive(
+    path: PathLike, header: dict[str, Any], arrays: dict[str, Any], camera: Camera | None, outer: Camera | None
+) -> None:
+    """Write a model's header and arrays, with its camera and the `outer` one of any `Consistent` around it."""
+    cameras = {"camera": camera, "consistent": outer}
+    header = header | {name: each and pack_camera(each, name, arrays) for name, each in cameras.items()}
     with atomic(path) as file:
         np.savez(file, header=json.dumps(header, default=plain), allow_pickle=False, **arrays)
+
+
+def write_classical(path: PathLike, fields: dict[str, Any], consistent_with: Camera | None = None) -> None:
+    """Write the fields of a `Regression`, and the camera of any `Consistent` around it."""
+    header = {"format": _FORMAT, "version": _VERSION} | {name: fields[name] for name in _IN_HEADER}
+    arrays = {name: fields[name] for name in ("wavelengths", "coefficients")}
+    write_archive(path, header, arrays, fields["camera"], consistent_with)
 
 
 def read_classical(path: PathLike) -> tuple[dict[str, Any], Camera | None]:

@@ -50,7 +50,7 @@ class _SceneFlags:
 
     def request(self) -> Any:
         """Return the flags as `spectra.reconstruct` takes them."""
-        from ..models.circumstances import Request
+        from ..models.assumptions import Request
 
         try:
             white = None if self.white is None else tuple(map(int, self.white.split(",")))

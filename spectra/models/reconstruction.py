@@ -24,18 +24,13 @@ from ..camera.record import is_raw, without_record
 from ..camera.stages.mosaic import map_in_phase
 from ..cubes import _grids
 from ..io.photographs import ENCODINGS, read_image
-from .circumstances import (
-    Circumstances,
-    Request,
-    as_camera,
-    circumstances_for,
-    circumstances_of,
-    is_photograph,
-    require_fractions,
-)
+from .assumptions import Circumstances, Request, is_photograph
+from .circumstances import circumstances_of, require_fractions
 from .default import default_model, require_within
+from .image_cameras import as_camera
 from .inputs import as_learned, image_for, mosaic_camera
 from .mixture import Mixture
+from .model_circumstances import circumstances_for
 from .protocol import Estimate, predict, require_model
 
 _DEFAULT_GRID = _grids.as_grid("400:10:700")

@@ -12,7 +12,7 @@ import re
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _ASIDE = ".replaced"  # the folder in a draft's own that holds the old output while the new one arrives
@@ -58,39 +58,59 @@ def _remove(folder: Path) -> None:
             folder.with_suffix(".lock").unlink()
 
 
+def _to_the_end(tidy: Callable[[], None]) -> None:
+    """Tidy up even if Ctrl-C comes meanwhile. On some disks that takes as long as the writing."""
+    try:
+        tidy()
+    except KeyboardInterrupt:
+        tidy()
+        raise
+
+
 @contextlib.contextmanager
 def draft_folder(target: Path) -> Iterator[Path]:
     """Yield an empty folder for the draft of an output, after clearing what killed writers of that output left."""
-    (hidden := _hidden_folder(target)).mkdir(0o700, exist_ok=True)
-    own = hidden / secrets.token_hex(8)
+    own = (hidden := _hidden_folder(target)) / secrets.token_hex(8)
+
+    def leave() -> None:
+        _remove(own)
+        with contextlib.suppress(OSError):  # another writer is still in it
+            hidden.rmdir()
+
     try:
+        hidden.mkdir(0o700, exist_ok=True)
         with _holding(own.with_suffix(".lock")):
             for folder in _abandoned(hidden):
                 _remove(folder)
             own.mkdir(0o700, parents=True)
             yield own
     finally:
-        _remove(own)
-        with contextlib.suppress(OSError):  # another writer is still in it
-            hidden.rmdir()
+        _to_the_end(leave)
 
 
 @contextlib.contextmanager
 def _moving(draft: Path) -> Iterator[Path]:
     """Yield a folder for the old output, and let one writer at a time move things. What stays in it is kept."""
     hidden, aside = draft.parents[1], draft.with_name(_ASIDE)
+
+    def forget_old_outputs() -> None:
+        for folder in (draft.parent, *_abandoned(hidden)):
+            shutil.rmtree(folder / _ASIDE, ignore_errors=True)
+            if folder != draft.parent:
+                _remove(folder)
+
+    def leave() -> None:
+        for remove in (aside.rmdir, (hidden / "moving.lock").unlink):
+            with contextlib.suppress(OSError):
+                remove()
+
     try:
         with _holding(hidden / "moving.lock"):
             aside.mkdir()
             yield aside
-            for folder in (draft.parent, *_abandoned(hidden)):
-                shutil.rmtree(folder / _ASIDE, ignore_errors=True)
-                if folder != draft.parent:
-                    _remove(folder)
+            _to_the_end(forget_old_outputs)
     finally:
-        for remove in (aside.rmdir, (hidden / "moving.lock").unlink):
-            with contextlib.suppress(OSError):
-                remove()
+        _to_the_end(leave)
 
 
 def _exchanged(first: Path, second: Path) -> bool:
@@ -138,10 +158,11 @@ def replace_pair(draft: Path, header: Path, new_data: Path, data: Path) -> None:
     with _moving(draft) as aside:
         old_header, old_data, note = aside / "header", aside / "data", draft.with_name(".note")
         note.write_bytes(_NOTE + draft.parent.relative_to(header.parent).as_posix().encode())
-        if header.exists():
-            shutil.copy2(header, kept := draft.with_name(".header"))
-            kept.replace(old_header)
+        had_header = header.exists()
         try:
+            if had_header:
+                shutil.copy2(header, kept := draft.with_name(".header"))
+                kept.replace(old_header)
             note.replace(header)
             if data.exists():
                 data.replace(old_data)
@@ -156,7 +177,7 @@ def replace_pair(draft: Path, header: Path, new_data: Path, data: Path) -> None:
             _put_back(old_data, data)
             if old_header.exists():
                 old_header.replace(header)
-            else:
+            elif not had_header:
                 header.unlink(missing_ok=True)
             raise
 

@@ -177,6 +177,32 @@ def test_a_mishap_at_any_rename_keeps_the_old_cube(tmp_path, monkeypatch, name, 
         assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize("name", ["a.nc", "a.hdr"])
+def test_ctrl_c_at_any_change_of_the_disk_leaves_a_cube_and_no_draft(tmp_path, monkeypatch, name):
+    def interrupted(function):
+        def call(*arguments, **options):
+            done = function(*arguments, **options)
+            if next(calls) == failing:
+                raise KeyboardInterrupt
+            return done
+
+        return call
+
+    old, new = random_cube(1), random_cube(0)
+    for failing in itertools.count():
+        (folder := tmp_path / str(failing)).mkdir()
+        spectra.save_cube(old, folder / name)
+        tidy, calls = set(folder.iterdir()), itertools.count()
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            for function in ("mkdir", "rmdir", "unlink", "replace", "fsync"):
+                patch.setattr(os, function, interrupted(getattr(os, function)))
+            spectra.save_cube(new, folder / name)
+            break
+        assert set(folder.iterdir()) == tidy
+        assert any(spectra.open_cube(folder / name).equals(cube) for cube in (old, new))
+    assert failing > 5
+
+
 @pytest.mark.parametrize(("name", "can_swap"), [("a.hdr", True), ("a.zarr", True), ("a.zarr", False), ("a.nc", True)])
 def test_a_kill_at_any_rename_leaves_a_cube_and_the_next_save_clears_up(tmp_path, monkeypatch, name, can_swap):
     def noting(move):

@@ -114,7 +114,7 @@ class PhotographFlags(ImageFlags):
 
 
 def names_default(text: str | None) -> bool:
-    """Tell whether --model asks for the shipped model, and not for a file of that name."""
+    """Tell whether --model asks for the default model, and not for a file of that name."""
     return text == "default" and not Path(text).is_file()
 
 

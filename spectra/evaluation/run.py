@@ -143,7 +143,7 @@ def audit(
     preview : str or bool
         The scene of which small copies are kept for the report's pictures; by default the first.
     reference : bool
-        Also score the shipped model, `default_model`, on the same images, where it has the bands and was not fitted
+        Also score the default model, `default_model`, on the same images, where it has the bands and was not fitted
         to the scene. Reports set its scores beside the model's.
     allow_other_camera : bool
         Try the model on a response, light or exposure mode that it was not fitted to.

@@ -22,7 +22,7 @@ _TITLES = {"shape": "error in shape", "size": "error in size"}
 
 
 def _draw_means(axes: Axes, tables: dict[str, xr.Dataset], rows: list[str], name: str, factor: float) -> None:
-    """Draw a bar for each model's mean under each condition, and a tick for the shipped model's."""
+    """Draw a bar for each model's mean under each condition, and a tick for the default model's."""
     height, is_one = 0.72 / len(tables), len(tables) == 1
     for index, (model, table) in enumerate(tables.items()):
         own = table.condition.values.tolist()
@@ -34,11 +34,11 @@ def _draw_means(axes: Axes, tables: dict[str, xr.Dataset], rows: list[str], name
             axes.axvline(means[own.index(reference_of(table))], color=COLOURS[2], linewidth=0.8)
         if np.isfinite(shipped := [factor * shipped_mean(table, name, row) for row in own]).any():
             tick = {"marker": "|", "ms": 9 / len(tables) ** 0.5, "mew": 1.6, "ls": "", "color": COLOURS[0]}
-            axes.plot(shipped, places, label="shipped model", **tick)
+            axes.plot(shipped, places, label="default model", **tick)
 
 
 def scorecard(results: xr.Dataset, *, figure: Figure | None = None) -> Figure:
-    """Plot each model's mean error in shape and in size under each condition, beside the shipped model's.
+    """Plot each model's mean error in shape and in size under each condition, beside the default model's.
 
     If a model gives error bars, a third panel shows how much of the truth its 90 % intervals hold.
 

@@ -44,7 +44,7 @@ def _amount(value: float, metric: str) -> str:
 
 
 def _shipped_changes(table: xr.Dataset) -> dict[str, float]:
-    """Return how much worse the shipped model is by each criterion, or nothing unless it has them all."""
+    """Return how much worse the default model is by each criterion, or nothing unless it has them all."""
     row = reference_of(table)
     changes = {
         role: worsening(shipped_mean(table, metric, row), mean(table, metric, row), metric, table)
@@ -65,7 +65,7 @@ def _beside_shipped(table: xr.Dataset) -> str:
     else:
         outcome = joined([f"{word} in {short_label(role)}" for role, word in words.items()])
     values = [_amount(shipped_mean(table, name, reference_of(table)), name) for name in criteria(table).values()]
-    return f"; the shipped model, which needs no training, does {outcome}, with {joined(values)}"
+    return f"; the default model, which needs no training, does {outcome}, with {joined(values)}"
 
 
 def _how_good(table: xr.Dataset) -> str:
@@ -134,7 +134,7 @@ def _for_the_baseline(table: xr.Dataset) -> str:
     if (share := unseen_share(table)) > 0.5:
         return f"channels for the unseen {unseen_words(table)} ({percent(share)} of the squared error)"
     row, judged = reference_of(table), criteria(table).values()
-    options = {"switching to the shipped model": list(_shipped_changes(table).values())}
+    options = {"switching to the default model": list(_shipped_changes(table).values())}
     for name in harms(table):
         if _kind(table, name) != "metamer":  # which changes the task, and not the means
             changes = [

@@ -65,7 +65,7 @@ def _shipped(table: xr.Dataset) -> Table:
         f"“{row}”": [shipped_score(table, metric, row) for metric in judged] for row in table.condition.values.tolist()
     }
     return Table.of(
-        "The shipped model under", list(map(label_of, judged)), rows if any(map(any, rows.values())) else {}
+        "The default model under", list(map(label_of, judged)), rows if any(map(any, rows.values())) else {}
     )
 
 

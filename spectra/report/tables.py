@@ -154,7 +154,7 @@ def score_table(table: xr.Dataset) -> Table:
         found = cell(
             summary.sel(condition=name, metric=metric), name == reference, metric == "mrae" and name in doubtful
         )
-        return replace(found, note=(text := shipped_score(table, metric, name)) and f"shipped {text}")
+        return replace(found, note=(text := shipped_score(table, metric, name)) and f"default {text}")
 
     rows = {
         name: [*(score(name, metric) for metric in metrics_of(table)), Cell(percent(mean(table, "saturated", name)))]
@@ -164,7 +164,7 @@ def score_table(table: xr.Dataset) -> Table:
 
 
 def shipped_score(table: xr.Dataset, metric: str, condition: str) -> str:
-    """Return the shipped model's score, if it has one. Beyond the reference, it is from a sample of the pixels."""
+    """Return the default model's score, if it has one. Beyond the reference, it is from a sample of the pixels."""
     if math.isnan(value := shipped_mean(table, metric, condition)):
         return ""
     return figure(value) if condition == reference_of(table) else f"≈{figure(value, digits=2)}"

@@ -89,12 +89,12 @@ def training_notes(table: xr.Dataset) -> dict[str, Any]:
 
 
 def no_reference(table: xr.Dataset) -> str:
-    """Return why the shipped model has no scores, if it was asked for them."""
+    """Return why the default model has no scores, if it was asked for them."""
     if table.attrs.get("shipped_also_tested"):
-        return "the shipped model is not compared here, since it was fitted to scenes of the same name or content"
+        return "the default model is not compared here, since it was fitted to scenes of the same name or content"
     grid = () if (errors := band_errors.unpack(table)) is None else errors.wavelength.values
     if table.attrs.get("reference") and any(not 400 <= wavelength <= 700 for wavelength in grid):
-        return "the shipped model is not compared here, since it has only the bands from 400 to 700 nm"
+        return "the default model is not compared here, since it has only the bands from 400 to 700 nm"
     return ""
 
 

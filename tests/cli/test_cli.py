@@ -279,4 +279,4 @@ def test_saved_models_are_audited_on_their_own_cameras(run, wiener, train, tmp_p
     assert code == 0
     assert "Gain, for automatic.npz: automatic" in out
     assert "Gain, for fixed.npz: fixed" in out
-    assert "shipped" not in out
+    assert "default model" not in out

@@ -81,7 +81,7 @@ def test_the_opening_says_how_good_what_hurts_and_what_would_help():
     assert helps.startswith("Images as under “no noise”")
     assert "only more channels" in helps
     helps = opening(**harms, sam_pair={"twin": 0.9}, shipped_sam_lit=0.05, shipped_rmse=0.02)[2]
-    assert helps.startswith("Switching to the shipped model")
+    assert helps.startswith("Switching to the default model")
     assert "training on metamers" in helps
 
 
@@ -134,7 +134,7 @@ def test_the_shipped_model_is_no_reference_for_its_own_scenes(wiener, valid):
     found = spectra.evaluate({"mine": wiener, "shipped": spectra.default_model(wiener.camera)}, scenes)
     assert found.shipped_rmse[0].isnull().values.tolist() == [True, False]
     mine, shipped = as_tables(found).values()
-    assert "the shipped model is not compared here, since it was fitted" in conclusion(mine)[0]
+    assert "the default model is not compared here, since it was fitted" in conclusion(mine)[0]
     assert "some of which it was fitted to" in conclusion(shipped)[0]
     assert any("fitted to 1 scene of the same name" in note for note in cautions(shipped))
 

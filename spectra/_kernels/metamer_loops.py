@@ -23,6 +23,7 @@ from .._dispatch.simd.tiles import (
 from .._dispatch.simd.tiling import tiled
 from .linear import mix_tile
 from .nearest import CANDIDATES, TARGETS, nearest_tile, new_workspace, outer_products, solve_tile
+from .nearest_rgb import short_cut_for, try_whole_steps
 from .subspace import Subspace
 
 _IN_REGISTERS = 3  # all that an RGB camera needs
@@ -81,14 +82,16 @@ def _metamer_runs(
     wide_shapes: np.ndarray,
     space: Subspace,
     products: np.ndarray,
+    table: np.ndarray,
+    tolerance: float,
 ) -> int:
-    """Fill `out` and return how many pixels did not converge. Only the solver works in float64 throughout.
+    """Fill `out` and return how many pixels did not converge. Only the full solver works in float64 throughout.
 
     `blacks` are those of each pixel, or a single number if there are none. One for all pixels is a column of `shapes`.
     """
     (channels, rank), (bands, terms), real = space.to_channels.shape, shapes.shape, spectra.dtype
     source_run, result_run = new_run(bands, real), new_run(bands, real)
-    amounts = new_tile(terms, real)
+    amounts, candidate = new_tile(terms, real), new_tile(bands, real)
     alpha_run, upper_run = new_run(1, real), new_run(1, real)
     wide, wide_amounts = new_tile(bands, np.float64), new_tile(terms, np.float64)
     work, unconverged = new_workspace(bands, rank, channels), 0.0
@@ -119,8 +122,11 @@ def _metamer_runs(
                 value = _candidate(start[band], factor, shapes, band, leading, amounts)
                 result[band] = inside = lanes.clip(value, lowest, upper)
                 if exact:
+                    candidate[band] = value
                     clipped_off += lanes.abs(value - inside)  # a sum is quicker to carry along than a mask
             outside = clipped_off > 0
+            if exact and len(table) and lanes.any(outside):
+                outside = try_whole_steps(outside, upper, spectrum, candidate, table, tolerance, result)
             if exact and lanes.any(outside):
                 for band in range(bands):
                     wide[band], result[band] = (
@@ -171,7 +177,8 @@ def metamers_on_cpu(
         blacks, black = black.astype(spectra.dtype, copy=False), np.zeros(spectra.shape[-1])
     tiling = tiled([spectra, alpha, upper, blacks])
     out = tiling.empty(spectra.shape[-1])
-    counts = tiling.run(_metamer_runs, out, *_settings(spectra.dtype, space, negatives, black))
+    settings = *_settings(spectra.dtype, space, negatives, black), *short_cut_for(space, spectra.dtype)
+    counts = tiling.run(_metamer_runs, out, *settings)
     return tiling.unfold(out), sum(counts)
 
 

@@ -21,8 +21,8 @@ _ENERGY = 0.9999
 def double_gauss_lens() -> Lens:
     """Return a 50 mm F/1.85 double Gauss lens: Example 1 of the patent US 2021/0263286 A1.
 
-    Fu et al. used Example 2 of that patent, of which no table is public. The figures are second-hand, from two
-    transcriptions that agree, and the glasses are models.
+    Fu et al. used Example 2 of that patent, for which no table is public. Our figures are not from the patent itself,
+    but from two copies of its table that agree. Each glass is modelled from its refractive index and Abbe number.
 
     Examples
     --------
@@ -74,19 +74,21 @@ def _stack(wavelengths: tuple[float, ...], pitch: float) -> xr.DataArray:
 
 
 def double_gauss(wavelengths: Any = "400:10:700", *, pixel_pitch: float = stacks.USUAL_PITCH) -> xr.DataArray:
-    """Return the point spread function (PSF) of `double_gauss_lens` on its axis, focused at 550 nm, without optiland.
+    """Return the point spread function (PSF) of `double_gauss_lens` on its axis, focused at 550 nm.
+
+    It is computed from stored rays, so it does not need the ``optics`` extra.
 
     Parameters
     ----------
     wavelengths : sequence of float or str
         Band centres from 380 to 1050 nm.
     pixel_pitch : float
-        In µm.
+        The width of a pixel, in µm.
 
     Returns
     -------
     DataArray
-        What `trace_psf` would give, from stored rays.
+        Over ``wavelength``, ``y`` and ``x``, as from `trace_psf`. Each band sums to 1.
 
     Examples
     --------

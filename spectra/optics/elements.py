@@ -30,30 +30,31 @@ _EXPLANATION = (
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class DiffractiveElement:
-    """A plate of square steps in the round pupil of a perfect lens. It never changes; `replace` makes another.
+    """A diffractive element: a glass plate with fine square steps, in the pupil of a perfect lens.
 
-    A step of height ``h`` delays light by the phase ``2π (n(λ) − 1) h / λ``. The pupil is the largest circle on the
-    plate, and a feature is open if its centre lies within it.
+    Each square is called a feature. One of height ``h`` delays light by the phase ``2π (n(λ) − 1) h / λ``, where ``n``
+    is the refractive index. The pupil is the largest circle on the plate, and a feature passes light if its centre lies
+    within it. An element cannot be changed; `replace` returns a changed copy.
 
     Parameters
     ----------
     heights : array, optional
-        A square of heights in µm, one for each feature. Each is rounded to the nearest level. By default the plate is
-        flat, with 48 features a side.
+        A square array of heights in µm, one for each feature. Each is rounded to the nearest level. By default the
+        plate is flat, with 48 features a side.
     feature_size : float
         The side of a feature, in µm.
     greatest_height : float
-        In µm.
+        The height of the highest level, in µm.
     levels : int
         How many heights can be made. They are evenly spaced from 0 to `greatest_height`.
     material : str or tuple
-        ``"fused silica"``, or with the ``optics`` extra, a glass's name or ``(nd, vd)``.
+        ``"fused silica"``, or with the ``optics`` extra, a glass's name or its index and Abbe number ``(nd, vd)``.
     focal_length : float
-        Of the lens, in mm.
+        The lens's focal length, in mm.
     pixel_pitch : float
-        In µm.
+        The width of a pixel, in µm.
     window : int
-        The side of the PSF in pixels, which is odd. Light that lands outside it is lost.
+        The side of the point spread function (PSF) in pixels, which must be odd. Light that lands outside it is lost.
 
     Examples
     --------
@@ -112,12 +113,12 @@ class DiffractiveElement:
 
     @property
     def level_height(self) -> float:
-        """From one level to the next, in µm."""
+        """The difference in height from one level to the next, in µm."""
         return self.greatest_height / (self.levels - 1)
 
     @property
     def diameter(self) -> float:
-        """Of the pupil, in mm."""
+        """The pupil's diameter, in mm."""
         return len(self.heights) * self.feature_size / 1000
 
     @property
@@ -136,7 +137,7 @@ class DiffractiveElement:
         return dataclasses.replace(self, **changes)
 
     def settings(self) -> dict[str, Any]:
-        """Return all but the heights, as plain values."""
+        """Return all the settings except the heights, as plain values."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
 
     def __eq__(self, other: object) -> bool:
@@ -151,7 +152,10 @@ class DiffractiveElement:
         return f"DiffractiveElement(<{len(self.heights)}×{len(self.heights)}>, {shown})"
 
     def psf(self, wavelengths: Any) -> xr.DataArray:
-        """Return the PSF, ``|∬ exp(2πi ((n − 1) h − (x u + y v) / f) / λ) dx dy|²`` summed into pixels.
+        """Return the point spread function (PSF) of the lens with this element.
+
+        It is ``|∬ exp(2πi ((n − 1) h − (x u + y v) / f) / λ) dx dy|²``, summed into pixels. Here ``(x, y)`` is a point
+        of the pupil, ``(u, v)`` is a point of the sensor, and ``f`` is the focal length.
 
         Parameters
         ----------
@@ -170,14 +174,15 @@ class DiffractiveElement:
         return psf.assign_coords(throughput=("wavelength", np.sum(kernels, axis=(1, 2))))
 
     def mounted_on(self, camera: Camera, wavelengths: Any = None) -> Camera:
-        """Return a camera behind this element: with its PSF, and with its throughput in the response.
+        """Return a copy of a camera that looks through this element.
 
+        The copy has the element's PSF, and its response is multiplied by the share of the light that the element keeps.
         The fixed gain makes up for the lost light, so the images are as bright as before, but noisier.
 
         Parameters
         ----------
         camera : Camera
-            Without a lens.
+            It must not have a `psf` already.
         wavelengths : sequence of float or str, optional
             The band centres of the scenes in nm, if they are not those of the camera's response.
         """
@@ -249,7 +254,9 @@ def as_record(element: DiffractiveElement) -> dict[str, Any]:
 
 
 def element_of(model: Any) -> DiffractiveElement:
-    """Return the element that `spectra.nn.train_optics` learned with a model, which may have been saved and opened.
+    """Return the element that `spectra.nn.train_optics` learned with a model.
+
+    This also works for a model that was saved and opened again.
 
     Examples
     --------

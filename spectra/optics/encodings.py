@@ -62,24 +62,25 @@ def airy_psf(
     """Return the point spread function (PSF) of a lens whose only fault is that its focus moves with wavelength.
 
     ``PSF(r) ∝ |∫₀¹ exp(2πi Δz ρ² / (8 N² λ)) J₀(π r ρ / (λ N)) ρ dρ|²``, which in focus is the Airy pattern.
+    Here ``r`` is the distance from the PSF's centre, and ``Δz`` is the distance from the sensor to the band's focus.
 
     Parameters
     ----------
     wavelengths : sequence of float or str
         Band centres in nm.
     f_number : float
-        ``N``
+        ``N``, the focal length divided by the aperture's diameter.
     focal_length : float
         ``f``, in mm.
     pixel_pitch : float
-        In µm.
+        The width of a pixel, in µm.
     focus : float
         The wavelength ``λ₀`` that is sharp, in nm.
     defocus : {"singlet", "diffractive"}, float or array
         ``Δz`` is ``f ((n(λ₀) − 1) / (n(λ) − 1) − 1)`` for a thin lens, and ``f (λ₀ / λ − 1)`` for a diffractive one.
-        Numbers are in mm, for all bands or each.
+        You may also give ``Δz`` in mm, as one number or as one for each band.
     energy : float
-        The kernels are made wide enough to hold at least this fraction of each band's light.
+        The PSF is made wide enough to hold at least this fraction of each band's light.
 
     Returns
     -------
@@ -126,14 +127,14 @@ def prism_psf(
 ) -> xr.DataArray:
     """Return the PSF of a prism before a lens: a point that moves along x by ``f tan(δ(λ) − δ(λ₀))``.
 
-    The deviation is ``δ = i − A + asin(sin A √(n² − sin² i) − cos A sin i)``.
+    The deviation is ``δ = i − A + asin(sin A √(n² − sin² i) − cos A sin i)``, where ``n`` is the refractive index.
 
     Parameters
     ----------
     wavelengths, focal_length, pixel_pitch
         As for `airy_psf`.
     apex, incidence : float
-        ``A`` and ``i``, in degrees.
+        The prism's angle ``A``, and the angle ``i`` at which the light meets it, in degrees.
     centre : float
         The wavelength ``λ₀`` that stays in place, in nm.
     psf : DataArray or array, optional
@@ -173,22 +174,24 @@ def grating_psf(
     pixel_pitch: float = USUAL_PITCH,
     psf: Any = None,
 ) -> xr.DataArray:
-    """Return the PSF of a grating before a lens: order ``m`` at ``x = f tan(asin(m λ / Λ))``, with the share ``η``.
+    """Return the PSF of a grating before a lens, which splits a point into several spots, called orders.
+
+    Order ``m`` lies at ``x = f tan(asin(m λ / Λ))``, and gets the share ``η`` of the light.
 
     Parameters
     ----------
     wavelengths, focal_length, pixel_pitch
         As for `airy_psf`.
     period : float
-        ``Λ``, in µm.
+        The distance ``Λ`` from one groove to the next, in µm.
     profile : {"blazed", "binary", "amplitude"}
         With ``α = λ₀ (n(λ) − 1) / (λ (n(λ₀) − 1))``, a blazed grating has ``η = sinc²(α − m)``. A binary one has
-        a step of ``απ``, and ``η = sinc²(m / 2) sin²(απ / 2)``, or ``cos²(απ / 2)`` in order 0. Slits have
-        ``η = a² sinc²(m a)``.
+        a step of ``απ``, and ``η = sinc²(m / 2) sin²(απ / 2)``, or ``cos²(απ / 2)`` in order 0. An amplitude grating
+        is a row of slits, and has ``η = a² sinc²(m a)``.
     design : float
-        ``λ₀``, in nm.
+        The wavelength ``λ₀`` for which the grooves' depth is chosen, in nm.
     open_fraction : float
-        ``a``
+        The share ``a`` of each period that a slit leaves open.
     orders : int
         The highest order on each side.
     psf : DataArray or array, optional
@@ -198,7 +201,7 @@ def grating_psf(
     -------
     DataArray
         Over ``wavelength``, ``y`` and ``x``. Each band sums to 1, and the coordinate ``throughput`` has its sum
-        of ``η``; multiply a response by that to lose the light too.
+        of ``η``. To simulate the lost light too, multiply the camera's response by that.
 
     Examples
     --------
@@ -245,12 +248,13 @@ def rotating_psf(
     wavelengths, focal_length, pixel_pitch
         As for `airy_psf`.
     wings : int
+        The number of equal sectors of the element, and so of lobes in the PSF.
     span : (float, float)
-        In nm.
+        The first and last design wavelength, in nm.
     diameter : float
-        In mm.
+        The element's diameter, in mm.
     width : float
-        The width of the kernels, in µm. ``attrs["energy"]`` is the least share of a band's light that they hold.
+        The width of the PSF, in µm. ``attrs["energy"]`` is the least share of any band's light that it holds.
 
     Returns
     -------
@@ -283,9 +287,10 @@ def rotating_psf(
 
 
 def chromatic_psf(wavelengths: Any, *, focus: float = 550.0, blur: float = 12.0) -> xr.DataArray:
-    """Return the PSF of an idealised lens with longitudinal colour: a disc that grows away from one wavelength.
+    """Return the PSF of an idealised lens that is sharp at one wavelength, and blurs the others into discs.
 
-    Glass disperses nearly as ``1 / λ²``, so the radius is ``r(λ) = ½ + k · |1/λ² − 1/focus²|`` pixels.
+    The refractive index of glass changes nearly as ``1 / λ²``, so a disc's radius is
+    ``r(λ) = ½ + k · |1/λ² − 1/focus²|`` pixels.
 
     Parameters
     ----------

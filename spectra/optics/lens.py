@@ -25,31 +25,33 @@ def _checked_radius(radius: Any, name: str) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class Surface:
-    """One row of a prescription. Lengths are in mm.
+    """One surface of a lens, as in a row of the lens's table (its prescription). Lengths are in mm.
 
-    The sag is ``c r² / (1 + √(1 − (1 + k) c² r²)) + A2 r² + A3 r³ + A4 r⁴ + …``, with ``c = 1 / radius``.
+    The sag is how far the surface lies behind its centre point, at the distance ``r`` from the axis. It is
+    ``c r² / (1 + √(1 − (1 + k) c² r²)) + A2 r² + A3 r³ + A4 r⁴ + …``, with ``c = 1 / radius``.
 
     Parameters
     ----------
     radius : float
         Positive if the centre of curvature lies towards the image. Flat is ``inf``, None or 0.
     thickness : float
-        To the next surface, or to the image.
+        The distance to the next surface, or from the last one to the image.
     glass : str or (nd, vd), optional
-        What follows the surface, if not air: a name such as ``"N-BK7"`` or ``"schott:F2"``, or a model.
-        A model may have ΔPgF as a third figure, and with a vd of 0 it has no dispersion.
+        What follows the surface, if not air: a name such as ``"N-BK7"`` or ``"schott:F2"``, or a refractive index and
+        an Abbe number. The anomalous dispersion ΔPgF may be a third figure. With a vd of 0, the index is the same at
+        all wavelengths.
     semi_diameter : float, optional
-        Rays further from the axis are stopped.
+        Half the surface's diameter. Rays further from the axis are stopped.
     conic : float
-        ``k``
+        The conic constant ``k``, which is 0 for a sphere.
     aspheric : sequence of float
-        ``A4, A6, …``
+        The even coefficients ``A4, A6, …``
     quadratic : float
-        ``A2``
+        The coefficient ``A2``.
     odd : sequence of float
-        ``A3, A5, …``
+        The odd coefficients ``A3, A5, …``
     stop : bool
-        Whether this is the aperture stop.
+        Whether this is the aperture stop, the opening that limits how much light the lens takes in.
 
     Examples
     --------
@@ -83,7 +85,7 @@ class Surface:
 
     @property
     def curvature(self) -> float:
-        """In 1/mm."""
+        """The inverse of the radius, in 1/mm."""
         return 1 / self.radius
 
     @property
@@ -113,14 +115,14 @@ def _surface(row: Any) -> Surface:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Lens:
-    """A lens of refracting surfaces about one axis, in air. It never changes.
+    """A lens of refracting surfaces about one axis, in air. It cannot be changed; `replace` returns a changed copy.
 
     Parameters
     ----------
     surfaces : table
-        From the object's side. Each row is a `Surface`, a tuple of its arguments or a dict of them, in which
-        ``nd``, ``vd`` and perhaps ``dpgf`` may stand for the glass; a pandas DataFrame also works. One row is the
-        stop, and has a semi-diameter.
+        The surfaces, in the order in which light meets them. Each row is a `Surface`, a tuple of its arguments or a
+        dict of them, in which ``nd``, ``vd`` and perhaps ``dpgf`` may stand for the glass. A pandas DataFrame also
+        works. One row must be the stop, and have a semi-diameter.
     name : str
     object_distance : float
         From the scene to the first surface, in mm.
@@ -176,7 +178,10 @@ class Lens:
             )
 
     def paraxial(self, height: float, slope: float, wavelength: float = D_LINE) -> tuple[list[float], float]:
-        """Return the height in mm at each surface, and the last slope, of a paraxial ray that meets the first so."""
+        """Return the height in mm at each surface, and the last slope, of a ray that stays close to the axis.
+
+        The ray meets the first surface with the given `height` and `slope`.
+        """
         index, heights = 1.0, []
         for surface in self.surfaces:
             heights.append(height)
@@ -225,7 +230,7 @@ class Lens:
         return self.replace(surfaces=surfaces)
 
     def stopped_to(self, f_number: float) -> Self:
-        """Return this lens with the stop at another size."""
+        """Return this lens with the stop resized to give another F-number."""
         _checks.number(f_number, "f_number", 0.5, 1000)
         return self.with_stop((self.surfaces[self.stop].semi_diameter or 0) * self.f_number / f_number)
 

@@ -150,7 +150,7 @@ def _lens(header: Records, rows: list[Records], name: str, replacements: Mapping
 
 
 def open_lens(path: PathLike, *, glasses: Mapping[str, Glass] | None = None) -> Lens:
-    """Open a Zemax .zmx file of a refracting lens about one axis.
+    """Open a lens from a Zemax .zmx file. It must have no mirrors, and be symmetric about one axis.
 
     Parameters
     ----------

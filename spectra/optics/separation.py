@@ -18,14 +18,14 @@ def separability(cube: Any, camera: Camera, *, twin: Any = None, wavelengths: An
 
     For a pixel, ``d = √Σ (I[c] − I′[c])² / σ²[c]`` over the channels, where ``I`` and ``I′`` are the two images without
     noise, clipped at full scale, and ``σ²`` is the variance of shot, read and rounding noise at their mean.
-    Without a lens ``d`` is zero. Near 1, a difference is as large as one pixel's noise; a method that pools
-    ``n`` pixels sees ``√n`` times more. Shot noise counts as at least one electron, and JPEG is left out.
+    Without a lens ``d`` is zero. Near 1, the difference is as large as one pixel's noise. A method that averages
+    ``n`` pixels sees it ``√n`` times more clearly. Shot noise counts as at least one electron, and JPEG is left out.
 
     Parameters
     ----------
     cube : DataArray or array
     camera : Camera
-        With noise, or `bits`.
+        It must have noise or `bits`.
     twin : DataArray or array, optional
         The other scene; by default the fundamental `metamer`.
     wavelengths, axis
@@ -34,7 +34,7 @@ def separability(cube: Any, camera: Camera, *, twin: Any = None, wavelengths: An
     Returns
     -------
     Dataset or dict
-        The ``map`` of ``d``, and its ``rms`` over each image, masked pixels aside.
+        The ``map`` of ``d``, and ``rms``, its root mean square over each image without the masked pixels.
 
     Examples
     --------

@@ -152,9 +152,9 @@ def trace_psf(
     diffraction: bool | str = "auto",
     progress: bool | None = None,
 ) -> xr.DataArray:
-    """Trace a lens's point spread function in each band, and sum it into pixels.
+    """Trace rays through a lens to find its point spread function (PSF) in each band, summed into pixels.
 
-    All bands share one centre, the centroid at the `focus` wavelength, so lateral colour is kept.
+    All bands are centred on the spot of the `focus` wavelength, so the sideways shift between colours is kept.
 
     Parameters
     ----------
@@ -162,33 +162,34 @@ def trace_psf(
     wavelengths : sequence of float or str
         Band centres in nm.
     pixel_pitch : float
-        In µm.
+        The width of a pixel, in µm.
     field : float or (float, float)
         The point's angle from the axis in degrees, towards the higher rows; or its angles along y and x.
     sensor : (int, int), optional
-        Rows and columns of pixels. The PSF is then traced from corner to corner, and gains ``field_y`` and
-        ``field_x``, in mm.
+        The sensor's rows and columns of pixels. A grid of PSFs is then traced from corner to corner, and the result
+        also has the axes ``field_y`` and ``field_x``, in mm.
     samples : int or (int, int)
-        How many points along each side of that sensor.
+        How many PSFs that grid has along each side of the sensor.
     focus : float
-        The wavelength in nm whose RMS spot on the axis is made smallest.
+        The wavelength in nm to focus on. Its spot on the axis gets the smallest root mean square (RMS) radius.
     image_distance : float, optional
-        From the last surface to the sensor in mm, in place of focusing.
+        The distance from the last surface to the sensor in mm, if the lens is not to be focused for you.
     f_number : float, optional
         Narrow the aperture to this f-number.
     energy : float, optional
-        The kernels are made wide enough to hold at least this fraction of each band's light. By default 0.9999 of the
-        rays, and 0.99 of a diffracted band, whose rings never end.
+        The PSF is made wide enough to hold at least this fraction of each band's light. By default that is 0.9999 for
+        a band that is computed from rays, and 0.99 for one computed from waves, whose rings never end.
     diffraction : {"auto", True, False}
-        By default a band is diffracted if its rays' RMS radius is under 2 Airy radii, and fades to plain rays at 3.
+        True computes every band from waves, and False from rays. By default, waves are used if the rays' RMS radius is
+        under 2 Airy radii, rays if it is over 3, and a blend in between.
     progress : bool, optional
         By default, a bar shows on a terminal.
 
     Returns
     -------
     DataArray
-        Over ``wavelength``, ``y`` and ``x``. Each band is scaled to sum 1, and ``attrs["energy"]`` is the least that
-        one held before.
+        Over ``wavelength``, ``y`` and ``x``. Each band is scaled to sum to 1. ``attrs["energy"]`` is the smallest
+        share of its light that any band held before that.
 
     Examples
     --------
@@ -242,9 +243,9 @@ def trace_spots(
     Returns
     -------
     Dataset
-        Over ``wavelength``, and ``field`` if there are several, in µm: the ``rms_radius`` about each band's own
-        centroid, that centroid's shift outwards from the focus wavelength's as ``lateral_colour``, and
-        the ``airy_radius``.
+        Over ``wavelength``, and over ``field`` if there are several, in µm. ``rms_radius`` is the root mean square
+        radius of each band's spot about its own centre. ``lateral_colour`` is how far outwards that centre lies from
+        the focus wavelength's. ``airy_radius`` is the radius of the smallest spot that diffraction allows.
 
     Examples
     --------

@@ -17,7 +17,7 @@ from .patches import Patches
 
 
 class Joint(nn.Module):
-    """Learnable filters on a camera like `clear`, which has none, and the decoder of their images."""
+    """Learnable filters and the decoder of their images. `clear` is the same camera without any filters."""
 
     weights: Tensor
     mean_spectrum: Tensor
@@ -35,7 +35,7 @@ class Joint(nn.Module):
         self.register_buffer("mean_spectrum", torch.tensor(statistics.mean, dtype=torch.float32), False)
 
     def _calibration(self, decoder: Decoder) -> tuple[Tensor, Tensor]:
-        """Return the decoder's factor and offset: Equations 8 to 10."""
+        """Return the decoder's factor and offset, by Equations 8 to 10 of Stiebel and Merhof (2020)."""
         whites = (self.projection.response * self.weights).sum(0)
         full = whites.max().clamp_min(1e-6)
         if not self.standardise:
@@ -51,20 +51,20 @@ class Joint(nn.Module):
         return response * full if self.standardise else response
 
     def batch(self, patches: Patches, step: int) -> tuple[Tensor, ...]:
-        """Return a step's images through the filters as they stand, with gradients, and the true cubes."""
+        """Return a step's images through the current filters, with gradients, and the true cubes."""
         if self.projection.upper:  # a coefficient left beyond a bound would never get a gradient again
             self.projection.coefficients.data.clamp_(0, self.projection.upper)
         return patches.batch(step, self.projection.response)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Return the estimate for such images."""
+        """Return the estimated cubes for images from `batch`."""
         if isinstance(self.decoder, Decoder):
             more = [self._response()] if self.takes_response else []
             return self.decoder(images, *self._calibration(self.decoder), *more)
         return self.decoder(images, **self.keywords)
 
     def camera(self, mosaic: Any = None) -> Camera:
-        """Return the camera as it stands, and make the decoder ready to work alone on its captures."""
+        """Return a camera with the current filters, and set the decoder up to take that camera's captures."""
         if isinstance(self.decoder, Decoder):
             with torch.no_grad():
                 factor, offset = self._calibration(self.decoder)

@@ -105,35 +105,37 @@ def train_optics(
 ) -> Network:
     """Learn the heights of a diffractive element and a network together, so that the image tells metamers apart.
 
-    The loss is ``error + lost_light · (1 − mean(throughput))``. Each step photographs its patches through heights that
-    can be made. Light that misses the element's window is lost, which makes the images noisier.
+    The element is a glass plate with fine steps, which blurs each wavelength differently. Its throughput is the share
+    of a band's light that lands inside its `window`. The rest is lost, which makes the images noisier. The loss is
+    ``error + lost_light · (1 − mean(throughput))``. Each step of training uses heights that are rounded to the
+    element's levels, so the result can be made as it is.
 
     Parameters
     ----------
     scenes : Mapping of str to DataArray
     camera : Camera
-        Without a lens. It should have noise, or the faintest trace would seem enough. The demosaicking of any mosaic
-        is fitted behind the first element, and stays as it is.
+        A camera without a `psf`. Give it noise, or the network may rely on differences that real noise would hide.
+        With a mosaic, the demosaicking is fitted once, for the starting element.
     element : optics.DiffractiveElement, optional
-        Its material, features, levels, lens and window. By default those of ``DiffractiveElement()``.
+        Sets the material, the features, the levels, the lens and the window. The default is ``DiffractiveElement()``.
     start : {"staircase", "element"}
-        ``"staircase"`` begins with flights of stairs that spread the spectrum as a prism does. ``"element"`` begins
+        ``"staircase"`` begins with rising steps that spread the spectrum as a prism does. ``"element"`` begins
         with the heights of `element`.
     during : (float, float)
-        The element learns between these shares of the run. Before that the network learns to read it, and afterwards
-        the network settles on the finished element.
+        The element learns between these shares of the run. Before that the network learns to read the starting element,
+        and afterwards it adapts to the finished one.
     lost_light : float
-        The price of losing all the light. In a real camera some of that light would veil the image.
+        The weight of the penalty for lost light. In a real camera, some of that light would fog the image.
     network, valid, out, every, device, precision, compile, cache, progress, **settings
-        As for `train`, without scaling. By default `metamers` is ``Metamers(alpha=(-1, 2), patchwork=0.25)``. A run
-        resumes only with the element and the options that began it. `out` also gets the result, as
-        ``model.safetensors`` and ``element.csv``.
+        As for `train`, except that `scaling` must be ``"none"``. By default `metamers` is
+        ``Metamers(alpha=(-1, 2), patchwork=0.25)``. A run resumes only with the element and the options that began it.
+        The folder `out` also gets the result, as ``model.safetensors`` and ``element.csv``.
 
     Returns
     -------
     Network
-        It works alone on captures of ``model.camera``, which has the element's PSFs, and its throughput in the
-        response. ``optics.element_of(model)`` is the element.
+        A model for the images of ``model.camera``. That camera has the element's point spread functions, and its
+        response includes the throughput. ``optics.element_of(model)`` returns the element.
 
     Examples
     --------

@@ -31,6 +31,22 @@ def border_columns(columns: np.ndarray, margin: int, width: int) -> np.ndarray:
     return border[columns[border] >= 0]
 
 
+def _as_slice(places: np.ndarray) -> slice | np.ndarray:
+    """Return evenly spaced places as a slice, which is many times quicker. One that repeats a place broadcasts."""
+    first, last, steps = int(places[0]), int(places[-1]), np.unique(np.diff(places))
+    if len(steps) > 1:
+        return places
+    step = int(steps.sum()) or 1
+    return slice(first, last + step if last + step >= 0 else None, step)
+
+
+def border_copies(columns: np.ndarray, margin: int, width: int) -> list[tuple[Any, Any]]:
+    """Return for each side the `border_columns`, and the columns of the padded row that they repeat."""
+    border = border_columns(columns, margin, width)
+    sides = (side for side in (border[border < margin], border[border >= margin]) if side.size)
+    return [(_as_slice(side), _as_slice(margin + columns[side])) for side in sides]
+
+
 def _wraps_around(sources: np.ndarray, size: int, radius: int) -> bool:
     return 2 * radius < size and np.array_equal(sources, np.arange(-radius, size + radius) % size)
 

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 import scipy.fft
+import scipy.fftpack
 
+from .._dispatch.resident import Residents
 from .._dispatch.scratch import temporary
 from .._dispatch.simd import lanes
 from .._dispatch.simd.compiled import helper, loop
@@ -20,7 +22,7 @@ from .._dispatch.simd.memory import prefetch_line, read, write
 from .._dispatch.simd.tiling import tiled
 from .._dispatch.threads import in_spans
 from .linear import copy_spectra, mix_runs, spectra_gradient
-from .padding import border_columns
+from .padding import border_columns, border_copies
 
 _ROWS_AT_ONCE = 4
 _SAMPLES_PER_STRIP = 1 << 18
@@ -95,24 +97,35 @@ def _stored_width(length: int) -> int:
     return (-(-(length + 2) // WIDTH) | 1) * WIDTH
 
 
-def _transform_into(out: np.ndarray, rows: np.ndarray, length: int) -> None:
-    out[..., : length // 2 * 2 + 2] = scipy.fft.rfft(rows, length).view(out.dtype)
-    out[..., length // 2 * 2 + 2 :] = 0
+def _room_for_rows(spectra: np.ndarray, length: int) -> np.ndarray:
+    """Return where in some stored rows to put the samples for `_transform_in_place`."""
+    return spectra[..., 1 : 1 + length]
 
 
-def _taps(psf: np.ndarray, length: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """Transform each kernel's rows, last to first, without the empty ones at its ends."""
+def _transform_in_place(spectra: np.ndarray, length: int) -> None:
+    """Transform rows where they lie. FFTPACK's order lacks only the first and last imaginary parts, which are zero."""
+    rows = _room_for_rows(spectra, length)
+    rows[...] = scipy.fftpack.rfft(rows, overwrite_x=True)  # NumPy copies nothing onto itself
+    spectra[..., 0] = spectra[..., 1]
+    spectra[..., 1] = spectra[..., 1 + length :] = 0
+
+
+def _extents(psf: np.ndarray) -> np.ndarray:
+    """Return where each kernel's rows begin, from last to first, and their number without the empty ones at its ends."""
     used = (np.einsum("byx,byx->by", psf, psf) > 0)[:, ::-1]
     used[:, psf.shape[1] // 2] = True  # so that a NaN always shows in its own row
-    inside = np.maximum.accumulate(used, axis=1) & np.maximum.accumulate(used[:, ::-1], axis=1)[:, ::-1]
-    rows = psf[:, ::-1][inside].astype(dtype)
+    first = used.argmax(axis=1)
+    return np.stack([first, psf.shape[1] - used[:, ::-1].argmax(axis=1) - first], axis=1)
+
+
+def _taps(psf: np.ndarray, extents: np.ndarray, length: int, dtype: np.dtype) -> np.ndarray:
+    """Transform the rows of each kernel that lie within its extent."""
+    rows = np.concatenate([kernel[::-1][top : top + count] for kernel, (top, count) in zip(psf, extents, strict=True)])
     taps = temporary((len(rows), _stored_width(length)), dtype)
-    in_spans(
-        lambda i, j: _transform_into(taps[i:j], rows[i:j], length),
-        len(rows),
-        -(-_SAMPLES_PER_STRIP // length),
-    )
-    return taps, np.stack([inside.argmax(axis=1), inside.sum(axis=1)], axis=1)
+    taps.fill(0)
+    _room_for_rows(taps, length)[:, : psf.shape[2]] = rows
+    in_spans(lambda i, j: _transform_in_place(taps[i:j], length), len(taps), -(-_SAMPLES_PER_STRIP // length))
+    return taps
 
 
 def _transform_rows(
@@ -126,18 +139,21 @@ def _transform_rows(
 ) -> None:
     """Pad each row of a (y, x, band) image and transform it into `spectra`, where (band, row) is `needed`."""
     height, width, bands = image.shape
-    border = border_columns(columns, margin, width)
+    copies, has_darkness = border_copies(columns, margin, width), (columns < 0).any()
 
     def transform(first: int, last: int) -> None:
-        padded = np.empty((bands, last - first, length), image.dtype)
-        padded[..., :margin] = padded[..., margin + width :] = 0
-        inside = padded[..., margin : margin + width].transpose(1, 2, 0)
-        copy_spectra(image[first:last], inside, non_negative=non_negative)
-        padded[..., border] = padded[..., margin + columns[border]]
         wanted = needed[:, first:last].any(axis=1)
         edges = (0, bands) if wanted.all() else np.flatnonzero(np.diff(wanted, prepend=False, append=False))
         for begin, end in zip(edges[::2], edges[1::2], strict=True):
-            _transform_into(spectra[begin:end, first:last], padded[begin:end], length)
+            padded = _room_for_rows(stored := spectra[begin:end, first:last], length)
+            inside = padded[..., margin : margin + width].transpose(1, 2, 0)
+            copy_spectra(image[first:last, :, begin:end], inside, non_negative=non_negative)
+            if has_darkness:
+                padded[..., :margin] = padded[..., margin + width :] = 0
+            for target, source in copies:
+                padded[..., target] = padded[..., source]
+            padded[..., len(columns) :] = 0
+            _transform_in_place(stored, length)
 
     in_spans(transform, height, -(-_SAMPLES_PER_STRIP // (bands * length)))
 
@@ -146,9 +162,21 @@ def _transform_length(columns: np.ndarray) -> int:
     return 16 * scipy.fft.next_fast_len(-(-len(columns) // 16), real=True)  # even factors are the fastest
 
 
-def _taps_by_node(psf: np.ndarray, shares: np.ndarray, length: int, real: np.dtype) -> dict[int, Any]:
+def _taps_by_node(
+    psf: np.ndarray, shares: np.ndarray, length: int, cube: np.ndarray, kept: Residents
+) -> dict[int, Any]:
+    """Return the taps and the extents of each node that has a share. Its memory tells it from the others."""
+
+    def of_node(index: int, _: int) -> tuple[np.ndarray, np.ndarray]:
+        kernels = psf[nodes[index]]
+        key = kernels.ctypes.data, kernels.shape, kernels.strides
+        extents = kept.get((_extents, *key), cube, lambda: _extents(kernels))
+        return kept.get(
+            (_taps, *key, length, cube.dtype), cube, lambda: _taps(kernels, extents, length, cube.dtype)
+        ), extents
+
     nodes = np.flatnonzero(shares.any(axis=1)).tolist()
-    return dict(zip(nodes, in_spans(lambda i, _: _taps(psf[nodes[i]], length, real), len(nodes), 1), strict=True))
+    return dict(zip(nodes, in_spans(of_node, len(nodes), 1), strict=True))
 
 
 def _for_each_image(work: Callable[[Any, np.ndarray], None], cube: np.ndarray, stored: int) -> None:
@@ -177,10 +205,10 @@ def convolve_on_cpu(
     columns: np.ndarray,
     margins: tuple[int, int],
     non_negative: bool,
-    transfers: Any = None,
+    transfers: Residents,
     shares: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Do what `convolution.convolve` does, for NumPy arrays. It needs no transfer functions."""
+    """Do what `convolution.convolve` does, for NumPy arrays."""
     (height, _, bands), (kernel_height, kernel_width), real = cube.shape[-3:], psf.shape[-2:], cube.dtype
     length = _transform_length(columns)
     weights = np.empty((0, 0), real) if matrix is None else np.array(matrix, real, order="C")
@@ -190,7 +218,7 @@ def convolve_on_cpu(
     psf, shares = (psf[None], np.ones((1, size[0]))) if shares is None else (psf, shares)
     row_shares = np.zeros((len(psf), size[0] + _ROWS_AT_ONCE), real)
     row_shares[:, : size[0]] = shares
-    taps, step = _taps_by_node(psf, shares, length, real), stored * real.itemsize
+    taps, step = _taps_by_node(psf, shares, length, cube, transfers), stored * real.itemsize
     row_offsets = np.pad(rows % (height + 1), (0, _ROWS_AT_ONCE), mode="edge") * step
 
     # A block's halo is as deep as the tallest kernel reaches, and most bands need little of it.
@@ -238,7 +266,10 @@ def gradient_on_cpu(
     rows, columns, shares = padding["rows"], padding["columns"], padding.get("shares")
     length, reach, margin = _transform_length(columns), psf.shape[-2] - 1, padding["margins"][1]
     psf, shares = (psf[None], np.ones((1, lines))) if shares is None else (psf, shares)
-    taps, stored = _taps_by_node(psf[..., ::-1, ::-1], shares, length, real), _stored_width(length)
+    taps, stored = (
+        _taps_by_node(psf[..., ::-1, ::-1], shares, length, cube, padding["transfers"]),
+        _stored_width(length),
+    )
     step, apart, out = stored * real.itemsize, np.empty((0, 0), real), np.empty_like(cube)
     weights = apart if matrix is None else np.array(matrix, real, order="C")
     # Rows beyond the gradient's come from a row of zeros, and those of dark padding go to a spare row.

@@ -25,6 +25,7 @@ _FIRST_HOMES = {
     "spectra._scenes.sets": "spectra._scenes",
     "spectra.cubes.cube": "spectra.cubes",
     "spectra.cubes.light": "spectra.light",
+    "spectra.evaluation.plan": "spectra.evaluation.trial",
     "spectra.nn.training.recipes": "spectra.nn.recipes",
 }
 """Stored work knows our classes and functions by the modules that first had them."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .scratch import empty_like
 from .threads import in_spans
 
 _SAMPLES_PER_SLAB = 1 << 19  # small enough to stay in the cache between a function's steps
@@ -22,7 +23,7 @@ def in_slabs(
     function: Callable[..., Any], dtype: Any, data: np.ndarray, *others: np.ndarray, effort: int = 1, order: Any = "K"
 ) -> np.ndarray:
     """Return a new array like `data`, filled by ``function(data, *others, out=...)`` a slab at a time."""
-    out = np.empty_like(data, dtype, order)
+    out = empty_like(data, dtype, order=order)
     if data.size < _LONG_ROW:
         function(data, *others, out=out)
         return out

@@ -9,10 +9,11 @@ import collections
 import itertools
 import os
 import queue
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
-from typing import TypeVar
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -76,3 +77,26 @@ def in_spans(work: Callable[[int, int], T], count: int, span: int) -> list[T]:
         if error is not None:
             raise error
     return [results[first] for first in firsts]
+
+
+@contextmanager
+def worked_ahead(work: Callable[..., T], arguments: Iterable[tuple[Any, ...]], depth: int) -> Iterator[Iterator[T]]:
+    """Give the results of ``work(*each)`` in order, while other threads make up to `depth` of the next ones."""
+    if not depth or thread_count() == 1:
+        yield itertools.starmap(work, arguments)
+        return
+
+    def results() -> Iterator[T]:
+        waiting: collections.deque[Future[T]] = collections.deque()
+        for each in arguments:
+            waiting.append(pool.submit(copy_context().run, work, *each))
+            if len(waiting) > depth:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    pool = ThreadPoolExecutor(min(depth, thread_count()))
+    try:
+        yield results()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -10,6 +10,7 @@ from .._dispatch.arrays import Array, Namespace, asarray_like, namespace_of, nee
 from .._dispatch.drivers import accelerated
 from .._dispatch.elementwise import in_slabs
 from .._dispatch.resident import resident
+from .._dispatch.scratch import empty_like
 from .._dispatch.simd import lanes
 from .._dispatch.simd.compiled import helper, loop
 from .._dispatch.simd.tiles import (
@@ -97,7 +98,8 @@ def product_by_blas(
     """
     tiling, matrix = tiled([values]), np.array(matrix, values.dtype, order="C")
     pixels = tiling.stacks[0].reshape(-1, values.shape[-1])
-    out, piece = np.empty((len(pixels), matrix.shape[1]), values.dtype), max(1, min(512, _ONE_THREAD // matrix.size))
+    out = empty_like(pixels, shape=(len(pixels), matrix.shape[1]), order="C")
+    piece = max(1, min(512, _ONE_THREAD // matrix.size))
 
     def fill(first: int, last: int) -> None:
         with np.errstate(all="ignore"):

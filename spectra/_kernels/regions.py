@@ -5,7 +5,10 @@ in the order of their likeness to their neighbours, which is a watershed by Krus
 joins the regions on its two sides, and no border crosses a smooth surface to close it.
 """
 
+import functools
 import itertools
+import math
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -18,7 +21,10 @@ MOST_REGIONS = 512
 
 _DARK = 0.01  # of white; ratios between darker values count for less and less
 _SHADING = 0.65  # the share of a change in brightness that is ignored, since colour parts objects more surely
-_FINE, _COARSE = 1.0, 9  # in pixels: the sigma of the blur against noise, and the width over which a slope is shading
+# Squares of pixels, as the offsets that `_over_square` combines in turn.
+_FINE = [(0, 1)] * 4  # a binomial blur with a sigma of 1 pixel, against noise
+_COARSE = [(0, 1, 2), (0, 3, 6)]  # the 9 pixels over which a slope is shading
+_NEARBY = [(0, 1), (0, 2), (0, 4), (0, 8), (0, 1)]  # 17 pixels
 _EDGE = 0.009  # the least slope of an edge, in natural logarithms for each pixel
 _FAINT = 3  # times that slope: the least step between two pixels on a border
 _SMALLEST_CORE = 20  # pixels
@@ -38,9 +44,23 @@ def _logarithms(planes: np.ndarray) -> np.ndarray:
     """Return (channel, y, x) values in which a step is as large in shade as in light, down to near darkness."""
     planes = np.maximum(planes, 0)
     values = planes.mean(axis=0)
-    white = np.quantile(values, 0.99) or values.max() or 1
+    white = np.quantile(values[:: max(1, len(values) // 128)], 0.99) or values.max() or 1
     logarithms = np.log(planes / white + _DARK)
     return logarithms - _SHADING * logarithms.mean(axis=0)
+
+
+def _over_square(combine: np.ufunc, plane: np.ndarray, rounds: list[tuple[int, ...]], mode: Any) -> np.ndarray:
+    """Combine the pixels of the square around each, by shifting the flat plane. SciPy's filters are far slower."""
+    padded = np.pad(plane, sum(offsets[-1] for offsets in rounds) // 2, mode)
+    values = padded.ravel()
+    for step, offsets in itertools.product((padded.shape[1], 1), rounds):
+        size = len(values) - offsets[-1] * step
+        values = functools.reduce(combine, (values[offset * step :][:size] for offset in offsets))
+    return np.ndarray(plane.shape, values.dtype, values, strides=(padded.shape[1] * values.itemsize, values.itemsize))
+
+
+def _blurred(plane: np.ndarray, rounds: list[tuple[int, ...]], mode: str = "symmetric") -> np.ndarray:
+    return _over_square(np.add, plane, rounds, mode) * math.prod(map(len, rounds)) ** -2
 
 
 def _slopes(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,16 +68,16 @@ def _slopes(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     A slope counts only as far as it differs from that all round, so shading has next to none, however steep it is.
     """
-    blurred = ndimage.gaussian_filter(planes, _FINE, axes=(1, 2), mode="nearest", truncate=2)
-    steepness, surprise = np.zeros((2, *planes.shape[1:]), planes.dtype)
-    for axis in (axis for axis in (1, 2) if planes.shape[axis] > 1):
-        slope = np.gradient(blurred, axis=axis)
-        steepness += np.square(slope).mean(axis=0)
-        surprise += np.square(slope - ndimage.uniform_filter(slope, _COARSE, axes=(1, 2))).mean(axis=0)
+    steepness, surprise, grain = np.zeros((3, *planes.shape[1:]), planes.dtype)
+    for plane in planes:
+        blurred = _blurred(plane, _FINE, "edge")
+        grain += np.square(plane - blurred)
+        for slope in (np.gradient(blurred, axis=axis) for axis in (0, 1) if plane.shape[axis] > 1):
+            steepness += np.square(slope)
+            surprise += np.square(slope - _blurred(slope, _COARSE))
     # An edge must also stand out from noise and weave: from what the blur took away, in the calmest place nearby.
-    grain = ndimage.uniform_filter(np.square(planes - blurred).mean(axis=0), _COARSE)
-    grain = ndimage.minimum_filter(grain, 2 * _COARSE - 1)
-    return np.minimum(steepness, surprise), np.maximum(_EDGE**2, grain)
+    grain = _over_square(np.minimum, _blurred(grain, _COARSE), _NEARBY, "edge")
+    return np.minimum(steepness, surprise) / len(planes), np.maximum(_EDGE**2, grain / len(planes))
 
 
 def _cores(smooth: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import scipy.fft
 import scipy.fftpack
 
 from .._dispatch.resident import Residents
-from .._dispatch.scratch import temporary
+from .._dispatch.scratch import empty_like, temporary
 from .._dispatch.simd import lanes
 from .._dispatch.simd.compiled import helper, loop
 from .._dispatch.simd.lanes import WIDTH
@@ -111,7 +111,7 @@ def _transform_in_place(spectra: np.ndarray, length: int) -> None:
 
 
 def _extents(psf: np.ndarray) -> np.ndarray:
-    """Return where each kernel's rows begin, from last to first, and their number without the empty ones at its ends."""
+    """Return the first of each kernel's rows that is not empty, from last to first, and their number."""
     used = (np.einsum("byx,byx->by", psf, psf) > 0)[:, ::-1]
     used[:, psf.shape[1] // 2] = True  # so that a NaN always shows in its own row
     first = used.argmax(axis=1)
@@ -214,7 +214,7 @@ def convolve_on_cpu(
     weights = np.empty((0, 0), real) if matrix is None else np.array(matrix, real, order="C")
     channels, stored = bands if matrix is None else matrix.shape[1], _stored_width(length)
     size = len(rows) - kernel_height + 1, len(columns) - kernel_width + 1
-    out = np.empty_like(cube, shape=(*cube.shape[:-3], *size, channels))
+    out = empty_like(cube, shape=(*cube.shape[:-3], *size, channels))
     psf, shares = (psf[None], np.ones((1, size[0]))) if shares is None else (psf, shares)
     row_shares = np.zeros((len(psf), size[0] + _ROWS_AT_ONCE), real)
     row_shares[:, : size[0]] = shares

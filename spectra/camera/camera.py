@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import operator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -358,9 +359,14 @@ class Camera:
         exposing, digitising, grid = self._stages_for(bare := unlabel(cube, axis), wavelengths)
         return self._image(bare, grid, run(exposing + digitising, Frame(bare.data, seed)))
 
-    def expose(self, cube: ArrayT, *, seed: Any = None, wavelengths: Any = None, axis: int = -1) -> ArrayT:
-        """Return what `capture` has before it clips. Values above 1 will saturate."""
+    def expose(
+        self, cube: ArrayT, *, seed: Any = None, light: float = 1.0, wavelengths: Any = None, axis: int = -1
+    ) -> ArrayT:
+        """Return what `capture` has before it clips, for ``light * cube``. Values above 1 will saturate."""
+        _checks.number(light, "light", 0)
         exposing, _, grid = self._stages_for(bare := unlabel(cube, axis), wavelengths)
+        if light != 1:  # after the optics, which are linear, there are fewer numbers to multiply
+            exposing.insert(1, Curve(functools.partial(operator.mul, float(light))))
         return self._image(bare, grid, run(exposing, Frame(bare.data, seed)))
 
     def digitise(self, image: ArrayT, *, axis: int = -1) -> ArrayT:

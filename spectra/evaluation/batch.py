@@ -9,12 +9,14 @@ from typing import Any
 import xarray as xr
 
 from .._base.fingerprints import UnknownCodeError, fingerprint
+from .._dispatch.scratch import Recycler
 from .._scenes.sets import Scenes
 from .._scenes.tasks import Failure, for_each_scene
 from ..io.scenes import SceneFiles
 from .first_release import still_holds
+from .plan import Outcome, Plan
 from .store import Record, Store
-from .trial import Outcome, Plan, try_scene
+from .trial import try_scene
 
 Outcomes = dict[str, Outcome]
 
@@ -86,7 +88,8 @@ def _run_plan(
             for model, outcome in fresh.items():
                 store.write(model, name, digest, outcome, preview=name in previewed)
 
-    for_each_scene(functools.partial(_try_missing, plan), scenes, orders, receive, "Scoring", progress)
+    with Recycler().in_use():
+        for_each_scene(functools.partial(_try_missing, plan), scenes, orders, receive, "Scoring", progress)
     return outcomes
 
 

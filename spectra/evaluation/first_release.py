@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from ..cubes import _grids
-from .trial import Outcome, Plan, try_scene
+from .plan import Outcome, Plan
+from .trial import try_scene
 
 
 def _without_new_rows(plan: Plan) -> Plan | None:

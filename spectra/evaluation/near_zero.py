@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from array_api_compat import array_namespace
 
-from .._dispatch.arrays import to_host
+from .._dispatch.arrays import cast, to_host, widened
+from .._dispatch.blocks import run_kernel
 from .._dispatch.labels import unlabel
+from .._kernels.error_terms import Rules
+from .._kernels.errors import error_sums
 from ..models.fitting import NEAR_ZERO
-from ..scoring.scores import score
+from ..scoring.protocols import from_sums
 
 _ROWS = 120
 _MANY, _INFLATED = 0.05, 1.25
@@ -17,14 +21,19 @@ _MANY, _INFLATED = 0.05, 1.25
 def near_zero(truth: Any, estimate: Any) -> dict[str, float]:
     """Return, for bare (y, x, bands) cubes, the share of samples too small to divide by and the MRAE of the others."""
     step = max(1, len(truth) // _ROWS)
-    truth, estimate = truth[::step], estimate[::step]
+    truth, estimate = widened(truth[::step]), widened(estimate[::step])
     level = np.abs(truth[:: max(1, truth.shape[0] // 32), :: max(1, truth.shape[1] // 32)])
     level = level[np.isfinite(level)]
     floor = NEAR_ZERO * float(level.mean()) if level.size else 0
-    found = {
-        name: float(value) for name, value in score(truth, estimate, metrics="mrae", mrae_floor=floor, axis=-1).items()
+    real = array_namespace(truth).result_type(truth, estimate)
+    rules = Rules(floor=floor, squares=False, absolute=False, products=False, angles=False, by_band=False)
+    rows = (cast(cube, real)[:, None] for cube in (truth, estimate))  # as images, since each lies in one piece
+    sums = to_host(run_kernel(error_sums, *rows, rules=rules)).sum(axis=0)
+    found = {name: from_sums(name, sums, pixels=truth.size, bands=1) for name in ("mrae", "mrae_left_out", "masked")}
+    return {
+        "near_zero": max(0.0, float(found["mrae_left_out"] - found["masked"])),
+        "mrae_above_floor": float(found["mrae"]),
     }
-    return {"near_zero": max(0.0, found["mrae_left_out"] - found["masked"]), "mrae_above_floor": found["mrae"]}
 
 
 def near_zero_of_cubes(truth: xr.DataArray, estimate: xr.DataArray) -> dict[str, float]:

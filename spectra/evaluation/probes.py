@@ -16,7 +16,8 @@ from ..models.protocol import Model
 from ..scoring.own_metrics import own_score
 from .conditions import Condition
 from .first_release import forerunners
-from .trial import Plan, estimate_from
+from .plan import Plan
+from .scorer import estimate_from
 
 _PATCH = 7
 

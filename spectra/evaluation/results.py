@@ -15,8 +15,8 @@ from ..scoring.own_metrics import recorded
 from . import band_errors, previews, shipped
 from .batch import Outcomes
 from .conditions import Condition
+from .plan import SHIPPED_TRAINED_ON, TRAINED_ON, Outcome, Plan, light_in_words
 from .seen import was_fitted_to
-from .trial import SHIPPED_TRAINED_ON, TRAINED_ON, Outcome, Plan, light_in_words
 
 FORMAT_VERSION = 2
 

@@ -17,9 +17,9 @@ from ..scoring.protocols import ProtocolName, protocol_named
 from ..scoring.scores import USUAL_METRICS
 from .batch import run_plans
 from .conditions import BASELINE, Condition, default_conditions
+from .plan import Plan
 from .results import tabulate
 from .store import Store
-from .trial import Plan
 
 Models = Model | Predictor | Mapping[str, Model | Predictor] | Sequence[Model | Predictor]
 Cameras = Camera | Mapping[str, Camera] | Sequence[Camera] | None

@@ -1,8 +1,7 @@
-"""The shipped model as a reference for an audit's scores."""
+"""The default model as a reference for an audit's scores."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import xarray as xr
 
@@ -12,17 +11,18 @@ from ..cubes import _grids
 from ..models.default import default_model
 from ..models.mixture import Mixture
 from ..scoring.protocols import ProtocolName
-from ..scoring.scores import score
+from ..scoring.scores import scores_of_one_image
 from .shots import Setup, Shot
 
 PREFIX = "shipped_"
 _SAMPLED_PIXELS = 4096
+_NOT_FROM_A_SAMPLE = ("ssim", "mrae")  # one needs neighbours, and a few dark pixels rule the other
 _HARMLESS = {"psf", "boundary", "npe", "read_noise", "bits", "jpeg"}
 """The settings under which an image is still one of the model's camera."""
 
 
 def model_for(camera: Camera | None, cube: xr.DataArray) -> Mixture | None:
-    """Return the shipped model for a camera and a scene's bands, if it has those."""
+    """Return the default model for a camera and a scene's bands, if it has those."""
     try:
         return (
             None if camera is None else default_model(camera.replace(mosaic=None), wavelengths=cube.wavelength.values)
@@ -35,14 +35,14 @@ def scores(
     model: Mixture, setup: Setup, shot: Shot, metrics: Sequence[str], protocol: ProtocolName | None, *, is_whole: bool
 ) -> dict[str, float]:
     """Return the model's scores on a shot: on all its pixels, or else on some thousand that are evenly spaced."""
-    names: Any = [name for name in metrics if is_whole or name != "ssim"]
+    step = 1 if is_whole else math.ceil(math.sqrt(math.prod(shot.truth.shape[:2]) / _SAMPLED_PIXELS))
+    step |= 1  # so as to meet every place in the blocks of a JPEG file or a mosaic
+    names = [name for name in metrics if is_whole or name not in _NOT_FROM_A_SAMPLE]
     has_bands = _grids.same(model.wavelengths, _grids.labelled_grid(shot.truth, "the scene"))
     if not (names and has_bands and set(setup.condition.camera) <= _HARMLESS) or (protocol and not is_whole):
         return {}  # a sample cannot follow a protocol, which may crop
     image = shot.image if setup.camera.mosaic is None else demosaic(shot.image, setup.believed)
-    step = 1 if is_whole else math.ceil(math.sqrt(image.sizes["y"] * image.sizes["x"] / _SAMPLED_PIXELS))
-    step |= 1  # so as to meet every place in the blocks of a JPEG file or a mosaic
     truth, estimate = shot.truth[::step, ::step], model(image.data[::step, ::step])
     estimate = truth.copy(deep=False, data=estimate if shot.light == 1 else estimate / shot.light)
-    found = score(truth, estimate, metrics=names, protocol=protocol)
-    return {PREFIX + name: float(found.variables[name].data) for name in names}
+    found = scores_of_one_image(truth, estimate, metrics=names, protocol=protocol)
+    return {PREFIX + name: found[name] for name in names}

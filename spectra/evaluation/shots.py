@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -27,6 +27,16 @@ class Shot:
     light: float
     """What the estimate is divided by before scoring."""
     facts: dict[str, float]
+    masked: Any = None
+    """The (y, x) pixels that have no image, if there are any."""
+    is_usual: bool = False
+    """Whether the image is that of the unchanged scene in the unchanged camera."""
+
+    def of(self, truth: xr.DataArray) -> Self:
+        """Return this shot with another truth. A pixel with one masked band has no image, so none of it is scored."""
+        if self.masked is not None:
+            truth = truth.copy(deep=False, data=np.where(self.masked[..., None], np.nan, truth.data))
+        return replace(self, truth=truth)
 
 
 def _in_any_channel(flags: Any) -> Any:
@@ -45,17 +55,16 @@ def _digitised(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light
         "black": 1 - int(np.count_nonzero(_in_any_channel(image.data > 0))) / known,
         "electrons_at_white": camera.electrons_at_white(_grids.labelled_grid(truth, "the scene")),
     }
-    if known < masked.size:
-        # A pixel with one masked band has no image, so none of it can be scored. And a network would spread NaN.
-        truth = truth.copy(deep=False, data=np.where(masked[..., None], np.nan, truth.data))
-        image = image.copy(deep=False, data=with_masks_filled(image.data))
-    return Shot(truth, image, light if camera.exposure is None else 1, facts)
+    shot = Shot(truth, image, light if camera.exposure is None else 1, facts)
+    if known == masked.size:
+        return shot
+    filled = image.copy(deep=False, data=with_masks_filled(image.data))  # a network would spread NaN
+    return replace(shot, image=filled, masked=masked).of(truth)
 
 
 def shoot(truth: xr.DataArray, camera: Camera, seed: int, light: float = 1) -> Shot:
     """Photograph a cube, with its light multiplied by a factor."""
-    lit = truth if light == 1 else truth.copy(deep=False, data=truth.data * light)
-    return _digitised(truth, camera.expose(lit, seed=seed), camera, light)
+    return _digitised(truth, camera.expose(truth, seed=seed, light=light), camera, light)
 
 
 def given_shot(images: Mapping[Any, Any], name: Any, truth: xr.DataArray) -> Shot:
@@ -106,12 +115,24 @@ class Photographer:
     def _usual_exposure(self) -> xr.DataArray:
         return self.camera.expose(self.cube, seed=self.noise_seed)
 
+    @functools.cached_property
+    def _usual_shot(self) -> Shot:
+        return replace(_digitised(self.cube, self._usual_exposure, self.camera, 1), is_usual=True)
+
     def shoot(self, truth: xr.DataArray, setup: Setup) -> Shot:
-        """Photograph a setup's scene or its metamer. Conditions that change only the digitising share one exposure."""
-        if setup.camera is not setup.believed:
-            shot = shoot(truth, setup.camera, self.noise_seed, setup.condition.light)
+        """Photograph a setup's scene or its metamer.
+
+        Conditions that change only the digitising share one exposure. So do exact metamers, unless there is a lens.
+        """
+        condition, camera = setup.condition, setup.camera
+        if camera is not setup.believed:
+            shot = shoot(truth, camera, self.noise_seed, condition.light)
             record = setup.believed.record(_grids.labelled_grid(truth, "the scene"))
             return replace(shot, image=shot.image.assign_attrs(record))
-        if truth is self.cube and setup.condition.light == 1 and set(setup.condition.camera) <= {"bits", "jpeg"}:
-            return _digitised(truth, self._usual_exposure, setup.camera, 1)
-        return shoot(truth, setup.camera, self.noise_seed, setup.condition.light)
+        looks_alike = truth is setup.scene or (condition.is_exact_metamer and camera.psf is None)
+        if looks_alike and setup.scene is self.cube and condition.light == 1:
+            if not condition.camera:
+                return self._usual_shot if truth is self.cube else self._usual_shot.of(truth)
+            if set(condition.camera) <= {"bits", "jpeg"}:
+                return _digitised(truth, self._usual_exposure, camera, 1)
+        return shoot(truth, camera, self.noise_seed, condition.light)

@@ -17,8 +17,8 @@ from .._base.fingerprints import declared_fingerprint, fingerprint
 from .._scenes.sets import Scenes
 from ..io.files import PathLike, atomic, made_folder
 from . import previews
+from .plan import Outcome, Plan
 from .probes import plan_identities
-from .trial import Outcome, Plan
 
 _LAYOUT, _FORMAT_VERSION = 1, 2  # of the folders, and of a record
 

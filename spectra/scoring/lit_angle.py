@@ -8,6 +8,7 @@ from array_api_compat import array_namespace
 
 from .._dispatch.arrays import Array, cast
 from .._dispatch.blocks import clone_graph, map_pixels, sum_images, unstacked
+from .._dispatch.drivers import accelerated
 from .._kernels.pixel_angles import norms_and_angles
 from .protocols import from_sums, mean_or_nan
 
@@ -16,6 +17,12 @@ LIT = 0.2
 """The share of an image's mean brightness above which a pixel is lit."""
 
 
+def _totals_on_cpu(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    counts = np.count_nonzero(counted, axis=(-2, -1) if counted.ndim > 2 else None)  # the second is far quicker
+    return np.stack([np.einsum("...yx,...yx->...", values, counted), counts], axis=-1)
+
+
+@accelerated(_totals_on_cpu)
 def _totals(values: Array, counted: Array) -> Array:
     xp = array_namespace(values)
     counted = cast(counted, values.dtype)

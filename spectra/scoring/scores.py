@@ -230,6 +230,27 @@ def score(
     >>> {name: round(float(scores[name]), 3) for name in ("mrae", "rmse", "psnr", "mrae_left_out")}
     {'mrae': 0.3, 'rmse': 0.1, 'psnr': 20.0, 'mrae_left_out': 0.333}
     """
+    bare, results = _scored(truth, estimate, metrics, protocol, mrae_floor, wavelengths, axis)
+    return bare.restore_per_image(results, {"protocol": protocol or "default"})
+
+
+def scores_of_one_image(
+    truth: Any, estimate: Any, *, metrics: Any, protocol: ProtocolName | None = None, wavelengths: Any = None
+) -> dict[str, float]:
+    """Return what `score` does for (y, x, bands) cubes, as plain numbers."""
+    results = _scored(truth, estimate, metrics, protocol, 0.0, wavelengths, -1)[1]
+    return {name: float(value) for name, value in results.items()}
+
+
+def _scored(
+    truth: Any,
+    estimate: Any,
+    metrics: Any,
+    protocol: ProtocolName | None,
+    mrae_floor: float,
+    wavelengths: Any,
+    axis: Any,
+) -> tuple[Bare, dict[str, Array]]:
     names = metric_names(metrics)
     _checks.number(mrae_floor, "mrae_floor", 0)
     rules = protocol_named(protocol)
@@ -263,4 +284,4 @@ def score(
         results[name], results[_LEFT_OUT[name]] = IMAGE_METRICS[name](*cubes)
     if others := [name for name, value in results.items() if value is None]:
         results |= _scores(*cubes, others, rules, colour)
-    return bare.restore_per_image(results, {"protocol": protocol or "default"})
+    return bare, results

@@ -18,8 +18,8 @@ from .._scenes.tasks import announce, from_each_scene, require_usable
 from ..camera.camera import Camera
 from ..cubes import _grids
 from ..evaluation import previews
+from ..evaluation.plan import light_in_words
 from ..evaluation.shots import shoot
-from ..evaluation.trial import light_in_words
 from ..models.protocol import Model, describe, predict
 from ..scoring.scores import score
 from .exporting import exporting

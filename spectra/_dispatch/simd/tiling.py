@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..scratch import temporary
+from ..scratch import empty_like, temporary
 from ..threads import in_spans
 from .lanes import WIDTH
 from .tiles import RUN
@@ -36,17 +36,14 @@ class Tiling:
     def empty(self, bands: int, dtype: Any = None) -> np.ndarray:
         """Return a new stack, laid out in memory as the first one is."""
         first = self.stacks[0]
-        stack = np.empty_like(first, dtype=dtype, shape=(*first.shape[:3], bands))
-        if stack.strides[2] != stack.itemsize or stack.size < _SAMPLES_PER_SPAN:
-            return stack
+        shape = (*first.shape[:3], bands)
         # Planes are written in place, which is slow where lanes straddle cache lines.
-        shape, real, strides = stack.shape, stack.dtype, stack.strides
-        del stack
-        return np.ndarray(shape, real, temporary((math.prod(shape),), real), strides=strides)
+        has_planes = first.strides[2] == first.itemsize and math.prod(shape) >= _SAMPLES_PER_SPAN
+        return empty_like(first, dtype, shape=shape, is_aligned=has_planes and isinstance(first, np.ndarray))
 
     def empty_planes(self, bands: int, dtype: Any) -> np.ndarray:
         """Return a new stack whose bands lie apart, and so are quick to take one at a time."""
-        return np.moveaxis(np.empty((bands, *self.stacks[0].shape[:3]), dtype), 0, -1)
+        return np.moveaxis(temporary((bands, *self.stacks[0].shape[:3]), np.dtype(dtype)), 0, -1)
 
     def unfold(self, stack: np.ndarray) -> np.ndarray:
         """Return a stack with the pixel axes of the original arrays."""

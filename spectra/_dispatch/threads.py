@@ -9,31 +9,32 @@ import collections
 import itertools
 import os
 import queue
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
-_ALONE = ContextVar("alone", default=False)
+_MOST_THREADS = ContextVar("most_threads", default=0)  # 0 for no limit
 
 
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """Keep to the calling thread, because something else already shares out the cores."""
-    token = _ALONE.set(True)
+    token = _MOST_THREADS.set(1)
     try:
         yield
     finally:
-        _ALONE.reset(token)
+        _MOST_THREADS.reset(token)
 
 
 def thread_count() -> int:
     """Return the number of cores this process may use, capped by ``OMP_NUM_THREADS``."""
-    if _ALONE.get():
-        return 1
+    if most := _MOST_THREADS.get():
+        return most
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cap = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(cores, int(cap))) if cap.isdigit() else cores
@@ -79,24 +80,28 @@ def in_spans(work: Callable[[int, int], T], count: int, span: int) -> list[T]:
     return [results[first] for first in firsts]
 
 
-@contextmanager
-def worked_ahead(work: Callable[..., T], arguments: Iterable[tuple[Any, ...]], depth: int) -> Iterator[Iterator[T]]:
-    """Give the results of ``work(*each)`` in order, while other threads make up to `depth` of the next ones."""
-    if not depth or thread_count() == 1:
-        yield itertools.starmap(work, arguments)
-        return
+def _on_share(cores: int, work: Callable[[U], T], item: U) -> T:
+    _MOST_THREADS.set(cores)
+    return work(item)
 
-    def results() -> Iterator[T]:
-        waiting: collections.deque[Future[T]] = collections.deque()
-        for each in arguments:
-            waiting.append(pool.submit(copy_context().run, work, *each))
-            if len(waiting) > depth:
+
+def side_by_side(work: Callable[[U], T], items: Iterable[U], is_small: Callable[[U], bool], most: int) -> Generator[T]:
+    """Yield ``work(item)`` in order. Up to `most` small items run at once, each on its share of the cores.
+
+    The items are drawn on this thread, and only as they are needed. Large ones run here alone.
+    """
+    workers, waiting = min(most, thread_count()), collections.deque[Future[T]]()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            if is_shared := workers > 1 and is_small(item):
+                waiting.append(pool.submit(copy_context().run, _on_share, thread_count() // workers, work, item))
+            while len(waiting) > workers * is_shared:
                 yield waiting.popleft().result()
+            if not is_shared:
+                yield work(item)
+            del item  # or it would still be in memory while the next is drawn
         while waiting:
             yield waiting.popleft().result()
-
-    pool = ThreadPoolExecutor(min(depth, thread_count()))
-    try:
-        yield results()
     finally:
         pool.shutdown(cancel_futures=True)

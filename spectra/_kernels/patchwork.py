@@ -51,7 +51,6 @@ def pixel_changes(changes: Array, regions: Array, dtype: Any) -> tuple[Array, Ar
     xp, rows = array_namespace(regions), tuple(regions.shape[:-1])
     numbers = xp.reshape(cast(regions, xp.int64), (-1,))
     alphas, blacks = (
-        xp.reshape(_rows_of(cast(part, dtype), numbers), (*rows, -1))
-        for part in (1 + changes[:, :1], changes[:, 1:])
+        xp.reshape(_rows_of(cast(part, dtype), numbers), (*rows, -1)) for part in (1 + changes[:, :1], changes[:, 1:])
     )
     return alphas, blacks

@@ -1,8 +1,9 @@
 """Working through a set of scenes: reading each where its task runs, and carrying on past those that fail."""
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ import xarray as xr
 from .._base._checks import MissingOptionError
 from .._base.progress import progress_bar
 from .._dispatch.arrays import to_host
-from .._dispatch.tasks import WorkersKilledError, run_tasks
+from .._dispatch.tasks import WorkersKilledError, chosen_scheduler, run_tasks
+from .._dispatch.threads import side_by_side
 from ..camera.camera import Camera
 from .sets import (
     Scenes,
@@ -25,6 +27,9 @@ from .sets import (
     without_highlights,
 )
 from .unused_bits import dim_peak, require_top_bits
+
+_MOST_AT_ONCE = 4  # more would only wait for Python
+_MOST_BYTES_EACH = 1 << 26
 
 
 class FailedScenesWarning(UserWarning):
@@ -72,21 +77,42 @@ def require_usable(cube: xr.DataArray, camera: Camera | None = None, *, may_be_b
         require_scaled(without_highlights(image))
 
 
-def _scene_task(shared: tuple[Callable[..., Any], Scenes | None], item: tuple[Any, Scenes | None, Any]) -> Any:
-    (work, whole_set), (name, own_set, extra) = shared, item
+def _loaded(scenes: Scenes, name: Any) -> Any:
+    """Return a scene in memory, or a `Failure`."""
     try:
-        cube = (own_set or whole_set or {})[name]
-        cube = cube.compute() if isinstance(cube, xr.DataArray) else cube
+        cube = scenes[name]
+        return cube.compute() if isinstance(cube, xr.DataArray) else cube
     except MissingOptionError:
         raise
     except Exception as error:
         return Failure(str(error) or type(error).__name__)
+
+
+def _result(work: Callable[..., Any], name: Any, cube: Any, extra: Any) -> Any:
+    if isinstance(cube, Failure):
+        return cube
     with naming(name):
         try:
             result = work(name, checked_scene(cube), extra)
         except UnusableSceneError as error:
             return Failure(str(error))
     return result if dim_peak(cube) is None else _OfDimCounts(result)
+
+
+def _scene_task(shared: tuple[Callable[..., Any], Scenes | None], item: tuple[Any, Scenes | None, Any]) -> Any:
+    (work, whole_set), (name, own_set, extra) = shared, item
+    return _result(work, name, _loaded(own_set or whole_set or {}, name), extra)
+
+
+def _results_on_threads(work: Callable[..., Any], scenes: Scenes, extras: Mapping[Any, Any]) -> Generator[Any]:
+    """Yield the results in order. Whole scenes keep the cores busier than the many short loops of one do."""
+    first, most = next(iter(extras)), min(_MOST_AT_ONCE, max(len(extras) - 1, 1))
+
+    def is_small(item: tuple[Any, Any, Any]) -> bool:  # the first goes alone, since it imports and compiles
+        return item[0] is not first and getattr(item[1], "nbytes", 0) <= _MOST_BYTES_EACH
+
+    loaded = ((name, _loaded(scenes, name), extra) for name, extra in extras.items())
+    return side_by_side(lambda item: _result(work, *item), loaded, is_small, most)
 
 
 def for_each_scene(
@@ -96,11 +122,14 @@ def for_each_scene(
     receive: Callable[[Any, Any], None],
     description: str,
     progress: bool | None,
+    *,
+    is_thread_safe: bool = False,
 ) -> None:
     """Call ``receive(name, work(name, cube, extra))`` here for each name in `extras`, or pass it a `Failure`.
 
     The work runs on the active Dask scheduler. It travels once to each worker, and so does a lazy set of scenes,
-    which the workers then read themselves; the cubes of a dict travel one at a time.
+    which the workers then read themselves; the cubes of a dict travel one at a time. With no scheduler, work that
+    `is_thread_safe` takes a few small scenes at once.
     """
     in_memory, names = isinstance(scenes, dict), list(extras)
     items = [(name, {name: scenes[name]} if in_memory else None, extras[name]) for name in names]
@@ -114,7 +143,12 @@ def for_each_scene(
             receive(names[index], Failure(str(result)) if isinstance(result, WorkersKilledError) else result)
             advance()
 
-        run_tasks(_scene_task, (work, None if in_memory else scenes), items, finished)
+        if is_thread_safe and names and chosen_scheduler() is None:
+            with contextlib.closing(_results_on_threads(work, scenes, extras)) as results:
+                for index, result in enumerate(results):
+                    finished(index, result)
+        else:
+            run_tasks(_scene_task, (work, None if in_memory else scenes), items, finished)
 
 
 def from_each_scene(

@@ -89,7 +89,8 @@ def _run_plan(
                 store.write(model, name, digest, outcome, preview=name in previewed)
 
     with Recycler().in_use():
-        for_each_scene(functools.partial(_try_missing, plan), scenes, orders, receive, "Scoring", progress)
+        work = functools.partial(_try_missing, plan)
+        for_each_scene(work, scenes, orders, receive, "Scoring", progress, is_thread_safe=plan.is_thread_safe)
     return outcomes
 
 

@@ -14,7 +14,7 @@ from .._kernels.errors import error_sums
 from ..models.fitting import NEAR_ZERO
 from ..scoring.protocols import from_sums
 
-_ROWS = 120
+_ROWS = 32
 _MANY, _INFLATED = 0.05, 1.25
 
 

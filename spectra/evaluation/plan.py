@@ -10,11 +10,14 @@ from .._base.fingerprints import added_field
 from .._dispatch.drivers import mover_to
 from ..camera.camera import Camera
 from ..cubes.light import illuminant_name, is_radiance
+from ..models.mixture import Mixture
 from ..models.protocol import Model
+from ..models.regression import Regression
+from ..models.window_filter import WindowFilter
 from ..scoring.own_metrics import Metric
 from ..scoring.protocols import ProtocolName
 from . import previews
-from .conditions import Condition
+from .conditions import Condition, built_in_lens
 
 Row = dict[str, float]
 
@@ -45,6 +48,14 @@ class Plan:
     def scored(self) -> tuple[str, ...]:
         """Our metrics. The lit angle comes with SAM, so that stores made before there was one keep their names."""
         return (*self.metrics, "sam_lit") if "sam" in self.metrics else self.metrics
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether only our own classical models and functions run, and all on the CPU."""
+        given = [value for each in self.conditions.values() for value in (each.transform, *each.camera.values())]
+        has_users_code = self.own_metrics or any(callable(value) and value is not built_in_lens for value in given)
+        are_ours = all(type(model) in (Regression, WindowFilter, Mixture) for model in self.models.values())
+        return are_ours and not has_users_code and self.images is None and self.device != "cuda"
 
     def placed(self, array: xr.DataArray) -> xr.DataArray:
         """Return a cube or an image on the plan's device."""

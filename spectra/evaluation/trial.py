@@ -1,14 +1,12 @@
 """Trying models on one scene under every condition."""
 
-import functools
+import itertools
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from .._dispatch.arrays import to_host
-from .._dispatch.threads import worked_ahead
 from .._scenes.sets import UnusableSceneError, content_digest, scene_seed
 from ..camera.camera import require_camera
 from ..camera.stages.optics import remembering
@@ -16,23 +14,11 @@ from ..models.mixture import Mixture
 from ..models.protocol import describe
 from ..optics import separability
 from . import previews, shipped
-from .conditions import BASELINE, Condition, baseline_among
-from .plan import SHIPPED_TRAINED_ON, TRAINED_ON, Outcome, Plan, Row, light_in_words
+from .conditions import BASELINE, Condition
+from .plan import SHIPPED_TRAINED_ON, TRAINED_ON, Outcome, Plan, light_in_words
 from .scorer import Scorer, exact_angle
 from .seen import was_fitted_to
-from .shots import Photographer, Setup, Shot, given_shot
-
-_MOST_BYTES_AHEAD, _MOST_ROWS_AHEAD = 1 << 28, 3  # each row that waits for the models may hold a cube
-
-
-class _Prepared(NamedTuple):
-    """The part of a row that is the same for all models."""
-
-    label: str
-    setup: Setup
-    shot: Shot
-    shared: Row
-    separability: xr.DataArray | None
+from .shots import Photographer, Setup, given_shot
 
 
 def _separability(setup: Setup, black_seed: int) -> xr.Dataset | None:
@@ -44,42 +30,31 @@ def _separability(setup: Setup, black_seed: int) -> xr.Dataset | None:
     return separability(scene, camera, twin=Condition(alpha=0.0).metamer_of(scene, camera, black_seed))
 
 
-def _prepared(
-    plan: Plan, photographer: Photographer, reference: Mixture | None, black_seed: int, label: str, setup: Setup
-) -> _Prepared:
-    condition, scene, shared, found = setup.condition, setup.scene, {}, None
-    truth = condition.metamer_of(scene, setup.camera, black_seed) if condition.is_metamer else scene
-    shot = photographer.shoot(truth, setup)
-    if condition.is_exact_metamer and "sam" in plan.metrics:
-        shared["sam_bound"] = exact_angle(plan, shot.truth, scene) / 2
-    if len(plan.conditions) > 1 and (found := _separability(setup, black_seed)) is not None:
-        shared["separability"] = float(found.rms)
-    if reference:
-        is_whole = label == baseline_among(plan.conditions)
-        shared |= shipped.scores(reference, setup, shot, plan.scored, plan.protocol, is_whole=is_whole)
-    return _Prepared(label, setup, shot, shared, None if found is None else found["map"])
-
-
 def _under_conditions(
-    plan: Plan, name: Any, cube: xr.DataArray, scorers: Collection[Scorer], reference: Mixture | None
+    plan: Plan, name: Any, cube: xr.DataArray, scorers: Collection[Scorer], default: Mixture | None
 ) -> xr.DataArray | None:
-    """Give each scorer a row for each condition, and return the first map of separability.
-
-    Other threads simulate the next rows meanwhile. Users' models, transforms and metrics run on this one alone.
-    """
+    """Give each scorer a row for each condition, and return the first map of separability."""
     noise_seed, black_seed = (scene_seed(plan.seed, name, purpose) for purpose in ("noise", "black"))
     photographer, first_map = Photographer(cube, require_camera(plan.camera), noise_seed), None
-    prepare = functools.partial(_prepared, plan, photographer, reference, black_seed)
-    depth = min(_MOST_BYTES_AHEAD // cube.nbytes, _MOST_ROWS_AHEAD) if isinstance(cube.data, np.ndarray) else 0
-    with worked_ahead(prepare, photographer.setups(plan.conditions), depth) as rows:
-        for label, setup, shot, shared, separability_map in rows:
-            first_map = separability_map if first_map is None else first_map
-            for scorer in scorers:
-                estimate = scorer.add(label, setup.condition, shot)
-                (row := scorer.rows[label]).update(shared)
-                if "sam_bound" in shared:
-                    on_metamer = exact_angle(plan, shot.truth, estimate, row["sam"])
-                    row["sam_pair"] = (scorer.angle_on_scene(setup, photographer) + on_metamer) / 2
+    reference = default and shipped.Reference(default, plan, cube)
+    for label, setup in photographer.setups(plan.conditions):
+        condition, scene, shared = setup.condition, setup.scene, {}
+        truth = condition.metamer_of(scene, setup.camera, black_seed) if condition.is_metamer else scene
+        shot = photographer.shoot(truth, setup)
+        if condition.is_exact_metamer and "sam" in plan.metrics:
+            shared["sam_bound"] = exact_angle(plan, shot.truth, scene) / 2
+        if len(plan.conditions) > 1 and (found := _separability(setup, black_seed)) is not None:
+            shared["separability"], first_map = float(found.rms), found["map"] if first_map is None else first_map
+        if reference:
+            reference.add(label, setup, shot)
+        for scorer in scorers:
+            estimate = scorer.add(label, condition, shot)
+            (row := scorer.rows[label]).update(shared)
+            if "sam_bound" in shared:
+                on_metamer = exact_angle(plan, shot.truth, estimate, row["sam"])
+                row["sam_pair"] = (scorer.angle_on_scene(setup, photographer) + on_metamer) / 2
+    for (label, row), scorer in itertools.product(reference.rows().items() if reference else (), scorers):
+        scorer.rows[label] |= row
     return first_map
 
 

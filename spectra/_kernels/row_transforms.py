@@ -104,8 +104,9 @@ def _room_for_rows(spectra: np.ndarray, length: int) -> np.ndarray:
 
 def _transform_in_place(spectra: np.ndarray, length: int) -> None:
     """Transform rows where they lie. FFTPACK's order lacks only the first and last imaginary parts, which are zero."""
-    rows = _room_for_rows(spectra, length)
-    rows[...] = scipy.fftpack.rfft(rows, overwrite_x=True)  # NumPy copies nothing onto itself
+    transformed = scipy.fftpack.rfft(rows := _room_for_rows(spectra, length), overwrite_x=True)
+    if not np.may_share_memory(transformed, rows):  # SciPy does not promise to work in place
+        rows[...] = transformed
     spectra[..., 0] = spectra[..., 1]
     spectra[..., 1] = spectra[..., 1 + length :] = 0
 

@@ -6,15 +6,12 @@ import numpy as np
 from array_api_compat import array_namespace, device
 
 from .._dispatch.arrays import Array, cast
-from .._dispatch.drivers import accelerated
 from .._dispatch.resident import resident
-from .._dispatch.scratch import empty_like
-from .._dispatch.threads import in_spans
+from .gathering import rows_of
 from .noise_formulas import uniforms
 from .subspace import Subspace
 
 _LOWEST_ALPHA, _HIGHEST_ALPHA = -1, 2
-_ROWS_PER_SPAN = 1 << 16
 
 
 def region_changes(
@@ -34,23 +31,11 @@ def region_changes(
     return strengths * xp.concat([alphas - 1, blacks * (sizes / xp.where(norms > 0, norms, 1.0))], axis=-1)
 
 
-def _rows_on_cpu(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    table = np.ascontiguousarray(table)
-    out = empty_like(table, shape=(len(numbers), table.shape[1]), order="C")
-    in_spans(lambda i, j: table.take(numbers[i:j], 0, out[i:j], "clip"), len(numbers), _ROWS_PER_SPAN)
-    return out
-
-
-@accelerated(_rows_on_cpu)
-def _rows_of(table: Array, numbers: Array) -> Array:
-    return array_namespace(table).take(table, numbers, axis=0)
-
-
 def pixel_changes(changes: Array, regions: Array, dtype: Any) -> tuple[Array, Array]:
     """Return the α and the black of each pixel, from (region, 1 + bands) changes and (..., 1) numbers of regions."""
     xp, rows = array_namespace(regions), tuple(regions.shape[:-1])
     numbers = xp.reshape(cast(regions, xp.int64), (-1,))
     alphas, blacks = (
-        xp.reshape(_rows_of(cast(part, dtype), numbers), (*rows, -1)) for part in (1 + changes[:, :1], changes[:, 1:])
+        xp.reshape(rows_of(cast(part, dtype), numbers), (*rows, -1)) for part in (1 + changes[:, :1], changes[:, 1:])
     )
     return alphas, blacks

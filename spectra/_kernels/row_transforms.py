@@ -25,7 +25,8 @@ from .linear import copy_spectra, mix_runs, spectra_gradient
 from .padding import border_columns, border_copies
 
 _ROWS_AT_ONCE = 4
-_SAMPLES_PER_STRIP = 1 << 18
+_FEW_BANDS = 6  # one in so many
+_SAMPLES_PER_STRIP = 1 << 19
 
 
 @helper
@@ -156,7 +157,11 @@ def _transform_rows(
             padded[..., len(columns) :] = 0
             _transform_in_place(stored, length)
 
-    in_spans(transform, height, -(-_SAMPLES_PER_STRIP // (bands * length)))
+    # The rows of a halo that only a few bands reach are strips of their own.
+    busy = np.flatnonzero(needed[:, :height].sum(axis=0) > bands // _FEW_BANDS)
+    top, bottom = (int(busy[0]), int(busy[-1]) + 1) if busy.size else (0, height)
+    cuts = sorted({0, *range(top, bottom, -(-_SAMPLES_PER_STRIP // (bands * length))), bottom, height})
+    in_spans(lambda index, _: transform(cuts[index], cuts[index + 1]), len(cuts) - 1, 1)
 
 
 def _transform_length(columns: np.ndarray) -> int:

@@ -11,10 +11,12 @@ from typing import IO
 
 import numpy as np
 import torch
+from array_api_compat import array_namespace
 from torch import Tensor
 
 from ..._base.messages import option
-from ..._dispatch.arrays import WITHOUT_FLOAT64, upload
+from ..._dispatch.arrays import WITHOUT_FLOAT64, Array, upload
+from ..._kernels.gathering import rows_of
 from ..._kernels.padding import source_lines
 
 HOST_BYTES = 2 << 30
@@ -31,16 +33,22 @@ class Kept:
     count: int
 
 
-def _pixel_numbers(layouts: Tensor, sides: tuple[int, int], boundary: str) -> tuple[Tensor, Tensor | None]:
+def _pixel_numbers(layouts: Array, sides: tuple[int, int], boundary: str) -> tuple[Array, Array | None]:
     """Return the (window, y, x) numbers of the windows' pixels, and which of them lie in darkness, if any can."""
-    starts, sizes, strides, offsets = layouts[..., None].unbind(2)
-    lines = source_lines(starts + torch.arange(max(sides), device=layouts.device), sizes, boundary)
-    numbers = lines.clamp_min(0) * strides + offsets
+    starts, sizes, strides, offsets = (layouts[:, :, index, None] for index in range(4))
+    lines = source_lines(starts + array_namespace(layouts).arange(max(sides), device=layouts.device), sizes, boundary)
+    numbers = lines.clip(min=0) * strides + offsets
 
-    def crossed(values: Tensor) -> Tensor:
+    def crossed(values: Array) -> Array:
         return values[:, 0, : sides[0], None] + values[:, 1, None, : sides[1]]
 
     return crossed(numbers), crossed(lines < 0) if boundary == "constant" else None
+
+
+def _darkened(windows: np.ndarray, dark: np.ndarray | None) -> np.ndarray:
+    if dark is not None:
+        windows[dark] = 0
+    return windows
 
 
 def _remove(path: str, owner: int) -> None:
@@ -113,20 +121,22 @@ class SceneCache(contextlib.AbstractContextManager["SceneCache"]):
 
     def _from_device(self, sources: list[Kept], layouts: np.ndarray, sides: tuple[int, int], boundary: str) -> Tensor:
         layouts[:, 0, 3] += [source.first for source in sources]
+        if self._pixels.is_cpu:  # in NumPy, since torch's threads would spin against ours
+            numbers, dark = _pixel_numbers(layouts, sides, boundary)
+            windows = rows_of(self._pixels.numpy(), numbers.ravel()).reshape(*numbers.shape, -1)
+            return torch.from_numpy(_darkened(windows, dark))
         numbers, dark = _pixel_numbers(upload(layouts, self._pixels), sides, boundary)
-        windows = self._pixels.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
+        windows = rows_of(self._pixels, numbers.flatten()).unflatten(0, numbers.shape)
         return windows if dark is None else windows.masked_fill_(dark[..., None], 0)
 
     def _from_disk(self, sources: list[Kept], layouts: np.ndarray, sides: tuple[int, int], boundary: str) -> Tensor:
-        numbers, dark = _pixel_numbers(torch.from_numpy(layouts), sides, boundary)
+        numbers, dark = _pixel_numbers(layouts, sides, boundary)
         windows = np.empty((*numbers.shape, self._depth), np.float32)
-        for source, own, window in zip(sources, numbers.numpy(), windows, strict=True):
+        for source, own, window in zip(sources, numbers, windows, strict=True):
             # Mapped for this patch alone: pages that stayed mapped would count as the process's memory.
             start, shape = source.first * self._depth * windows.itemsize, (source.count, self._depth)
             np.memmap(self._path or self._file, np.float32, "r", start, shape).take(own, 0, window, "clip")  # type: ignore[call-overload]
-        if dark is not None:
-            windows[dark.numpy()] = 0
-        return upload(windows, self._pixels)
+        return upload(_darkened(windows, dark), self._pixels)
 
     def upload(self, values: np.ndarray) -> Tensor:
         """Return values on the scenes' device, without waiting for it."""

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ..._dispatch.arrays import to_host, upload
 from ..._dispatch.labels import unlabel
-from ..._dispatch.threads import in_spans
+from ..._dispatch.scratch import Recycler, temporary
+from ..._dispatch.threads import in_spans, thread_count
 from ..._kernels.metamers import metamers
 from ..._scenes.moments import gram_inverse
 from ...camera.camera import Camera
@@ -33,7 +34,7 @@ Pair = tuple[int, int]
 
 _PIXELS_FOR_WIENER, _MOST_BATCHES_FOR_WIENER = 1 << 20, 64
 _CUTS_FOR_DEMOSAICKING, _SIDE_FOR_DEMOSAICKING = 64, 128
-_SAMPLES_AT_ONCE = 2 << 20
+_SAMPLES_AT_ONCE = 1 << 20, 1 << 24  # fewer are not worth a thread, and more would take too much memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +93,17 @@ def _cropped(windows: Tensor, *, corners: np.ndarray, side: int) -> Tensor:
 
 
 def _joined(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+    if len(parts) == 1:
+        return parts[0]
+    if parts[0].is_cpu and not parts[0].requires_grad:  # torch's threads would go on spinning against ours
+        return torch.from_numpy(np.concatenate([part.numpy() for part in parts]))
+    return torch.cat(parts)
+
+
+def _windows_at_once(count: int, samples: int) -> int:
+    """Return how many of a batch's windows one core takes at a time. Threads with many short calls wait for Python."""
+    fewest, most = (max(1, limit // samples) for limit in _SAMPLES_AT_ONCE)
+    return min(max(-(-count // thread_count()), fewest), most)
 
 
 class Cut(NamedTuple):
@@ -225,11 +236,13 @@ class Patches:
         lens = self.lens or camera.lens_for(unlabel(grid[None, None]), grid)
         exposing, digitising = camera.stages(camera.sensor(grid, response), lens, is_learned=is_learned)
         stages = [*exposing, *digitising, *([self.demosaicking] if self.demosaicking else [])]
-        # On a CPU the large windows go a few at a time, so that they stay in the cache and need no fresh memory.
         window = math.prod(self.recipe.patch + 2 * reach for reach in stages[0].reach) * grid.size
-        size = max(1, _SAMPLES_AT_ONCE // window) if gains.is_cpu and not is_learned else len(draws)
-        parts = [draws[first : first + size] for first in range(0, len(draws), size)]
-        cuts = in_spans(lambda index, _: self._collected(stages, parts[index]), len(parts), 1)
+        size = _windows_at_once(len(draws), window) if gains.is_cpu and not is_learned else len(draws)
+        if size < len(draws):
+            cuts, cubes = self._collected_in_parts(stages, draws, size)
+        else:
+            cuts = [self._collected(stages, draws)]
+            cubes = cuts[0].cubes.contiguous()
         frame = Frame(
             _joined([cut.frame.data for cut in cuts]),
             int(random_seed()) if is_learned else draws[0].seed,
@@ -238,14 +251,30 @@ class Patches:
             any(cut.frame.masked for cut in cuts),
         )
         images = run(stages[1:], frame).data.split(size)
-        return _joined([cut.crop(part) for cut, part in zip(cuts, images, strict=True)]), _joined(
-            [cut.cubes for cut in cuts]
-        )
+        return _joined([cut.crop(part) for cut, part in zip(cuts, images, strict=True)]), cubes
 
     def _collected(self, stages: Sequence[Stage], draws: list[Draw]) -> Cut:
         """Cut some patches and take them through the first stage, which turns spectra into channels."""
-        frame, cubes, crop = self.cut_for(stages, draws)
-        return Cut(stages[0](frame), cubes.contiguous(), crop)
+        cut = self.cut_for(stages, draws)
+        return cut._replace(frame=stages[0](cut.frame))
+
+    @functools.cached_property
+    def _recycler(self) -> Recycler:
+        return Recycler()
+
+    def _collected_in_parts(self, stages: Sequence[Stage], draws: list[Draw], size: int) -> tuple[list[Cut], Tensor]:
+        """Do what `_collected` does for so many patches at a time, on all cores. Return all true cubes too."""
+        shape = len(draws), self.recipe.patch, self.recipe.patch, self.training_set.grid.size
+        with self._recycler.in_use():
+            cubes = temporary(shape, np.dtype(np.float32))
+
+        def part(first: int, last: int) -> Cut:
+            with self._recycler.in_use():
+                cut = self._collected(stages, draws[first:last])
+            cubes[first:last] = cut.cubes.numpy()
+            return cut._replace(cubes=torch.from_numpy(cubes[first:last]))
+
+        return in_spans(part, len(draws), size), torch.from_numpy(cubes)
 
     def _levels_under(self, response: Tensor, draws: list[Draw]) -> Levels:
         """Return the levels under a response that is being learned, which follow from each scene's mean spectrum."""

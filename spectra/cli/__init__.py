@@ -1,6 +1,8 @@
 """The command line. Commands import the library only once they run, so that help comes at once."""
 
+import atexit
 import codecs
+import gc
 import io
 import sys
 import warnings
@@ -21,6 +23,7 @@ _COMMANDS_BY_JOB: dict[str, list[Any]] = {
     "Design a camera": [studies.design, simulate.capture, lenses.psf],
     "Work with spectral images (cubes)": [cubes.fetch, cubes.info, cubes.show, cubes.convert, cubes.calibrate],
 }
+_RARELY = 200
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for job, commands in _COMMANDS_BY_JOB.items():
@@ -52,6 +55,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="spectra")
+    gc.set_threshold(*gc.get_threshold()[:2], _RARELY)  # full collections find nothing among the imported modules
+    atexit.register(gc.freeze)
     try:
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         app(prog_name="spectra")

@@ -45,7 +45,13 @@ def worsening(after: Any, before: Any, metric: str, results: xr.Dataset | xr.Dat
     return np.log(np.maximum(after, _ROUND_OFF) / np.maximum(before, _ROUND_OFF))
 
 
+def mean(table: xr.Dataset, name: str, condition: str) -> float:
+    """Return a variable's mean over the scenes, which any NaN spoils. A report asks a thousand times, so no `sel`."""
+    variable, row = table.variables[name], table.variables["condition"].values.tolist().index(condition)
+    return float(variable.values.take(row, variable.get_axis_num("condition")).mean())
+
+
 def shipped_mean(table: xr.Dataset, metric: str, condition: str) -> float:
-    """Return the shipped model's mean score, or NaN unless it has one for every scene."""
+    """Return the default model's mean score, or NaN unless it has one for every scene."""
     name = PREFIX + metric
-    return float(table[name].sel(condition=condition).values.mean()) if name in table else math.nan
+    return mean(table, name, condition) if name in table else math.nan

@@ -4,9 +4,9 @@ import math
 
 import xarray as xr
 
-from ..evaluation.judging import criteria, shipped_mean, worsening
+from ..evaluation.judging import criteria, mean, shipped_mean, worsening
 from ..evaluation.summary import reference_of
-from .tables import bound_rows, figure, mean, percent
+from .tables import bound_rows, figure, percent
 from .verdict import (
     coverage,
     harms,

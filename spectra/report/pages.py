@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 import matplotlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from ..io.files import PathLike, atomic, writable
@@ -22,8 +23,10 @@ def report_path(path: PathLike) -> Path:
 
 def data_url(picture: Figure) -> str:
     """Return a picture as the source of an image."""
-    file = io.BytesIO()
-    picture.savefig(file, format="png", dpi=160, metadata={"Software": None})
+    file, dpi = io.BytesIO(), picture.dpi
+    picture.set_dpi(160)
+    FigureCanvasAgg(picture).print_png(file, metadata={"Software": None})  # `savefig` would draw it twice
+    picture.set_dpi(dpi)
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 

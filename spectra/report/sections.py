@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from ..evaluation.judging import criteria
+from ..evaluation.judging import criteria, mean
 from ..evaluation.summary import metrics_of, reference_of, scores_of
 from ..scoring.own_metrics import label_of
 from . import verdict
 from .conclusion import conclusion
-from .tables import Cell, Table, bound_rows, figure, mean, percent, score_table, shipped_score
+from .tables import Cell, Table, bound_rows, figure, percent, score_table, shipped_score
 
 _TERMS = {
     "sam": ("SAM", "spectral angle mapper: the mean angle between the true and the estimated spectra"),

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..evaluation.judging import shipped_mean
+from ..evaluation.judging import mean, shipped_mean
 from ..evaluation.near_zero import rules_mrae
 from ..evaluation.significance import LEVEL
 from ..evaluation.study_tables import COSTS
@@ -107,11 +107,6 @@ def percent(share: float) -> str:
     return (
         "<0.1\N{NO-BREAK SPACE}%" if 0 < share < 0.0005 else f"{100 * share:.1f}\N{NO-BREAK SPACE}%" if share else "0 %"
     )
-
-
-def mean(table: xr.Dataset, name: str, condition: str) -> float:
-    """Return a variable's mean over the scenes, which any NaN spoils."""
-    return float(table[name].sel(condition=condition).values.mean())
 
 
 def unreliable_mrae(table: xr.Dataset) -> list[str]:

@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 
 from ..evaluation import band_errors
-from ..evaluation.judging import criteria, worsening
+from ..evaluation.judging import criteria, mean, worsening
 from ..evaluation.summary import FEWEST_FOR_INTERVAL, metrics_of, reference_of, summarise
 from ..scoring.own_metrics import directions_in, higher_is_better
 from ..scoring.scores import LABELS
-from .tables import bound_rows, figure, mean, percent, trend, unreliable_mrae
+from .tables import bound_rows, figure, percent, trend, unreliable_mrae
 
 _TOPICS = {
     "noise": "Noise",

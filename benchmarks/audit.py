@@ -19,15 +19,26 @@ ROOT, RELEASE, SCENES = Path(__file__).parents[1], "41c1932", 32
 
 
 def seconds_for_each_condition():
-    """Return the time of a warm audit for each scene and condition, with the scenes in memory."""
+    """Return the times of warm audits for each scene and condition, with the scenes in memory."""
     cube, response, _ = standard()
     cube = cube.copy(data=np.ascontiguousarray(cube))
     scenes = {f"scene {shift}": cube.roll(x=7 * shift) for shift in range(SCENES)}
-    model = spectra.fit("wiener", {"other": cube[::-2, ::2]}, spectra.Camera(response, npe=1000))
+    model = spectra.fit("wiener", {"other": cube[::-2, ::2]}, camera := spectra.Camera(response, npe=1000))
     spectra.audit(model, {"first": cube})
-    start = time.perf_counter()
-    conditions = spectra.audit(model, scenes).sizes["condition"]
-    return (time.perf_counter() - start) / (SCENES * conditions)
+
+    def timed(model, scenes, **options):
+        start = time.perf_counter()
+        conditions = spectra.audit(model, scenes, camera, **options).sizes["condition"]
+        return (time.perf_counter() - start) / (len(scenes) * conditions)
+
+    alone = {"reference": False} if hasattr(spectra, "default_model") else {}
+    network = spectra.nn.wrap(spectra.nn.create("mst_plus_plus"), wavelengths=cube.wavelength.values)
+    return {
+        "the default audit of a Wiener model": timed(model, scenes),
+        "the same without the default model": timed(model, scenes, **alone),
+        "the default audit of a user's own linear function": timed(lambda image: model(image), scenes),
+        "the default audit of MST++, on one scene": timed(network, {"first": cube}),
+    }
 
 
 def timed_with(library):
@@ -51,7 +62,8 @@ def rows():
         theirs, ours = timed_with(released), timed_with(ROOT)
         starts = [first_command(library) for library in (released, ROOT)]
     yield "the first `spectra audit` after installing", f"{starts[0] / starts[1]:.1f}×"
-    yield "the default audit, for each scene and condition", f"{theirs / ours:.1f}×"
+    for work, seconds in ours.items():
+        yield f"{work}, for each scene and condition", f"{theirs[work] / seconds:.1f}×"
 
 
 def main():
@@ -59,4 +71,4 @@ def main():
 
 
 if __name__ == "__main__":
-    print(seconds_for_each_condition())
+    print(json.dumps(seconds_for_each_condition()))

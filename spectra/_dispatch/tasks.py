@@ -116,13 +116,11 @@ def _on_cluster(client: Any, work: Work, shared: Any, items: Sequence[Any], rece
         client.cancel([job, *running])
 
 
-def chosen_scheduler() -> Any:
-    """Return the Dask scheduler that the user has made active, unless tasks are to run here."""
+def may_choose_threads() -> bool:
+    """Tell whether the user has left it to us where tasks run."""
     import dask.base
-    import dask.local
 
-    get = None if _HERE.get() else dask.base.get_scheduler()
-    return None if get is dask.local.get_sync else get
+    return not _HERE.get() and dask.base.get_scheduler() is None
 
 
 def run_tasks(work: Work, shared: Any, items: Sequence[Any], receive: Receiver) -> None:
@@ -130,7 +128,11 @@ def run_tasks(work: Work, shared: Any, items: Sequence[Any], receive: Receiver) 
 
     Unless a scheduler has been chosen, they run here, one after another, with the cores shared inside each.
     """
-    if (get := chosen_scheduler()) is None or not items:
+    import dask.base
+    import dask.local
+
+    get = None if _HERE.get() else dask.base.get_scheduler()
+    if get in (None, dask.local.get_sync) or not items:
         for index, item in enumerate(items):
             receive(index, work(shared, item))
     elif hasattr(client := getattr(get, "__self__", None), "scheduler_info"):

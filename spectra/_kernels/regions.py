@@ -8,6 +8,7 @@ joins the regions on its two sides, and no border crosses a smooth surface to cl
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def _logarithms(planes: np.ndarray) -> np.ndarray:
     return logarithms - _SHADING * logarithms.mean(axis=0)
 
 
-def _over_square(combine: np.ufunc, plane: np.ndarray, rounds: list[tuple[int, ...]], mode: Any) -> np.ndarray:
+def _over_square(combine: np.ufunc, plane: np.ndarray, rounds: Sequence[tuple[int, ...]], mode: Any) -> np.ndarray:
     """Combine the pixels of the square around each, by shifting the flat plane. SciPy's filters are far slower."""
     padded = np.pad(plane, sum(offsets[-1] for offsets in rounds) // 2, mode)
     values = padded.ravel()
@@ -59,7 +60,7 @@ def _over_square(combine: np.ufunc, plane: np.ndarray, rounds: list[tuple[int, .
     return np.ndarray(plane.shape, values.dtype, values, strides=(padded.shape[1] * values.itemsize, values.itemsize))
 
 
-def _blurred(plane: np.ndarray, rounds: list[tuple[int, ...]], mode: str = "symmetric") -> np.ndarray:
+def _blurred(plane: np.ndarray, rounds: Sequence[tuple[int, ...]], mode: str = "symmetric") -> np.ndarray:
     return _over_square(np.add, plane, rounds, mode) * math.prod(map(len, rounds)) ** -2
 
 

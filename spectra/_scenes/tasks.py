@@ -13,7 +13,7 @@ import xarray as xr
 from .._base._checks import MissingOptionError
 from .._base.progress import progress_bar
 from .._dispatch.arrays import to_host
-from .._dispatch.tasks import WorkersKilledError, chosen_scheduler, run_tasks
+from .._dispatch.tasks import WorkersKilledError, may_choose_threads, run_tasks
 from .._dispatch.threads import side_by_side
 from ..camera.camera import Camera
 from .sets import (
@@ -143,7 +143,7 @@ def for_each_scene(
             receive(names[index], Failure(str(result)) if isinstance(result, WorkersKilledError) else result)
             advance()
 
-        if is_thread_safe and names and chosen_scheduler() is None:
+        if is_thread_safe and names and may_choose_threads():
             with contextlib.closing(_results_on_threads(work, scenes, extras)) as results:
                 for index, result in enumerate(results):
                     finished(index, result)

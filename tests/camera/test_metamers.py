@@ -118,6 +118,15 @@ def test_loop_agrees_with_array_form(bands, channels, alpha, negatives, with_bla
     assert fast[1] == plain[1] == 0
 
 
+@pytest.mark.parametrize("brightness", [1e-12, 1, 1e15])
+@pytest.mark.parametrize("alpha", [-1, 0, 2])
+def test_single_precision_finds_the_nearest_too(rng, alpha, brightness):
+    cube, space = (brightness * hard_spectra(rng)).astype(np.float32), subspace(gaussians(3), np.ones(31))
+    arguments = cube, np.full((1,) * cube.ndim, alpha, np.float32), np.full((1,) * cube.ndim, np.inf, np.float32)
+    fast, plain = (f(*arguments, space=space, negatives="project")[0] for f in (metamers, metamers.__wrapped__))
+    assert (abs(fast - plain).max(axis=-1) <= 2e-5 * cube.max(axis=-1)).all()
+
+
 def test_decomposition_is_orthogonal_and_invisible(rng):
     cube, response = rng.random((4, 5, 31)), gaussians(3)[:, [0, 1, 2, 2]]
     fundamental, black = spectra.decompose(cube, response)

@@ -1,5 +1,7 @@
 import json
+import threading
 
+import dask
 import numpy as np
 import pytest
 import scipy.stats
@@ -8,8 +10,9 @@ import xarray as xr
 
 import spectra
 from spectra import Condition
+from spectra._dispatch import threads
 from spectra._scenes.sets import scene_seed
-from spectra.evaluation import previews
+from spectra.evaluation import batch, previews
 
 from ..helpers import GRID
 
@@ -53,13 +56,56 @@ def test_the_bound_holds_and_is_reached_by_the_best_answer(results, valid, nikon
     assert oracle.sam_pair.item() == pytest.approx(oracle.sam_bound.item())
 
 
-def test_a_scene_and_its_metamers_give_the_same_image(valid, nikon):
-    images, camera = [], spectra.Camera(nikon, npe=100, illuminant="A")
-    conditions = {name: spectra.default_conditions(camera)[name] for name in ["baseline", *METAMERS]}
-    cube = valid["generated_valid_0"]
-    spectra.audit(lambda image: images.append(image.values) or cube, {"a": cube}, camera, conditions=conditions)
-    assert len(images) == 6
-    assert all((image != images[0]).mean() < 1e-3 for image in images)
+@pytest.mark.parametrize(
+    ("settings", "calls"),
+    [
+        ({"npe": 100, "illuminant": "A"}, 3),
+        ({"exposure": 0.2, "jpeg": 90}, 3),
+        ({"mosaic": "RGGB"}, 3),
+        ({"psf": spectra.optics.chromatic_psf(GRID)}, 8),
+    ],
+)
+def test_exact_metamers_share_the_scenes_estimate_and_score_as_if_photographed(train, valid, nikon, settings, calls):
+    camera, cube = spectra.Camera(nikon, **settings), valid["generated_valid_0"].copy()
+    cube[5:9, 3, 7] = np.nan
+    fitted, buffer, images = spectra.fit("wiener", train, camera), np.empty(cube.shape, np.float32), []
+
+    def model(image):
+        images.append(image)
+        buffer[:] = fitted(image)  # as a model may that keeps the memory of its result
+        return buffer
+
+    conditions = {"baseline": Condition(), "dim": Condition(light=0.01), "clip": Condition(alpha=-1, negatives="clip")}
+    conditions |= {name: spectra.default_conditions(camera)[name] for name in METAMERS}
+    found = spectra.audit(model, {"a": cube}, camera, conditions=conditions)
+    assert len(images) == calls
+    for name in ["clip", *METAMERS]:
+        twin = conditions[name].metamer_of(cube, camera, scene_seed(0, "a", "black"))
+        alone = spectra.evaluate(fitted, {"a": twin})
+        for metric in ("rmse", "sam", "masked"):
+            assert found[metric].sel(condition=name).item() == pytest.approx(alone[metric].item(), rel=1e-3)
+
+
+def test_only_our_own_code_leaves_the_calling_thread(wiener, valid, results, monkeypatch):
+    def noting(function):
+        return lambda *arguments, **options: seen.add(threading.current_thread()) or function(*arguments, **options)
+
+    seen, two = set(), {"baseline": Condition(), "twin": Condition(alpha=0)}
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    monkeypatch.setattr(batch, "try_scene", noting(batch.try_scene))
+    spectra.audit(lambda image: wiener(image), valid, wiener.camera, conditions=two)
+    spectra.audit(wiener, valid, conditions=two, metrics=[{"mine": lambda *_: 1.0}])
+    spectra.audit(wiener, valid, conditions={"flipped": Condition(transform=lambda cube: cube[::-1])})
+    with dask.config.set(scheduler="synchronous"):
+        spectra.audit(wiener, valid, conditions=two)
+    assert seen == {threading.current_thread()}
+    xr.testing.assert_equal(spectra.audit(wiener, valid), results)
+    assert len(seen) > 1
+
+
+def test_no_mrae_of_the_default_model_is_from_a_sample(results):
+    assert results.shipped_mrae.notnull().all("scene").values.tolist() == [True] + [False] * 15
+    assert results.shipped_rmse.notnull().all()
 
 
 def test_reflectance_metamers_stay_reflectances(valid, nikon):

@@ -41,7 +41,8 @@ import spectra, tests.cluster_helpers
 model = tests.cluster_helpers.Watched(spectra.open_model("wiener.npz"), ".")
 spectra.audit(model, spectra.open_scenes("scenes"), store="store").to_netcdf("results.nc")
 """
-    rows, environment = results.sizes["condition"], os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    rows = int((results.kind != "metamer").sum())  # the metamers have the baseline's image
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     (tmp_path / f"kill-at-{PROBES + 3 * rows + 2}").touch()
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment).returncode == -signal.SIGKILL
     (tmp_path / "calls").unlink()

@@ -113,6 +113,16 @@ def test_colour_science_changes_no_settings():
     )
 
 
+@pytest.mark.slow
+def test_threads_that_need_colour_science_at_once_hide_no_warnings():
+    python(
+        "import warnings, concurrent.futures as futures; from spectra.cubes._tables import _colour;"
+        "before = list(warnings.filters); pool = futures.ThreadPoolExecutor(2);"
+        "[job.result() for job in [pool.submit(_colour), pool.submit(_colour)]];"
+        "assert warnings.filters == before"
+    )
+
+
 def public(module):
     for name in module.__all__:
         yield (value := getattr(module, name))

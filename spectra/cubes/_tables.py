@@ -4,6 +4,7 @@ No other module imports it, and this one only on first use.
 """
 
 import functools
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,13 @@ import xarray as xr
 from .._base import _checks
 from ._temperatures import black_body, named_temperature
 
+_IMPORTING = threading.Lock()  # or one thread would restore the filters with which another hides all warnings
+
 
 @functools.cache
 def _colour() -> Any:
     # Importing it changes how NumPy prints and which warnings show.
-    with np.printoptions(), warnings.catch_warnings():
+    with _IMPORTING, np.printoptions(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import colour
     return colour

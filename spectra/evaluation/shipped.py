@@ -38,7 +38,7 @@ def model_for(camera: Camera | None, cube: xr.DataArray) -> Mixture | None:
         return None
 
 
-def _thinned(cube: Any) -> Any:
+def _thinned(cube: Array) -> Array:
     step = math.ceil(math.sqrt(math.prod(cube.shape[:2]) / _SAMPLED_PIXELS))
     step |= 1  # so as to meet every place in the blocks of a JPEG file or a mosaic
     return cube[::step, ::step]
@@ -79,28 +79,28 @@ class Reference:
         if setup.scene is self.cube:
             self._samples.append(sample)
         else:
-            self._score([sample], _thinned(truth), self._sampled_metrics)
+            self._score([sample], truth, self._sampled_metrics)
 
     @property
     def _sampled_metrics(self) -> list[str]:
         return [name for name in self.plan.scored if name not in _NOT_FROM_A_SAMPLE]
 
     def _score(self, samples: Sequence[_Sample], like: xr.DataArray, metrics: Sequence[Any]) -> None:
-        """Make the rows of samples whose truths have the labels of `like`."""
+        """Make the rows of samples whose truths have the wavelengths and attributes of `like`."""
         if not (samples and metrics):
             return
         labels, truths, images, lights = zip(*samples, strict=True)
         xp = array_namespace(like.data)
         truth, image = (xp.stack(parts) if len(parts) > 1 else parts[0][None] for parts in (truths, images))
-        estimate, rows = self.model(image), like.expand_dims(row=len(samples))
+        estimate, bands = self.model(image), {"wavelength": like.wavelength.variable}
         if set(lights) != {1}:
             estimate = estimate / asarray_like(np.reshape(lights, (-1, 1, 1, 1)), estimate)
-        cubes = (rows.copy(deep=False, data=data) for data in (truth, estimate))
+        cubes = (xr.DataArray(data, bands, ("row", *like.dims), attrs=like.attrs) for data in (truth, estimate))
         found = score(*cubes, metrics=metrics, protocol=self.plan.protocol)
         values = {PREFIX + name: to_host(found.variables[name].data).tolist() for name in metrics}
         self._rows.update({label: {name: values[name][at] for name in values} for at, label in enumerate(labels)})
 
     def rows(self) -> dict[str, Row]:
         """Return the scores of all shots, by their labels."""
-        self._score(self._samples, _thinned(self.cube), self._sampled_metrics)
+        self._score(self._samples, self.cube, self._sampled_metrics)
         return self._rows

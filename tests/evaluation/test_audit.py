@@ -108,6 +108,12 @@ def test_no_mrae_of_the_default_model_is_from_a_sample(results):
     assert results.shipped_rmse.notnull().all()
 
 
+def test_a_scenes_own_coordinates_change_no_score(wiener, valid, results):
+    name, cube = next(iter(valid.items()))
+    found = spectra.audit(wiener, {name: cube.assign_coords(row=("y", np.arange(cube.sizes["y"])))})
+    xr.testing.assert_equal(found.shipped_rmse, results.shipped_rmse.sel(scene=[name]))
+
+
 def test_reflectance_metamers_stay_reflectances(valid, nikon):
     cube = valid["generated_valid_0"] * 1.5
     twin = Condition(alpha=2).metamer_of(cube, spectra.Camera(nikon), 0)

@@ -26,7 +26,8 @@ _USUAL = Rules(absolute=False)  # the loop that the scores have compiled already
 
 def measured(truth: xr.DataArray, estimate: xr.DataArray) -> list[list[float]]:
     """Return the wavelengths of two (y, x, wavelength) cubes, and the RMSE at each."""
-    real = array_namespace(truth.data).result_type(truth.data, estimate.data)
+    xp = array_namespace(truth.data)
+    real = xp.result_type(truth.data, estimate.data, xp.float32)
     sums = to_host(run_kernel(error_sums, cast(truth.data, real), cast(estimate.data, real), rules=_USUAL))
     return [truth.wavelength.values.tolist(), np.sqrt(mean_or_nan(*sums[TOTALS:].reshape(2, -1))).tolist()]
 

@@ -40,7 +40,8 @@ def best_estimate(model: Model, image: xr.DataArray, grid: np.ndarray) -> Estima
 
 def interval_scores(truth: Array, mean: Array, std: Array) -> dict[str, float]:
     """Return the share of a (y, x, bands) truth within ``mean ± 1.645 std``, and those intervals' mean width."""
-    real = array_namespace(truth).result_type(truth, mean, std)
+    xp = array_namespace(truth)
+    real = xp.result_type(truth, mean, std, xp.float32)
     cubes = (cast(cube, real) for cube in (truth, mean, std))
     inside, spread, count = to_host(run_kernel(interval_sums, *cubes, reach=_REACH)).tolist()
     count = count or np.nan

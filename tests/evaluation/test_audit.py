@@ -114,6 +114,13 @@ def test_a_scenes_own_coordinates_change_no_score(wiener, valid, results):
     xr.testing.assert_equal(found.shipped_rmse, results.shipped_rmse.sel(scene=[name]))
 
 
+def test_scenes_may_have_half_precision(wiener, valid):
+    cube, models = valid["generated_valid_0"].astype(np.float16), [wiener, spectra.default_model(wiener.camera)]
+    half, single = (spectra.audit(models, {"a": cube.astype(real)}) for real in (np.float16, np.float32))
+    for name in ("rmse", "sam", "interval_coverage", "shipped_rmse"):
+        xr.testing.assert_allclose(half[name], single[name], rtol=0.03)
+
+
 def test_reflectance_metamers_stay_reflectances(valid, nikon):
     cube = valid["generated_valid_0"] * 1.5
     twin = Condition(alpha=2).metamer_of(cube, spectra.Camera(nikon), 0)

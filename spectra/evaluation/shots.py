@@ -51,8 +51,8 @@ def _digitised(truth: xr.DataArray, exposed: xr.DataArray, camera: Camera, light
     known = masked.size - int(np.count_nonzero(masked))
     image = camera.digitise(exposed)
     facts = {
-        "saturated": int(np.count_nonzero(_in_any_channel(exposed.data >= 1))) / known,
-        "black": 1 - int(np.count_nonzero(_in_any_channel(image.data > 0))) / known,
+        "saturated": int(np.count_nonzero(_in_any_channel(exposed.data >= 1) & ~masked)) / known,
+        "black": 1 - int(np.count_nonzero(_in_any_channel(image.data > 0) & ~masked)) / known,
         "electrons_at_white": camera.electrons_at_white(_grids.labelled_grid(truth, "the scene")),
     }
     shot = Shot(truth, image, light if camera.exposure is None else 1, facts)

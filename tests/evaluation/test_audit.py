@@ -121,6 +121,15 @@ def test_scenes_may_have_half_precision(wiener, valid):
         xr.testing.assert_allclose(half[name], single[name], rtol=0.03)
 
 
+def test_infinite_pixels_are_neither_saturated_nor_lit(wiener, valid):
+    cube = valid["generated_valid_0"].copy()
+    cube[:2], cube[2:4] = 0, 3
+    scenes = {str(mask): cube.where(np.arange(cube.sizes["y"])[:, None, None] < 9, mask) for mask in (np.nan, np.inf)}
+    found = spectra.evaluate(wiener, scenes, wiener.camera.replace(npe=0))
+    for name in ("black", "saturated"):
+        assert found[name].values == pytest.approx(2 / 9)
+
+
 def test_reflectance_metamers_stay_reflectances(valid, nikon):
     cube = valid["generated_valid_0"] * 1.5
     twin = Condition(alpha=2).metamer_of(cube, spectra.Camera(nikon), 0)

@@ -177,9 +177,8 @@ def _taps_by_node(
         kernels = psf[nodes[index]]
         key = kernels.ctypes.data, kernels.shape, kernels.strides
         extents = kept.get((_extents, *key), cube, lambda: _extents(kernels))
-        return kept.get(
-            (_taps, *key, length, cube.dtype), cube, lambda: _taps(kernels, extents, length, cube.dtype)
-        ), extents
+        taps = kept.get((_taps, *key, length, cube.dtype), cube, lambda: _taps(kernels, extents, length, cube.dtype))
+        return taps, extents
 
     nodes = np.flatnonzero(shares.any(axis=1)).tolist()
     return dict(zip(nodes, in_spans(of_node, len(nodes), 1), strict=True))
@@ -272,10 +271,8 @@ def gradient_on_cpu(
     rows, columns, shares = padding["rows"], padding["columns"], padding.get("shares")
     length, reach, margin = _transform_length(columns), psf.shape[-2] - 1, padding["margins"][1]
     psf, shares = (psf[None], np.ones((1, lines))) if shares is None else (psf, shares)
-    taps, stored = (
-        _taps_by_node(psf[..., ::-1, ::-1], shares, length, cube, padding["transfers"]),
-        _stored_width(length),
-    )
+    taps = _taps_by_node(psf[..., ::-1, ::-1], shares, length, cube, padding["transfers"])
+    stored = _stored_width(length)
     step, apart, out = stored * real.itemsize, np.empty((0, 0), real), np.empty_like(cube)
     weights = apart if matrix is None else np.array(matrix, real, order="C")
     # Rows beyond the gradient's come from a row of zeros, and those of dark padding go to a spare row.

@@ -235,10 +235,10 @@ def score(
 
 
 def scores_of_one_image(
-    truth: Any, estimate: Any, *, metrics: Any, protocol: ProtocolName | None = None, wavelengths: Any = None
+    truth: xr.DataArray, estimate: xr.DataArray, *, metrics: Any, protocol: ProtocolName | None = None
 ) -> dict[str, float]:
-    """Return what `score` does for (y, x, bands) cubes, as plain numbers."""
-    results = _scored(truth, estimate, metrics, protocol, 0.0, wavelengths, -1)[1]
+    """Return what `score` does for (y, x, wavelength) cubes, as plain numbers."""
+    results = _scored(truth, estimate, metrics, protocol, mrae_floor=0.0, wavelengths=None, axis=-1)[1]
     return {name: float(value) for name, value in results.items()}
 
 

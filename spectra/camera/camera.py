@@ -233,7 +233,10 @@ class Camera:
 
     def replace(self, **changes: Any) -> Self:
         """Return this camera with some settings changed."""
-        return dataclasses.replace(self, **changes)
+        camera = dataclasses.replace(self, **changes)
+        if "psf" not in changes:  # so that what was worked out for the lens serves both
+            vars(camera)["_lens"] = self._lens
+        return camera
 
     def settings(self) -> dict[str, Any]:
         """Return the settings as plain values, with a hash in place of each array."""

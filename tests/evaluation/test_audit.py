@@ -12,6 +12,7 @@ import spectra
 from spectra import Condition
 from spectra._dispatch import threads
 from spectra._scenes.sets import scene_seed
+from spectra.camera.stages import optics
 from spectra.evaluation import batch, previews
 
 from ..helpers import GRID
@@ -101,6 +102,16 @@ def test_only_our_own_code_leaves_the_calling_thread(wiener, valid, results, mon
     assert seen == {threading.current_thread()}
     xr.testing.assert_equal(spectra.audit(wiener, valid), results)
     assert len(seen) > 1
+
+
+def test_a_scene_is_blurred_once_for_all_rows_that_keep_its_lens(wiener, valid, monkeypatch):
+    blurs, blurred = [], optics.blurred
+    monkeypatch.setattr(optics, "blurred", lambda *given, **options: blurs.append(1) or blurred(*given, **options))
+    camera, scenes = wiener.camera.replace(psf=spectra.optics.chromatic_psf(GRID)), {"a": valid["generated_valid_0"]}
+    conditions = {"noisy": Condition(camera={"npe": 10}), "clean": Condition(), "dim": Condition(light=0.5)}
+    found = spectra.audit(wiener, scenes, camera.replace(npe=None), conditions=conditions)
+    assert len(blurs) == 1
+    assert found.rmse[0].item() == spectra.evaluate(wiener, scenes, camera.replace(npe=10)).rmse.item()
 
 
 def test_no_mrae_of_the_default_model_is_from_a_sample(results):

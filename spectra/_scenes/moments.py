@@ -1,7 +1,7 @@
 """Pooling moments over scenes and inverting them: what fitting and filter design have in common."""
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -10,8 +10,6 @@ import xarray as xr
 from ..cubes.light import LIGHT_ATTRS
 from .sets import Scenes, naming, scene_names
 from .tasks import Failure, announce, for_each_scene
-
-_NUMBERS_AT_ONCE = 1 << 16
 
 
 class _Summable(Protocol):
@@ -51,20 +49,6 @@ def total_of(
     assert total.moments is not None
     failed = {str(name): failure.reason for name, failure in total.failures.items()}
     return total.moments, {"scenes": [str(name) for name in names if name not in total.failures], "failed": failed}
-
-
-def known_strips(*arrays: np.ndarray, width: int = 0) -> Iterator[list[np.ndarray]]:
-    """Yield float64 (pixels, bands) copies of a few rows of (y, x, bands) arrays, where the first has no mask.
-
-    Strips stay in the cache, even if something of `width` numbers is made of each pixel.
-    """
-    rows, columns = arrays[0].shape[:2]
-    height = max(1, _NUMBERS_AT_ONCE // (columns * max(width, *(array.shape[-1] for array in arrays))))
-    for top in range(0, rows, height):
-        strips = [array[top : top + height].astype(float, order="C").reshape(-1, array.shape[-1]) for array in arrays]
-        if not (known := np.isfinite(strips[0])).all():
-            strips = [strip[known.all(axis=1)] for strip in strips]
-        yield strips
 
 
 def light_of(cube: xr.DataArray) -> dict[str, Any]:

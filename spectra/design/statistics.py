@@ -9,8 +9,9 @@ import xarray as xr
 
 from .._base.fingerprints import added_field
 from .._dispatch.arrays import to_host
-from .._scenes.moments import RunningTotal, common_light, known_strips, light_of
+from .._scenes.moments import RunningTotal, common_light, light_of
 from .._scenes.sets import Scenes, scene_names
+from .._scenes.strips import strip_sums
 from .._scenes.tasks import announce, for_each_scene, require_usable
 from ..camera.camera import Camera
 from ..cubes import _grids
@@ -79,15 +80,16 @@ def _require_bands(grid: np.ndarray, channels: int) -> None:
         )
 
 
+def _of_one_strip(spectra: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    sums = np.ones(len(spectra)) @ spectra.clip(0, out=spectra)  # several times faster than `sum`
+    return sums, spectra.T @ spectra, len(spectra)
+
+
 def _of_one_scene(_name: Any, cube: xr.DataArray, _extra: None, *, channels: int, neighbours: bool) -> SceneStatistics:
     grid = _grids.labelled_grid(cube, "it")
     _require_bands(grid, channels)
     require_usable(cube, Camera(np.ones((grid.size, 1))))  # a clear filter
-    sums, products, pixels = np.zeros(grid.size), np.zeros((grid.size, grid.size)), 0
-    for (spectra,) in known_strips(values := to_host(cube.data)):
-        sums += np.ones(len(spectra)) @ spectra.clip(0, out=spectra)  # several times faster than `sum`
-        products += spectra.T @ spectra
-        pixels += len(spectra)
+    sums, products, pixels = strip_sums(_of_one_strip, values := to_host(cube.data))
     nearby = neighbour_products(values) if neighbours and pixels else None
     return SceneStatistics(sums, products, pixels, grid, light_of(cube), is_radiance(cube.attrs), {}, nearby)
 

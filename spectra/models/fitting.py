@@ -11,8 +11,9 @@ from .._base import _checks
 from .._base.messages import option
 from .._dispatch.arrays import to_host
 from .._dispatch.labels import require_same_labels
-from .._scenes.moments import common_light, gram_inverse, known_strips, light_of, total_of
+from .._scenes.moments import common_light, gram_inverse, light_of, total_of
 from .._scenes.sets import Scenes, UnusableSceneError, content_digest, paired_image, scene_names, scene_seed
+from .._scenes.strips import products, strip_sums
 from .._scenes.tasks import require_usable
 from ..camera.camera import Camera, require_camera
 from ..camera.record import image_record
@@ -65,30 +66,31 @@ class Moments:
 
 
 def _mean_size(image: np.ndarray, spectra: np.ndarray) -> float:
-    sums, counts = zip(*((np.abs(truth).sum(), truth.size) for _, truth in known_strips(image, spectra)), strict=True)
-    return sum(sums) / max(sum(counts), 1)
+    total, count = strip_sums(lambda _, truth: (np.abs(truth).sum(), truth.size), image, spectra)
+    return total / max(count, 1)
 
 
 def _pixel_equations(
     image: np.ndarray, spectra: np.ndarray, method: str, degree: int, relative: bool, noise: list[float] | None
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Return the sums of `Moments` for a model that takes each pixel alone."""
-    bands, count = spectra.shape[-1], len(terms(method, image.shape[-1], degree))
+    count = len(terms(method, image.shape[-1], degree))
     floor = NEAR_ZERO * _mean_size(image, spectra) if relative else 0
-    gram, cross, pixels = np.zeros((bands if relative else 1, count, count)), np.zeros((bands, count)), 0
-    for values, truth in known_strips(image, spectra, width=count):
+
+    def equations(values: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         features = expand(values, method, degree)
         if relative:
             weights = np.divide(1, np.maximum(np.abs(truth), floor) ** 2, where=truth != 0, out=np.zeros_like(truth))
-            gram += [(features.T * weight) @ features for weight in weights.T]
+            gram = np.array([np.dot(features.T * weight, features) for weight in weights.T])
             truth *= weights
         else:
-            weights = np.ones((len(truth), 1))
-            gram += features.T @ features
-        cross += truth.T @ features
-        pixels += len(truth)
+            weights, gram = np.ones((len(truth), 1)), products(features, features)[None]
         if noise is not None:
-            gram += (weights.T @ (noise[0] * features + noise[1]))[:, None] * np.eye(count)
+            variances = noise[0] * (weights.T @ features) + noise[1] * weights.sum(axis=0)[:, None]
+            gram += variances[:, None] * np.eye(count)
+        return gram, products(features, truth).T, len(truth)
+
+    gram, cross, pixels = strip_sums(equations, image, spectra, width=count)
     return gram, cross, pixels
 
 

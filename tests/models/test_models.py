@@ -174,3 +174,22 @@ def test_bad_fits(train, nikon):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             spectra.fit(*arguments, **options)
+
+
+@pytest.mark.parametrize("error", ["squared", "relative"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_fit_to_many_strips_is_least_squares_on_any_number_of_cores(monkeypatch, error, order):
+    generator = np.random.default_rng(0)
+    values = np.asarray(generator.uniform(0.1, 0.9, (211, 193, 31)), order=order)
+    image = values @ generator.dirichlet(np.ones(31), 3).T
+    values[::17, ::5, 3] = np.nan
+    scenes, found = {"a": spectra.as_cube(values, "400:10:700")}, []
+    for threads in "12":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        found.append(spectra.fit("wiener", scenes, images={"a": image}, error=error).coefficients)
+    np.testing.assert_array_equal(*found)
+    known = np.isfinite(values).all(axis=-1)
+    for band, truth in enumerate(values[known].T):
+        weights = 1 / truth if error == "relative" else np.ones_like(truth)
+        wanted = np.linalg.lstsq(image[known] * weights[:, None], truth * weights)[0]
+        np.testing.assert_allclose(found[0][:, band], wanted, atol=1e-8)

@@ -112,7 +112,8 @@ def race(contest, setting, arrays):
     time.sleep(BLAS_REST)
     found = {kind: (best(functools.partial(ours, *given)), theirs) for kind, given in arrays.items() if kind != "Dask"}
     if lazy:
-        found["Dask"] = best(lambda: persisted(ours(*lazy))), best(lambda: chunk_by_chunk(peer, lazy))
+        blocks = [array.chunk(-1) for array in lazy] if min(lazy[0].chunks[0]) < contest.least_side else lazy
+        found["Dask"] = best(lambda: persisted(ours(*lazy))), best(lambda: chunk_by_chunk(peer, blocks))
     return found
 
 

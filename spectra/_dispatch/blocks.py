@@ -125,7 +125,7 @@ def clone_graph(data: Array) -> Array:
         return data
     import dask
     import dask.array as da
-    from dask.task_spec import DataNode
+    from dask.task_spec import Alias, DataNode
 
     # Dask's own `clone` misses the references inside tasks of its newer kind.
     (fused,) = dask.optimize(data)
@@ -139,7 +139,10 @@ def clone_graph(data: Array) -> Array:
     }
     again = {key: task for key, task in graph.items() if key not in names}
     again |= {new: tasks[key].substitute(names, key=new) for key, new in names.items()}
-    return da.Array(again, f"again-{fused.name}", fused.chunks, meta=meta_of(fused))
+    name = f"again-{fused.name}"
+    for key in dask.core.flatten(fused.__dask_keys__()):  # the array's own chunks may be such
+        again.setdefault(new := (name, *key[1:]), Alias(new, key))
+    return da.Array(again, name, fused.chunks, meta=meta_of(fused))
 
 
 def _chunked_alike(data: Array, others: Sequence[Array]) -> list[Array]:

@@ -11,6 +11,7 @@ import xarray as xr
 from array_api_compat import array_namespace
 
 import spectra
+from spectra._dispatch import blocks
 from spectra._dispatch.arrays import to_host
 from spectra.scoring.scores import METRICS
 
@@ -125,6 +126,16 @@ def test_every_backend(name, sizes, dtype, backend):
     assert getattr(result, "requires_grad", False) == getattr(cube, "requires_grad", False)
     np.testing.assert_allclose(to_host(result), expected, atol=3e-5 if dtype == np.float32 else 1e-7, rtol=1e-5)
     np.testing.assert_array_equal(to_host(cube), cubes(sizes[0], dtype)[0])
+
+
+@pytest.mark.parametrize("is_in_memory", [True, False])
+@pytest.mark.parametrize("name", NAMES)
+def test_dask_arrays_that_count_as_large(monkeypatch, name, is_in_memory):
+    monkeypatch.setattr(blocks, "_LARGE_BYTES", 10_000)
+    operation, pair = SIZES[31, 3][name], np.moveaxis(cubes(31), 2, -1)
+    lazy = [da.from_array(cube, chunks=(1, 5, -1, -1)) for cube in pair]
+    result = operation(*(lazy if is_in_memory else (cube * 1 for cube in lazy)), -1)
+    np.testing.assert_allclose(result.compute(), operation(*pair, -1), atol=1e-7, rtol=1e-5)
 
 
 @pytest.mark.slow

@@ -168,7 +168,9 @@ def as_batch(cube):
 
 def scikit_ssim(truth, estimate):
     options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1, "channel_axis": -1}
-    pairs = zip(*(floats(cube).reshape(-1, *cube.shape[-3:]) for cube in (truth, estimate)), strict=True)
+    # Counts stay integers, which scikit-image takes in float64. In float32, its variances lose too many digits.
+    cubes = (floats(cube) if cube.dtype.kind == "f" else cube for cube in (truth, estimate))
+    pairs = zip(*(cube.reshape(-1, *cube.shape[-3:]) for cube in cubes), strict=True)
     return np.reshape([skimage.metrics.structural_similarity(*pair, **options) for pair in pairs], truth.shape[:-3])
 
 

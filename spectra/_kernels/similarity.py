@@ -18,7 +18,8 @@ SIDE = 11
 _TAPS = np.exp(-0.5 * ((np.arange(SIDE) - SIDE // 2) / 1.5) ** 2)
 _TAPS /= _TAPS.sum()
 _C1, _C2 = 0.01**2, 0.03**2  # for a peak of 1
-_ROWS_AT_ONCE, _COLUMNS_AT_ONCE = 48, 128
+_TILE_HEIGHT, _TILE_WIDTH = 48, 256  # in windows; a tile stays in the cache while its bands are taken in turn
+_COLUMNS_AT_ONCE = 128
 _SAMPLES_PER_SPAN = 1 << 17
 
 
@@ -71,10 +72,12 @@ def _terms(truth: np.ndarray, estimate: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 @loop
-def _sum_strip(truth: np.ndarray, estimate: np.ndarray, image: int, band: int, top: int) -> tuple[float, float]:
-    """Return the sum and the number of one band's windows that begin in a strip of rows, and hold no mask."""
-    bottom = top + _ROWS_AT_ONCE + SIDE - 1
-    terms, failed = _terms(truth[image, top:bottom, :, band], estimate[image, top:bottom, :, band])
+def _sum_tile(
+    truth: np.ndarray, estimate: np.ndarray, image: int, top: int, left: int, band: int
+) -> tuple[float, float]:
+    """Return the sum and the number of one band's windows that begin in a tile, and hold no mask."""
+    rows, columns = slice(top, top + _TILE_HEIGHT + SIDE - 1), slice(left, left + _TILE_WIDTH + SIDE - 1)
+    terms, failed = _terms(truth[image, rows, columns, band], estimate[image, rows, columns, band])
     means = _smoothed(terms)
     totals, counts = np.zeros(means.shape[2]), np.zeros(means.shape[2])
     for y in range(means.shape[1]):
@@ -124,9 +127,10 @@ def _in_threads(work: Callable[..., Any], tasks: list[Any], samples_each: int) -
 def _similarity_sums_on_cpu(truth: np.ndarray, estimate: np.ndarray) -> np.ndarray:
     height, width, bands = truth.shape[-3:]
     stacks = [cube.reshape(-1, height, width, bands) for cube in (truth, estimate)]
-    tops = range(0, height - SIDE + 1, _ROWS_AT_ONCE)
-    strips = [(image, band, top) for image in range(len(stacks[0])) for top in tops for band in range(bands)]
-    sums = _in_threads(functools.partial(_sum_strip, *stacks), strips, min(height, _ROWS_AT_ONCE) * width)
+    tops, lefts = range(0, height - SIDE + 1, _TILE_HEIGHT), range(0, width - SIDE + 1, _TILE_WIDTH)
+    tiles = list(itertools.product(range(len(stacks[0])), tops, lefts, range(bands)))
+    samples_each = min(height, _TILE_HEIGHT) * min(width, _TILE_WIDTH)
+    sums = _in_threads(functools.partial(_sum_tile, *stacks), tiles, samples_each)
     return np.reshape(sums, (*truth.shape[:-3], -1, 2)).sum(axis=-2)
 
 

@@ -35,7 +35,7 @@ def scores(wrap, truth, estimate):
 
 
 @both_forms
-@pytest.mark.parametrize("shape", [(11, 11, 1), (150, 141, 3)])
+@pytest.mark.parametrize("shape", [(11, 11, 1), (150, 141, 3), (59, 266, 2), (12, 523, 2)])
 def test_against_the_peers(wrap, shape):
     truth, estimate = pair(*shape)
     found = scores(wrap, truth, estimate)

@@ -1,9 +1,7 @@
 """The command line. Commands import the library only once they run, so that help comes at once."""
 
 import atexit
-import codecs
 import gc
-import io
 import sys
 import warnings
 from typing import Annotated, Any
@@ -14,7 +12,8 @@ import spectra
 
 from . import audit, compare, cubes, lenses, models, photographs, simulate, studies, training
 from .groups import with_groups
-from .messages import in_flags, in_plain_letters
+from .messages import in_flags
+from .streams import tolerate_any_reader
 
 _COMMANDS_BY_JOB: dict[str, list[Any]] = {
     "Get spectra from a photograph": [photographs.reconstruct],
@@ -51,10 +50,7 @@ def _spectra(
 
 def main() -> None:
     """Run a command. Bad input ends it with one message and status 1."""
-    codecs.register_error("spectra", in_plain_letters)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="spectra")
+    tolerate_any_reader()
     gc.set_threshold(*gc.get_threshold()[:2], _RARELY)  # full collections find nothing among the imported modules
     atexit.register(gc.freeze)
     try:

@@ -1,4 +1,4 @@
-"""Counting a network's multiply-adds."""
+"""Counting a network's parameters and multiply-adds."""
 
 import math
 from typing import Any
@@ -8,8 +8,17 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from .model import Network
+from .networks.alignment import paddings_of
 
 PROBED_SIDE = 64
+
+
+def parameter_count(module: torch.nn.Module) -> int:
+    """Return the number of weights that are learned, without the zeros that some layers are padded with."""
+    sizes = {weights: weights.numel() for weights in module.parameters()}
+    for layer in module.modules():
+        sizes |= {getattr(layer, name): math.prod(padding.shape) for name, padding in paddings_of(layer).items()}
+    return sum(sizes.values())
 
 
 def _attention(query: torch.Size, key: torch.Size, value: torch.Size, *_: Any, **__: Any) -> int:

@@ -30,8 +30,7 @@ def size_of(model: Any, camera: Camera) -> tuple[float, float]:
     if isinstance(model, Consistent):
         return size_of(model.model, camera)[0], math.nan
     if describe(getattr(model, "module", None)).is_module:
-        from ..nn.costs import multiply_adds
+        from ..nn.costs import multiply_adds, parameter_count
 
-        count = sum(weights.numel() for weights in model.module.parameters())
-        return count, multiply_adds(model, camera.samples_per_pixel)
+        return parameter_count(model.module), multiply_adds(model, camera.samples_per_pixel)
     return math.nan, math.nan

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from benchmarks.plain_mst_plus_plus import PlainMSTPlusPlus
 from spectra._base._checks import MissingOptionError
+from spectra.nn.costs import parameter_count
 from spectra.nn.networks import restormer, spectral_attention, strips
 from spectra.nn.networks.precision import softmax_average
 from spectra.nn.networks.registry import NETWORKS, create
@@ -119,6 +120,7 @@ def test_has_the_authors_parameter_count(name, loaded):
     network = loaded(name)
     spare = sum(int(where.sum()) for _, where in spare_entries(network))
     assert sum(parameter.numel() for parameter in network.parameters()) - spare == PARAMETERS[name]
+    assert parameter_count(network) == PARAMETERS[name]
 
 
 @each_network

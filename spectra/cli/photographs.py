@@ -197,14 +197,17 @@ def reconstruct(
         )
     refuse_overwriting(paths)
     unnamed = paths[is_named and is_file :]
-    (ledger := Ledger(paths[0].parent, _WRITER)).require_writable(unnamed)
+    # photo.dng and photo.jpg have the same default output, so there a result replaces only one of the same source.
+    sources = [None] if is_named else [images.expanduser(), None]
+    ledgers = [Ledger(paths[0].parent, _WRITER, source) for source in sources]
+    ledgers[0].require_writable(unnamed)
     is_ours = not names_code(model or "")  # a user's model gets the whole image, and is called as a function
     choices = {"allow_other_camera": allow_other_camera, "is_lazy": is_ours, "ask_for_std": is_ours}
     for name, files in plan.items():
         with naming(name) if len(plan) > 1 else contextlib.nullcontext():
             result = reconstructed(found[name], fitted, request, wavelengths=wavelengths, **choices)
             for path in _written(result, files):
-                if path in unnamed:
+                for ledger in ledgers if path in unnamed else ():
                     ledger.enter(path)
         if not is_file:
             print(f"{name}: {result.attrs['camera']}; light {result.attrs['light']}; {result.attrs['scale']} scale")

@@ -92,9 +92,10 @@ class ImageFlags:
                 taken = {file.stem for file in files}
                 if prefer_raw or not taken:
                     files += [file for file in listed if file.suffix.casefold() in kind and file.stem not in taken]
-        paths = {file.stem: file for file in files}
-        if not files or len(paths) < len(files):
-            raise ValueError(f"{path} holds {len(files)} images with {len(paths)} names; give each image its own")
+        if not (paths := {file.stem: file for file in files}):
+            raise ValueError(f"{path} holds no images; name an image, or the folder that holds them")
+        if clash := next((file for file in files if paths[file.stem] != file), None):
+            raise ValueError(f"{path} holds both {clash.name} and {paths[clash.stem].name}; give each its own name")
         read = functools.partial(
             read_image, encoding=self.encoding, divisor=self.image_divisor, clip=clip, presume_srgb=presume_srgb
         )

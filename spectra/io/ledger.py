@@ -25,14 +25,18 @@ def _stamp(path: Path) -> str:
 
 
 class Ledger:
-    """What one command or study has written in a folder. A file that has changed since then is the user's."""
+    """What one command or study has written in a folder. A file that has changed since then is the user's.
 
-    def __init__(self, folder: Path, writer: str) -> None:
-        self._path, self._writer = folder / LEDGER, writer
+    With a `source`, only what was made from that file or folder counts. The record holds a digest of its path.
+    """
+
+    def __init__(self, folder: Path, writer: str, source: Path | None = None) -> None:
+        self._path, self._writer, self._source = folder / LEDGER, writer, source
+        self._origin = [hashlib.sha256(bytes(source.resolve())).hexdigest()[:32]] if source else []
         self._lines = set(self._path.read_bytes().splitlines()) if self._path.is_file() else set()
 
     def _line(self, path: Path, content: Path) -> bytes:
-        return json.dumps([self._writer, path.name, _stamp(content)]).encode()
+        return json.dumps([self._writer, path.name, _stamp(content), *self._origin]).encode()
 
     @property
     def is_empty(self) -> bool:
@@ -47,10 +51,10 @@ class Ledger:
         """Refuse paths that hold something else."""
         for path in paths:
             if not self.may_write(path):
+                origin = f" from {self._source}" if self._source else ""
                 raise FileExistsError(
-                    f"{path} would be replaced, but {self._writer} has no record of writing it, or it has "
-                    "changed since; "
-                    "move it away, or choose another folder for the output"
+                    f"{path} would be replaced, but {self._writer} has no record of writing it{origin}, or it has "
+                    "changed since; move it away, or choose another folder for the output"
                 )
 
     def enter(self, path: Path, draft: Path | None = None) -> None:

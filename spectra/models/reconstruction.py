@@ -213,6 +213,12 @@ def reconstructed(
     if allow_other_camera and model is None:
         raise ValueError(option("allow_other_camera", True) + " is for a model of your own; leave it out")
     _checks.number(request.white_reflectance, "white_reflectance", 0.01, 1)
+    if request.white is None and request.white_reflectance != Request.white_reflectance:
+        raise ValueError(
+            option("white_reflectance", request.white_reflectance)
+            + " describes a patch, but none is named; give its place with "
+            + option("white")
+        )
     grid, source = None if wavelengths is None else _grids.as_grid(wavelengths), image.name
     was_balanced, image = "white_balance" in image.attrs, without_balance(image)
     if model is None or (isinstance(model, Mixture) and not allow_other_camera):

@@ -1,6 +1,9 @@
 import base64
 import json
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -54,6 +57,46 @@ def test_only_our_own_outputs_are_replaced(run, photo, tmp_path, name):  # noqa:
     assert run("reconstruct", photo, "--out", "a.nc")[0] == (name == "a.html")  # the page was not named
     assert run("reconstruct", photo, "--out", "a.nc", "--no-report")[0] == 0
     assert (name == "a.html") == ((tmp_path / name).read_bytes() == b"mine")
+
+
+@pytest.mark.parametrize("other", ["card/a.jpg", "another card/a.dng"])
+def test_a_photograph_of_the_same_name_replaces_nothing(run, photo, tmp_path, other):  # noqa: F811
+    (tmp_path / "another card").mkdir()
+    write_dng(tmp_path / "another card/a.dng", np.full((24, 32, 3), 0.3), camera=CANON, neutral=[0.5, 1, 0.7])
+    Image.new("RGB", (32, 24), "teal").save(tmp_path / "card/a.jpg")
+    assert run("reconstruct", photo)[0] == 0
+    before = [(tmp_path / name).read_bytes() for name in ("a.nc", "a.html")]
+    code, _, error = run("reconstruct", other)
+    assert (code, f"no record of writing it from {other}" in error) == (1, True)
+    assert before == [(tmp_path / name).read_bytes() for name in ("a.nc", "a.html")]
+    assert run("reconstruct", other, "--out", "a.nc")[0] == 0
+
+
+def test_a_grey_card_needs_its_place(run, photo):  # noqa: F811
+    code, _, error = run("reconstruct", photo, "--white-reflectance", "0.18")
+    assert code == 1
+    assert re.search(r"--white-reflectance 0.18 describes a patch.*with --white$", error.strip())
+
+
+def test_images_that_share_a_name_are_named(run, tmp_path):  # noqa: F811
+    (tmp_path / "card").mkdir()
+    assert "card holds no images" in run("reconstruct", "card")[2]
+    for name in ("a.jpg", "a.png", "b.png"):
+        Image.new("RGB", (8, 8), "teal").save(tmp_path / "card" / name)
+    assert "both a.jpg and a.png" in run("reconstruct", "card")[2]
+
+
+@pytest.mark.slow
+def test_a_closed_pipe_loses_no_file(tmp_path):
+    (tmp_path / "card").mkdir()
+    for name in "ab":
+        Image.new("RGB", (8, 8), "teal").save(tmp_path / f"card/{name}.jpg")
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-u", "-m", "spectra", "reconstruct", "card"]
+    status = subprocess.call(command, cwd=tmp_path, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert (status, sorted(path.name for path in tmp_path.glob("card_spectra/*.nc"))) == (0, ["a.nc", "b.nc"])
 
 
 def test_a_folder_and_a_format_that_holds_one_cube(run, photo, tmp_path):  # noqa: F811

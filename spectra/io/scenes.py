@@ -35,6 +35,8 @@ class SceneFiles(Mapping[str, xr.DataArray]):
     """The scenes that are counts, and are calibrated by the references beside them."""
 
     def __getitem__(self, name: str) -> xr.DataArray:
+        if name not in self.paths:
+            raise KeyError(f"{name!r} is not in {self!r}; ask by name, or use list(scenes) to see the names")
         path = self.paths[name]
         cube = specim.open_calibrated(path, self.read) if name in self.captures else self.read(path)
         return functools.reduce(lambda cube, step: step(cube), self.steps, cube)

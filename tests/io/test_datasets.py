@@ -475,3 +475,11 @@ def test_other_usual_names_of_a_list(tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("a\n")
     assert [list(spectra.open_scenes(tmp_path, split=split)) for split in ("train", "valid")] == [["b", "c"], ["a"]]
+
+
+def test_a_scene_that_is_not_in_the_set_is_refused_with_the_names(tmp_path):
+    spectra.save_cube(spectra.as_cube(np.ones((2, 2, 31)), GRID), tmp_path / "leaves.nc")
+    scenes = spectra.open_scenes(tmp_path)
+    with pytest.raises(KeyError, match=r"0 is not in <1 scenes: leaves>; ask by name"):
+        scenes[0]
+    assert scenes.get("bark") is None

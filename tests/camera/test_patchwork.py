@@ -137,6 +137,7 @@ def test_an_uneven_grid_gives_the_metamer_of_an_even_one(nikon):
 
 
 @pytest.mark.usefixtures("at_any_size")
+@pytest.mark.slow
 def test_the_gradient_of_a_tensor_is_that_of_finite_differences(rng):
     direction, weights = rng.normal(size=(2, *SCENE.shape))
     twin = spectra.patchwork_metamer(cube := torch.tensor(SCENE, requires_grad=True), RESPONSE, seed=0)

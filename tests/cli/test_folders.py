@@ -142,6 +142,7 @@ def test_an_unnamed_output_gives_way_to_the_next_until_it_is_edited(run, tmp_pat
     assert (tmp_path / name).read_bytes() == edited
 
 
+@pytest.mark.slow
 def test_training_draws_beside_a_picture_of_the_users(run, tmp_path):  # noqa: F811
     (tmp_path / "run").mkdir()
     (tmp_path / "run/history.png").write_text("mine")

@@ -116,6 +116,7 @@ def test_a_batch_takes_as_many_launches_at_any_size(gpu, scenes, nikon, settings
     assert found[7]["queued bytes"] < 7 * (500 + decoded)
 
 
+@pytest.mark.slow
 def test_scenes_on_the_device_and_on_disk_share_a_batch(gpu, scenes, nikon, monkeypatch):
     camera = spectra.Camera(nikon, psf=PSF, boundary="constant")
     expected = batches(scenes, camera, CPU, batch=9)(1)

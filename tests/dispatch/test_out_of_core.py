@@ -64,6 +64,7 @@ def pipeline(cube, camera):
     return spectra.score(twin, model(camera.capture(twin, seed=0)))
 
 
+@pytest.mark.slow
 def test_tasks_grow_in_step_with_chunks():
     camera = spectra.Camera(gaussians(3), psf=np.ones((9, 9)), npe=100, exposure=0.18, jpeg=80)
     cubes = [spectra.as_cube(da.ones((32 * side, 32 * side, 31), chunks=(32, 32, 16)), GRID) for side in (8, 32)]

@@ -58,6 +58,7 @@ def test_workers_read_each_scene_once_and_get_the_model_once(serial, client, fol
     assert sorted(logged(tmp_path / "arrivals")) == sorted(workers)
 
 
+@pytest.mark.slow
 def test_own_metrics_travel_to_the_workers(serial, client, folder, wiener):
     metrics = {"mine": lambda truth, estimate: ((truth - estimate) ** 2).mean() ** 0.5, "pid": lambda *_: os.getpid()}
     found = spectra.evaluate(wiener, spectra.open_scenes(folder), metrics=metrics)
@@ -104,6 +105,7 @@ def test_any_scheduler_function_is_used(folder, wiener, serial):
     assert [len(graph) for graph in graphs] == [12]
 
 
+@pytest.mark.slow
 def test_lazy_cubes_on_a_cluster(client, valid, wiener, tmp_path, monkeypatch):
     monkeypatch.setattr(spectra._dispatch.blocks, "_LARGE_BYTES", 4000)
     cube, camera = valid["generated_valid_0"].astype(float), wiener.camera.replace(psf=np.ones((3, 3)), exposure=0.2)
@@ -113,6 +115,7 @@ def test_lazy_cubes_on_a_cluster(client, valid, wiener, tmp_path, monkeypatch):
         xr.testing.assert_allclose(camera.capture(lazy, seed=0), camera.capture(spectra.metamer(cube, camera), seed=0))
 
 
+@pytest.mark.slow
 def test_workers_write_one_netcdf_file(client, valid, tmp_path):
     cube = valid["generated_valid_0"].assign_coords(depth=(("y", "x"), np.ones((36, 44))))
     spectra.save_cube(cube.chunk(y=10, x=(5, 30, 9)).persist(), tmp_path / "a.nc")

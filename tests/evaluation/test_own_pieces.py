@@ -53,6 +53,7 @@ def test_an_own_metric_equals_ours_and_cannot_spoil_the_others(wiener, valid, re
     np.testing.assert_allclose(summary.low.sel(metric="mine"), spectra.summarise(results).low.sel(metric="rmse"), 1e-3)
 
 
+@pytest.mark.slow
 def test_reports_know_which_way_is_better(wiener, valid, tmp_path):
     models = {"dim": lambda image: 0.3 * wiener(image), "wiener": wiener}
     found = spectra.audit(

@@ -118,6 +118,7 @@ def test_the_papers_loss(train):
     assert model.history.loss.item() == pytest.approx(100 * spectra.evaluate(model, one).mrae.item() + 0.1, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_default_begins_as_the_design_and_gets_better(train, tmp_path):
     design = spectra.design_filters(train, 4)
     linear = float(spectra.evaluate(spectra.fit("wiener", train, spectra.Camera(design, npe=1000)), train).rmse.mean())
@@ -130,6 +131,7 @@ def test_the_default_begins_as_the_design_and_gets_better(train, tmp_path):
     assert nn.train_filters(train, 4, steps=120, out=tmp_path, **QUICK).camera == model.camera
 
 
+@pytest.mark.slow
 def test_it_never_ends_worse_than_it_began(train):
     model = nn.train_filters(train, 3, network="edsr", steps=2, learning_rate=0.02, **QUICK)
     assert model.training["kept_start"]

@@ -62,6 +62,7 @@ def test_under_autocast_it_works_in_float32():
     torch.testing.assert_close((value, gradient), (expected[0], expected[1].bfloat16()))
 
 
+@pytest.mark.slow
 def test_it_compiles_to_one_graph():
     (estimate, truth), loss = pair(torch.float32), nn.Loss(**ALL)
     truth[0], truth[1, :, 2, 3] = 0, torch.nan

@@ -56,6 +56,7 @@ def test_it_is_the_default_and_small(trained):
     assert sum(weights.numel() for weights in nn.create(channels=16, bands=204).parameters()) < 500_000
 
 
+@pytest.mark.slow
 def test_it_beats_wiener_and_knows_its_error(trained, scenes, camera):
     linear = spectra.evaluate(spectra.fit("wiener", scenes, camera), scenes).sam.mean()
     assert spectra.evaluate(trained, scenes).sam.mean() < 0.85 * linear

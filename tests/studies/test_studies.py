@@ -211,6 +211,7 @@ def test_a_scene_that_fails_is_named(train, two, camera):
     assert (list(json.loads(results.attrs["failed"])), results.sizes["scene"]) == (["black"], 2)
 
 
+@pytest.mark.slow
 def test_the_channel_study(train, two, tmp_path):
     results = studies.channel_count(train, two, sensor="ideal", out=tmp_path)
     assert results.channels.values.tolist() == list(range(2, 10))
@@ -230,6 +231,7 @@ def test_the_channel_studys_vora_value_is_under_its_light(train, two):
     assert results.vora_value.item() == pytest.approx(spectra.design_filters(train, 3, illuminant="A").vora_value)
 
 
+@pytest.mark.slow
 def test_a_second_channel_study_removes_only_the_filters_that_the_first_wrote(train, two, tmp_path):
     studies.channel_count(train, two, channels=[2, 3, 4], efficiency=np.full(31, 0.5), out=tmp_path)
     with (tmp_path / "filters_4.csv").open("a") as file:
